@@ -1,0 +1,51 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import globals from 'globals';
+import tseslint from 'typescript-eslint';
+
+const PARTS = ['shared', 'control', 'gateway', 'sdk', 'cli', 'ops', 'bench'];
+
+const NO_NODE = { regex: '^node:|^undici$|(^|/)node/', message: 'This code also runs in browsers.' };
+const NO_DATABASE = { regex: '^postgres$', message: 'Only control and ops touch PostgreSQL.' };
+const NO_SERVER_CODE = { regex: '/shared/node/', message: 'shared/node belongs to the server roles.' };
+
+/** The import rules of docs/design.md: `part` may reach itself and the `allowed` parts. */
+function layer(part, allowed, { also = [], ignores = [] } = {}) {
+  const others = PARTS.filter((other) => other !== part && !allowed.includes(other));
+  const boundary = {
+    regex: `^(\\.\\./)+(${others.join('|')})/`,
+    message: `${part} may import ${allowed.join(', ') || 'no other part'}.`,
+  };
+  return {
+    files: [`${part}/**/*.ts`],
+    ignores,
+    rules: { 'no-restricted-imports': ['error', { patterns: [boundary, ...also] }] },
+  };
+}
+
+export default defineConfig(
+  { ignores: ['dist', '.tap'] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error', 'prefer-const': 'error' } },
+  {
+    files: ['**/*.ts'],
+    extends: [tseslint.configs.strictTypeChecked, tseslint.configs.stylisticTypeChecked],
+    languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
+    rules: {
+      '@typescript-eslint/consistent-type-assertions': ['error', { assertionStyle: 'never' }],
+      '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
+      '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }],
+      '@typescript-eslint/restrict-template-expressions': ['error', { allowNumber: true }],
+      '@typescript-eslint/switch-exhaustiveness-check': ['error', { considerDefaultExhaustiveForUnions: true }],
+    },
+  },
+  layer('shared', [], { also: [NO_DATABASE] }),
+  layer('shared', [], { also: [NO_DATABASE, NO_NODE], ignores: ['shared/node/**'] }),
+  layer('control', ['shared']),
+  layer('gateway', ['shared'], { also: [NO_DATABASE] }),
+  layer('sdk', ['shared'], { also: [NO_DATABASE, NO_SERVER_CODE] }),
+  layer('sdk', ['shared'], { also: [NO_DATABASE, NO_NODE], ignores: ['sdk/node/**'] }),
+  layer('ops', ['shared', 'control', 'gateway', 'sdk']),
+  layer('bench', ['shared', 'sdk', 'ops']),
+);

@@ -1,0 +1,183 @@
+import { z } from 'zod';
+import { MAX_GRANTS } from '../limits.js';
+import {
+  API,
+  AssetPath,
+  Count,
+  Decimal,
+  EditVersion,
+  Id,
+  Name,
+  noContent,
+  pageOf,
+  paging,
+  plain,
+  Text,
+  Time,
+} from './fields.js';
+import type { Operation } from './operation.js';
+
+export const Action = z.enum([
+  'list',
+  'read',
+  'upload',
+  'overwrite',
+  'delete',
+  'annotate',
+  'promote',
+  'reference',
+  'manage',
+]);
+export type Action = z.output<typeof Action>;
+
+export const TrafficClass = z.enum(['deploy', 'interactive', 'ci', 'background']);
+export type TrafficClass = z.output<typeof TrafficClass>;
+
+export const PrincipalKind = z.enum(['service', 'user']);
+
+export const Grant = z
+  .object({ repository: z.string(), actions: z.array(Action), pathPrefix: z.string().optional() })
+  .meta({ id: 'Grant' });
+export type Grant = z.output<typeof Grant>;
+
+const NewGrant = z.strictObject({
+  repository: z.union([z.literal('*'), Name], { error: 'must be the name of a repository, or "*" for all' }),
+  actions: z.array(Action).min(1),
+  pathPrefix: z
+    .string()
+    .normalize('NFC')
+    .refine((prefix) => AssetPath.safeParse(prefix.replace(/\/$/, '')).success, 'must be a path, such as "builds/"')
+    .optional()
+    .describe('Limits the grant to this asset path, or this package group or group/name, and what lies beneath it'),
+});
+
+export const Principal = z
+  .object({
+    name: z.string(),
+    kind: PrincipalKind,
+    class: TrafficClass,
+    admin: z.boolean(),
+    disabled: z.boolean(),
+    grants: z.array(Grant),
+    quotaBytes: Decimal.nullable(),
+    usedBytes: Decimal,
+    reservedBytes: Decimal,
+    createdAt: Time,
+    version: EditVersion,
+  })
+  .meta({ id: 'Principal' });
+export type Principal = z.output<typeof Principal>;
+
+const settings = z.strictObject({
+  class: TrafficClass.optional(),
+  admin: z.boolean().optional(),
+  disabled: z.boolean().optional(),
+  grants: z.array(NewGrant).max(MAX_GRANTS).optional(),
+  quotaBytes: Count.nullable().optional(),
+});
+
+export const ApiKey = z
+  .object({ id: Id, principal: z.string(), name: z.string().nullable(), createdAt: Time, expiresAt: Time.nullable() })
+  .meta({ id: 'ApiKey' });
+export type ApiKey = z.output<typeof ApiKey>;
+
+const PRINCIPAL = `${API}/principals/{name}`;
+const byName = z.object({ name: z.string() });
+
+export const accessOperations = {
+  getCaller: {
+    ...plain,
+    method: 'GET',
+    path: `${API}/auth/me`,
+    summary: 'Show the caller and its rights',
+    repeat: 'runs-again',
+    status: 200,
+    response: Principal,
+  },
+  listPrincipals: {
+    ...plain,
+    method: 'GET',
+    path: `${API}/principals`,
+    summary: 'List principals',
+    repeat: 'runs-again',
+    query: paging,
+    status: 200,
+    response: pageOf(Principal),
+  },
+  createPrincipal: {
+    ...plain,
+    method: 'POST',
+    path: `${API}/principals`,
+    summary: 'Create a user or a service account',
+    repeat: 'saved-result',
+    body: settings.extend({ name: Name, kind: PrincipalKind }),
+    status: 201,
+    response: Principal,
+  },
+  getPrincipal: {
+    ...plain,
+    method: 'GET',
+    path: PRINCIPAL,
+    summary: 'Show a principal',
+    repeat: 'runs-again',
+    params: byName,
+    status: 200,
+    response: Principal,
+  },
+  updatePrincipal: {
+    ...plain,
+    method: 'PATCH',
+    path: PRINCIPAL,
+    summary: 'Change a principal. `grants` replaces all of its grants.',
+    repeat: 'runs-again',
+    conditional: true,
+    params: byName,
+    body: settings,
+    status: 200,
+    response: Principal,
+  },
+  deletePrincipal: {
+    ...plain,
+    ...noContent,
+    method: 'DELETE',
+    path: PRINCIPAL,
+    summary: 'Delete a principal and its keys. What it published stays.',
+    repeat: 'runs-again',
+    conditional: true,
+    params: byName,
+  },
+  listKeys: {
+    ...plain,
+    method: 'GET',
+    path: `${PRINCIPAL}/keys`,
+    summary: "List a principal's API keys",
+    repeat: 'runs-again',
+    params: byName,
+    query: paging,
+    status: 200,
+    response: pageOf(ApiKey),
+  },
+  createKey: {
+    ...plain,
+    method: 'POST',
+    path: `${PRINCIPAL}/keys`,
+    summary: 'Create an API key. Only this answer holds its secret.',
+    repeat: 'saved-result',
+    params: byName,
+    body: z.strictObject({
+      name: Text.max(100).optional(),
+      expiresAt: z.iso.datetime({ offset: true }).nullable().optional(),
+    }),
+    status: 201,
+    response: ApiKey.extend({ secret: z.string() }),
+  },
+  deleteKey: {
+    ...plain,
+    ...noContent,
+    method: 'DELETE',
+    path: `${API}/keys/{id}`,
+    summary: 'Revoke an API key',
+    repeat: 'runs-again',
+    params: z.object({ id: z.string() }),
+  },
+} as const satisfies Record<string, Operation>;

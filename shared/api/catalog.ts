@@ -1,0 +1,151 @@
+import { z } from 'zod';
+import { MAX_ASSET_PATH_BYTES } from '../limits.js';
+import {
+  AssetPath,
+  Count,
+  Decimal,
+  Flag,
+  Id,
+  inRepository,
+  Name,
+  noContent,
+  pageOf,
+  paging,
+  plain,
+  REPOSITORY,
+  Text,
+  Time,
+} from './fields.js';
+import type { Operation } from './operation.js';
+
+const published = { id: Id, repository: z.string(), size: Decimal, sha256: z.string(), createdAt: Time };
+
+export const AssetArtifact = z
+  .object({ ...published, kind: z.literal('asset'), path: z.string(), revision: z.int() })
+  .meta({ id: 'AssetArtifact' });
+export type AssetArtifact = z.output<typeof AssetArtifact>;
+
+export const PackageArtifact = z
+  .object({ ...published, kind: z.literal('package'), group: z.string(), name: z.string(), version: z.string() })
+  .meta({ id: 'PackageArtifact' });
+export type PackageArtifact = z.output<typeof PackageArtifact>;
+
+export const Artifact = z.discriminatedUnion('kind', [AssetArtifact, PackageArtifact]).meta({ id: 'Artifact' });
+export type Artifact = z.output<typeof Artifact>;
+
+/** In a listing with a delimiter: all the paths that begin with `path`, which ends in the delimiter. */
+export const Folder = z.object({ kind: z.literal('folder'), path: z.string() }).meta({ id: 'Folder' });
+export type Folder = z.output<typeof Folder>;
+
+export const Package = z
+  .object({
+    group: z.string(),
+    name: z.string(),
+    latest: z.string().nullable().describe('The highest stable version; null when there are only prereleases'),
+  })
+  .meta({ id: 'Package' });
+export type Package = z.output<typeof Package>;
+
+export const AssetSelector = z.strictObject({
+  path: AssetPath,
+  revision: Count.pipe(
+    z
+      .int()
+      .min(1)
+      .max(2 ** 31 - 1),
+  ).optional(),
+});
+
+const packageName = { group: Text.default(''), name: Text };
+
+export const PackageSelector = z.strictObject({
+  ...packageName,
+  version: Text.optional().describe('Exactly this version'),
+  range: Text.optional().describe("The highest version in this range: npm's syntax, or an interval such as [1.0,2.0)"),
+  stage: Name.optional().describe('The topmost matching version of this stage'),
+  prerelease: Flag.optional().describe('Whether prereleases may be chosen'),
+});
+export type PackageSelector = z.output<typeof PackageSelector>;
+
+export const ARTIFACT = `${REPOSITORY}/artifacts/{id}`;
+export const artifactById = inRepository.extend({ id: z.string() });
+const inStage = artifactById.extend({ stage: Name });
+
+const reading = { ...plain, method: 'GET', repeat: 'runs-again', params: inRepository, status: 200 } as const;
+
+export const catalogOperations = {
+  listAssets: {
+    ...reading,
+    path: `${REPOSITORY}/assets`,
+    summary: 'List the current revisions of assets, in the byte order of their paths',
+    query: paging.extend({
+      prefix: Text.max(MAX_ASSET_PATH_BYTES).normalize('NFC').default(''),
+      delimiter: z.enum(['/', '']).default('').describe('With "/", deeper paths are rolled up into folders'),
+    }),
+    response: pageOf(z.discriminatedUnion('kind', [AssetArtifact, Folder])),
+  },
+  getAsset: {
+    ...reading,
+    path: `${REPOSITORY}/asset`,
+    summary: "Show an asset's current revision, or an earlier one",
+    query: AssetSelector,
+    response: AssetArtifact,
+  },
+  listRevisions: {
+    ...reading,
+    path: `${REPOSITORY}/asset/history`,
+    summary: "List an asset's revisions, newest first",
+    query: paging.extend({ path: AssetPath }),
+    response: pageOf(AssetArtifact),
+  },
+  listPackages: {
+    ...reading,
+    path: `${REPOSITORY}/packages`,
+    summary: 'List packages by group and name',
+    query: paging,
+    response: pageOf(Package),
+  },
+  listVersions: {
+    ...reading,
+    path: `${REPOSITORY}/packages/versions`,
+    summary: "List a package's versions from the highest down",
+    query: paging.extend(packageName),
+    response: pageOf(PackageArtifact),
+  },
+  resolvePackage: {
+    ...reading,
+    path: `${REPOSITORY}/packages/resolve`,
+    summary: 'Choose a version; with no condition, the highest stable one',
+    query: PackageSelector,
+    response: PackageArtifact,
+  },
+  getArtifact: {
+    ...reading,
+    path: ARTIFACT,
+    summary: 'Show an artifact, and for a package its manifest',
+    params: artifactById,
+    response: z.discriminatedUnion('kind', [
+      AssetArtifact,
+      PackageArtifact.extend({ manifest: z.record(z.string(), z.unknown()) }),
+    ]),
+  },
+  stageVersion: {
+    ...plain,
+    method: 'PUT',
+    path: `${ARTIFACT}/stages/{stage}`,
+    summary: 'Move a package version to the top of a stage',
+    repeat: 'runs-again',
+    params: inStage,
+    status: 200,
+    response: PackageArtifact,
+  },
+  unstageVersion: {
+    ...plain,
+    ...noContent,
+    method: 'DELETE',
+    path: `${ARTIFACT}/stages/{stage}`,
+    summary: 'Take a package version out of a stage',
+    repeat: 'runs-again',
+    params: inStage,
+  },
+} as const satisfies Record<string, Operation>;

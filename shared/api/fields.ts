@@ -1,0 +1,78 @@
+import { z } from 'zod';
+import { assetPathProblem } from '../asset-path.js';
+import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE } from '../limits.js';
+
+export const API = '/api/v1';
+export const REPOSITORY = `${API}/repositories/{repository}`;
+
+/** The parts that an operation leaves out unless it says otherwise. */
+export const plain = { params: z.object({}), query: z.strictObject({}), body: z.undefined() } as const;
+export const noContent = { status: 204, response: z.undefined() } as const;
+
+export const Id = z.uuid();
+export const Time = z.iso.datetime();
+export const Sha256 = z
+  .string()
+  .regex(/^[0-9a-fA-F]{64}$/, 'must be a SHA-256 of 64 hexadecimal digits')
+  .toLowerCase();
+
+/** A byte count, offset or rate as answers give it. */
+export const Decimal = z.string().regex(/^\d{1,16}$/, 'must be a whole number');
+
+/** A count as requests give it: a decimal string or a JSON integer. */
+export const Count = z
+  .union([Decimal, z.int().nonnegative()], { error: 'must be a whole number, as digits or a JSON integer' })
+  .transform(Number)
+  .pipe(z.int('is too large'));
+
+export const Name = z
+  .string()
+  .regex(/^[a-z0-9][a-z0-9._-]{0,62}$/, 'must be 1 to 63 of a-z, 0-9, ".", "_" and "-", led by a letter or digit');
+
+/** Free text that PostgreSQL can hold. */
+export const Text = z
+  .string()
+  .refine((text) => text.isWellFormed() && !text.includes('\0'), 'must not hold NUL or a lone surrogate');
+
+export const AssetPath = z
+  .string()
+  .normalize('NFC')
+  .superRefine((path, context) => {
+    const message = assetPathProblem(path);
+    if (message !== undefined) context.addIssue({ code: 'custom', message, params: { reason: 'invalid_path' } });
+  });
+
+export const Flag = z.union([z.boolean(), z.stringbool()], { error: 'must be true or false' });
+
+/** An object's `version` is its `ETag`, in quotes, and is what `If-Match` compares. */
+export const EditVersion = z.int();
+
+export const inRepository = z.object({ repository: z.string() });
+
+export const paging = z.strictObject({
+  after: z.string().optional(),
+  limit: Count.pipe(z.int().min(1).max(MAX_PAGE_SIZE)).default(DEFAULT_PAGE_SIZE),
+});
+
+export interface Page<Item> {
+  items: Item[];
+  /** Give it as `after` to get the next page. Null at the end. */
+  next: string | null;
+}
+
+export function pageOf<Item extends z.ZodType>(
+  item: Item,
+): z.ZodObject<{ items: z.ZodArray<Item>; next: z.ZodNullable<z.ZodString> }> {
+  return z.object({ items: z.array(item), next: z.string().nullable() });
+}
+
+export const ErrorBody = z
+  .object({
+    code: z.string(),
+    message: z.string(),
+    requestId: z.string(),
+    reason: z.string().optional(),
+    details: z.record(z.string(), z.unknown()).optional(),
+  })
+  .meta({ id: 'Error' });
+export type ErrorBody = z.output<typeof ErrorBody>;

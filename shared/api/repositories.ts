@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import {
+  API,
+  Count,
+  Decimal,
+  EditVersion,
+  inRepository,
+  Name,
+  noContent,
+  pageOf,
+  paging,
+  plain,
+  REPOSITORY,
+  Time,
+} from './fields.js';
+import type { Operation } from './operation.js';
+
+export const Repository = z
+  .object({
+    name: z.string(),
+    quotaBytes: Decimal.nullable(),
+    usedBytes: Decimal,
+    reservedBytes: Decimal,
+    allowVersionReplace: z.boolean(),
+    createdAt: Time,
+    version: EditVersion,
+  })
+  .meta({ id: 'Repository' });
+export type Repository = z.output<typeof Repository>;
+
+const settings = z.strictObject({
+  quotaBytes: Count.nullable().optional(),
+  allowVersionReplace: z.boolean().optional(),
+});
+
+export const repositoryOperations = {
+  listRepositories: {
+    ...plain,
+    method: 'GET',
+    path: `${API}/repositories`,
+    summary: 'List the repositories in which the caller holds a right',
+    repeat: 'runs-again',
+    query: paging,
+    status: 200,
+    response: pageOf(Repository),
+  },
+  createRepository: {
+    ...plain,
+    method: 'POST',
+    path: `${API}/repositories`,
+    summary: 'Create a repository',
+    repeat: 'saved-result',
+    body: settings.extend({ name: Name }),
+    status: 201,
+    response: Repository,
+  },
+  getRepository: {
+    ...plain,
+    method: 'GET',
+    path: REPOSITORY,
+    summary: 'Show a repository and its use of space',
+    repeat: 'runs-again',
+    params: inRepository,
+    status: 200,
+    response: Repository,
+  },
+  updateRepository: {
+    ...plain,
+    method: 'PATCH',
+    path: REPOSITORY,
+    summary: "Change a repository's settings",
+    repeat: 'runs-again',
+    conditional: true,
+    params: inRepository,
+    body: settings,
+    status: 200,
+    response: Repository,
+  },
+  deleteRepository: {
+    ...plain,
+    ...noContent,
+    method: 'DELETE',
+    path: REPOSITORY,
+    summary: 'Delete an empty repository',
+    repeat: 'runs-again',
+    conditional: true,
+    params: inRepository,
+  },
+} as const satisfies Record<string, Operation>;

@@ -1,0 +1,113 @@
+/** Every error that the API can answer: its reason, then its code and HTTP status. */
+export const ERRORS = {
+  invalid_request: ['invalid_input', 400],
+  invalid_json: ['invalid_input', 400],
+  invalid_path: ['invalid_input', 400],
+  invalid_cursor: ['invalid_input', 400],
+  method_not_allowed: ['invalid_input', 405],
+  upload_stalled: ['invalid_input', 408],
+  too_large: ['invalid_input', 413],
+  unsupported_media_type: ['invalid_input', 415],
+  range_not_satisfiable: ['invalid_input', 416],
+
+  credential_missing: ['unauthorized', 401],
+  credential_invalid: ['unauthorized', 401],
+  token_expired: ['unauthorized', 401],
+  permission_missing: ['forbidden', 403],
+
+  route_not_found: ['not_found', 404],
+  repository_not_found: ['not_found', 404],
+  artifact_not_found: ['not_found', 404],
+  principal_not_found: ['not_found', 404],
+  key_not_found: ['not_found', 404],
+
+  name_taken: ['conflict', 409],
+  version_exists: ['conflict', 409],
+  repository_not_empty: ['conflict', 409],
+  last_admin: ['conflict', 409],
+  idempotency_mismatch: ['conflict', 409],
+  precondition_failed: ['conflict', 412],
+  cursor_expired: ['gone', 410],
+
+  sha256_mismatch: ['integrity_mismatch', 422],
+  size_mismatch: ['integrity_mismatch', 422],
+
+  not_a_zip: ['invalid_package', 422],
+  manifest_missing: ['invalid_package', 422],
+  manifest_invalid: ['invalid_package', 422],
+  unsafe_path: ['invalid_package', 422],
+  ambiguous_entry: ['invalid_package', 422],
+  encrypted: ['invalid_package', 422],
+  limit_exceeded: ['invalid_package', 422],
+
+  overloaded: ['busy', 503],
+  control_unavailable: ['unavailable', 503],
+  database_unavailable: ['unavailable', 503],
+  store_unavailable: ['unavailable', 503],
+  shutting_down: ['unavailable', 503],
+  write_expired: ['unavailable', 503],
+
+  unexpected: ['internal', 500],
+  blob_damaged: ['internal', 500],
+  store_failed: ['internal', 500],
+
+  quota: ['capacity_exceeded', 507],
+  storage_full: ['capacity_exceeded', 507],
+} as const;
+
+export type Reason = keyof typeof ERRORS;
+export type ErrorCode = (typeof ERRORS)[Reason][0];
+export type Details = Record<string, unknown>;
+
+/** A `SluiceError` as plain data, to cross a thread, a process or a table row. */
+export interface Failure {
+  reason: Reason;
+  message: string;
+  details?: Details | undefined;
+}
+
+export function isReason(value: unknown): value is Reason {
+  return typeof value === 'string' && Object.hasOwn(ERRORS, value);
+}
+
+/** An error for the caller's eyes. Its message names the cause and what to do, and holds no secret or storage path. */
+export class SluiceError extends Error {
+  override readonly name = 'SluiceError';
+  readonly code: ErrorCode;
+  readonly status: number;
+  readonly details: Details | undefined;
+
+  constructor(
+    readonly reason: Reason,
+    message: string,
+    options: { details?: Details | undefined; cause?: unknown } = {},
+  ) {
+    super(message, options);
+    [this.code, this.status] = ERRORS[reason];
+    this.details = options.details;
+  }
+
+  static fromFailure({ reason, message, details }: Failure): SluiceError {
+    return new SluiceError(reason, message, { details });
+  }
+
+  /** Keeps a `SluiceError`, and hides anything else behind a message that is safe to show. */
+  static from(error: unknown): SluiceError {
+    if (error instanceof SluiceError) return error;
+    const message = 'Sluice failed unexpectedly. An admin can find the cause in the log under this request id.';
+    return new SluiceError('unexpected', message, { cause: error });
+  }
+
+  toFailure(): Failure {
+    return { reason: this.reason, message: this.message, details: this.details };
+  }
+}
+
+/** The `code` of a system or library error, such as `ENOENT`. */
+export function codeOf(error: unknown): string | undefined {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
