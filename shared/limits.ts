@@ -9,6 +9,7 @@ export const DEFAULT_PAGE_SIZE = 100;
 export const MAX_PAGE_SIZE = 1000;
 export const MAX_GRANTS = 256;
 
+export const MAX_VERSION_RANGE_LENGTH = 512;
 export const MAX_MANIFEST_BYTES = MiB;
 export const MAX_ARCHIVE_ENTRIES = 1_000_000;
 export const MAX_ARCHIVE_DIRECTORY_BYTES = 256 * MiB;

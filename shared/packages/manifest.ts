@@ -1,0 +1,79 @@
+import { type JSONPath, visit } from 'jsonc-parser';
+import { SluiceError } from '../errors.js';
+import { MAX_MANIFEST_BYTES } from '../limits.js';
+import { toStrictJson } from '../typed-json.js';
+import { type IdentityField, identityProblem, type PackageIdentity } from './identity.js';
+import { quote } from './quote.js';
+
+export const MANIFEST_NAME = 'upack.json';
+
+export interface Manifest {
+  identity: PackageIdentity;
+  /** The whole manifest as strict JSON. Store it as text: it may hold an escaped NUL, which `jsonb` refuses. */
+  json: string;
+}
+
+/** A top-level key with its value. The content of an object or array is left out. */
+type Member = [key: string, value: unknown];
+
+export function parseManifest(bytes: Uint8Array): Manifest {
+  const json = manifestJson(bytes);
+  const members = membersOf(json);
+  const identity = {
+    name: readField(members, 'name'),
+    group: readField(members, 'group'),
+    version: readField(members, 'version'),
+  };
+  return { identity, json };
+}
+
+/** A manifest's object as strict JSON text, before its identity is checked. */
+export function manifestJson(bytes: Uint8Array): string {
+  let json: string;
+  try {
+    json = toStrictJson(bytes, MANIFEST_NAME, MAX_MANIFEST_BYTES);
+  } catch (error) {
+    if (!(error instanceof SluiceError)) throw error;
+    const reason = error.reason === 'too_large' ? 'limit_exceeded' : 'manifest_invalid';
+    throw new SluiceError(reason, error.message, { details: error.details });
+  }
+  if (json.startsWith('{')) return json;
+  throw new SluiceError('manifest_invalid', `${MANIFEST_NAME} must hold a JSON object with "name" and "version".`);
+}
+
+/** A virtual package lists in `contents` what a server is to assemble. */
+export function listsContents({ json }: Manifest): boolean {
+  return membersOf(json).some(([key, value]) => key === 'contents' && value !== null);
+}
+
+/** Unlike `JSON.parse`, this shows a key that is given twice. */
+function membersOf(json: string): Member[] {
+  const members: Member[] = [];
+  const add = (value: unknown, [key, deeper]: JSONPath): void => {
+    if (typeof key === 'string' && deeper === undefined) members.push([key, value]);
+  };
+  visit(json, {
+    onLiteralValue: (value: unknown, _offset, _length, _line, _column, path) => add(value, path()),
+    onObjectBegin: (_offset, _length, _line, _column, path) => add({}, path()),
+    onArrayBegin: (_offset, _length, _line, _column, path) => add([], path()),
+  });
+  return members;
+}
+
+function readField(members: Member[], field: IdentityField): string {
+  const refusal = (problem: string): SluiceError =>
+    new SluiceError('manifest_invalid', `In ${MANIFEST_NAME}, "${field}" ${problem}.`, { details: { field } });
+
+  const values = new Set(members.filter(([key]) => key === field).map(([, value]) => value));
+  if (values.size > 1) throw refusal('is given more than once, with different values');
+  const [value = null] = values;
+  if (value === null) {
+    if (field === 'group') return '';
+    const [lookalike] = members.find(([key]) => key !== field && key.trim().toLowerCase() === field) ?? [];
+    throw refusal(lookalike === undefined ? 'is required' : `is required; rename the key ${quote(lookalike)}`);
+  }
+  if (typeof value !== 'string') throw refusal('must be a string, in quotes');
+  const problem = identityProblem(field, value);
+  if (problem !== undefined) throw refusal(`${problem}, but is ${quote(value)}`);
+  return value;
+}

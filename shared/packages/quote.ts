@@ -1,0 +1,11 @@
+const KEPT_AT_EACH_END = 100;
+
+/** Puts a user's text in a message: in quotes, shortened, and with nothing that a terminal or a log would act on. */
+export function quote(text: string): string {
+  const short =
+    text.length > 2 * KEPT_AT_EACH_END ? `${text.slice(0, KEPT_AT_EACH_END)}…${text.slice(-KEPT_AT_EACH_END)}` : text;
+  return JSON.stringify(short).replace(
+    /(?! )[\p{C}\p{Z}]/gu,
+    (hidden) => `\\u{${(hidden.codePointAt(0) ?? 0).toString(16)}}`,
+  );
+}
