@@ -1,0 +1,45 @@
+import { createHash } from 'node:crypto';
+import { chmodSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { ROOT, run } from './run.js';
+
+const RECORD = 'dist/.built';
+const COMPILER_STATE = 'dist/.tsbuildinfo';
+
+const at = (path) => join(ROOT, path);
+
+function filesUnder(folder) {
+  if (!existsSync(at(folder))) return [];
+  return readdirSync(at(folder), { recursive: true })
+    .map((name) => join(folder, name))
+    .filter((path) => statSync(at(path)).isFile());
+}
+
+/** Covers the outputs too, which a bare `tsc` on another branch may have changed. */
+function fingerprint(sources) {
+  const hash = createHash('sha256');
+  const outputs = filesUnder('dist').filter((path) => path !== RECORD);
+  for (const path of ['tsconfig.json', 'package.json', 'package-lock.json', ...sources, ...outputs].sort()) {
+    hash.update(`${path}\0`).update(readFileSync(at(path)));
+  }
+  return hash.digest('hex');
+}
+
+/** Leaves dist with exactly the output of today's sources. The compiler takes seconds even to find nothing to do. */
+export function build() {
+  const { include } = JSON.parse(readFileSync(at('tsconfig.json'), 'utf8'));
+  const sources = include.flatMap(filesUnder).filter((path) => path.endsWith('.ts'));
+  if (existsSync(at(RECORD)) && readFileSync(at(RECORD), 'utf8') === fingerprint(sources)) return;
+
+  // By itself the compiler neither deletes an output whose source is gone, nor writes again one that is missing.
+  const outputs = sources
+    .filter((path) => !path.endsWith('.d.ts'))
+    .flatMap((path) => ['.js', '.d.ts'].map((extension) => join('dist', path.replace(/\.ts$/, extension))));
+  const keep = new Set(outputs);
+  if (outputs.every((path) => existsSync(at(path)))) keep.add(COMPILER_STATE);
+  for (const path of filesUnder('dist')) if (!keep.has(path)) rmSync(at(path));
+
+  run([process.execPath, 'node_modules/typescript/bin/tsc']);
+  chmodSync(at('dist/cli/main.js'), 0o755);
+  writeFileSync(at(RECORD), fingerprint(sources));
+}
