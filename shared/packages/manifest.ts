@@ -41,9 +41,11 @@ export function manifestJson(bytes: Uint8Array): string {
   throw new SluiceError('manifest_invalid', `${MANIFEST_NAME} must hold a JSON object with "name" and "version".`);
 }
 
-/** A virtual package lists in `contents` what a server is to assemble. */
-export function listsContents({ json }: Manifest): boolean {
-  return membersOf(json).some(([key, value]) => key === 'contents' && value !== null);
+/** For a package with no payload: a virtual one lists in `contents` what a server is to assemble. */
+export function checkNotVirtual({ json }: Manifest): void {
+  if (!membersOf(json).some(([key, value]) => key === 'contents' && value !== null)) return;
+  const cause = `${MANIFEST_NAME} has "contents" and there is nothing under package/`;
+  throw new SluiceError('manifest_invalid', `Virtual packages are not assembled: ${cause}. Pack the content itself.`);
 }
 
 /** Unlike `JSON.parse`, this shows a key that is given twice. */
@@ -74,6 +76,6 @@ function readField(members: Member[], field: IdentityField): string {
   }
   if (typeof value !== 'string') throw refusal('must be a string, in quotes');
   const problem = identityProblem(field, value);
-  if (problem !== undefined) throw refusal(`${problem}, but is ${quote(value)}`);
+  if (problem !== undefined) throw refusal(value === '' ? problem : `${problem}, but is ${quote(value)}`);
   return value;
 }

@@ -1,0 +1,108 @@
+import { crc32 } from 'node:zlib';
+import { SluiceError } from '../../shared/errors.js';
+import { MAX_MANIFEST_BYTES } from '../../shared/limits.js';
+import { entryRefusal, isContent, segmentsOf } from '../../shared/packages/entries.js';
+import {
+  checkNotVirtual,
+  type Manifest,
+  MANIFEST_NAME,
+  manifestJson,
+  parseManifest,
+} from '../../shared/packages/manifest.js';
+import { quote } from '../../shared/packages/quote.js';
+import { METHOD } from '../../shared/packages/zip-format.js';
+import { findDirectory } from './directory.js';
+import { checkEntries } from './entry-checks.js';
+import { type Entry, readData, readLocalHeader } from './records.js';
+import { type ByteSource, ReadWindow } from './source.js';
+
+export type { ByteSource };
+
+/**
+ * Checks a package's entries and then its manifest, and unpacks nothing else but the targets of symlinks.
+ * A refusal is a `SluiceError` with the code `invalid_package`. An error from `source` passes through as it is.
+ */
+export async function checkPackage(source: ByteSource): Promise<Manifest> {
+  const window = new ReadWindow(source);
+  const directory = await findDirectory(window);
+  if (directory === undefined) throw new SluiceError('not_a_zip', await describeOtherFile(window));
+
+  const layout = new Layout();
+  await checkEntries(window, directory, (entry) => layout.note(entry));
+  const manifest = parseManifest(await readManifest(window, layout.manifest()));
+  if (!layout.hasPayload) checkNotVirtual(manifest);
+  return manifest;
+}
+
+/** Looks out for the manifest, and for what a user may have meant as one. */
+class Layout {
+  hasPayload = false;
+  #atRoot: Entry | undefined;
+  #inFolder: string | undefined;
+
+  note(entry: Entry): void {
+    for (const name of entry.names) {
+      if (/[\\/]$/.test(name)) continue;
+      const segments = segmentsOf(name);
+      this.hasPayload ||= isContent(segments);
+      if (segments.at(-1)?.toLowerCase() !== MANIFEST_NAME) continue;
+      if (segments.length > 1) {
+        if (name.length < (this.#inFolder?.length ?? Infinity)) this.#inFolder = name;
+      } else if (this.#atRoot !== undefined || entry.names.length > 1) {
+        throw entryRefusal(
+          'ambiguous_entry',
+          name,
+          `is a second manifest, or has a second name; keep one ${MANIFEST_NAME}`,
+        );
+      } else {
+        this.#atRoot = entry;
+      }
+    }
+  }
+
+  manifest(): Entry {
+    if (this.#atRoot?.name.endsWith(MANIFEST_NAME)) return this.#atRoot;
+    let advice = 'Add one with "name" and "version".';
+    if (this.#atRoot !== undefined) advice = `It has ${quote(this.#atRoot.name)}: rename that, in lower case.`;
+    else if (this.#inFolder !== undefined) {
+      advice = `It has ${quote(this.#inFolder)}, but the manifest belongs at the root, beside package/.`;
+    }
+    throw new SluiceError('manifest_missing', `The archive has no ${MANIFEST_NAME} at its root. ${advice}`);
+  }
+}
+
+async function readManifest(window: ReadWindow, entry: Entry): Promise<Buffer> {
+  const { name, size, method } = entry;
+  if (size > MAX_MANIFEST_BYTES)
+    throw entryRefusal('limit_exceeded', name, `is larger than ${MAX_MANIFEST_BYTES} bytes`);
+  if (entry.isSymlink) throw entryRefusal('manifest_invalid', name, 'is a symlink; it must be a file');
+
+  // Deflate64 differs from Deflate only in long or distant repeats, which a manifest seldom has; the CRC tells.
+  const readable = method === METHOD.stored || method === METHOD.deflate || method === METHOD.deflate64;
+  const header = readable ? await readLocalHeader(window, entry.localHeader) : undefined;
+  const bytes = header && (await readData(window, header, entry.storedSize, size));
+  if (bytes !== undefined && crc32(bytes) === entry.crc) return bytes;
+
+  const problem =
+    method === METHOD.stored || method === METHOD.deflate
+      ? 'is damaged: its content does not match its size and CRC'
+      : `is compressed by method ${method}; store or deflate it`;
+  throw entryRefusal('manifest_invalid', name, problem);
+}
+
+async function describeOtherFile(window: ReadWindow): Promise<string> {
+  if (window.size === 0) return 'The file is empty, so it is not a package.';
+  if (window.size <= MAX_MANIFEST_BYTES && isJsonObject(await window.read(0, window.size))) {
+    return 'The file is JSON, not a ZIP archive. Virtual packages are not assembled; publish a .upack with its content.';
+  }
+  return 'The file is not a ZIP archive, or is cut short. A package is a ZIP with upack.json at its root.';
+}
+
+function isJsonObject(bytes: Uint8Array): boolean {
+  try {
+    manifestJson(bytes);
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,169 @@
+import { KiB } from '../../shared/limits.js';
+import {
+  checkEntryName,
+  checkTotal,
+  entryRefusal,
+  MAX_SYMLINK_TARGET_BYTES,
+  segmentsOf,
+} from '../../shared/packages/entries.js';
+import { childOf, fingerprintOf, PathIndex, ROOT } from '../../shared/packages/path-index.js';
+import { quote } from '../../shared/packages/quote.js';
+import { Symlinks } from '../../shared/packages/symlinks.js';
+import { METHOD } from '../../shared/packages/zip-format.js';
+import { type Directory, forEachEntry } from './directory.js';
+import { decodeName, type Entry, type Header, readData, readEntry, readLocalHeader } from './records.js';
+import { damaged, type ReadWindow } from './source.js';
+
+/** Past an entry this large, reading ahead would fetch mostly data that nobody looks at. */
+const LARGE_ENTRY = 64 * KiB;
+
+/**
+ * Refuses an archive that could harm whoever unpacks it, or that two unpackers would read differently.
+ * Every pass reads the file forwards, and an entry is remembered only as a few numbers in typed arrays.
+ */
+export async function checkEntries(
+  window: ReadWindow,
+  directory: Directory,
+  visit: (entry: Entry) => void,
+): Promise<void> {
+  const entries = new Entries(window, directory);
+  await forEachEntry(window, directory, (entry, index) => {
+    visit(entry);
+    return entries.add(entry, index);
+  });
+  if (entries.hasSymlinks) await forEachEntry(window, directory, (entry) => entries.checkFolders(entry));
+  await entries.checkLocalHeaders();
+}
+
+class Entries {
+  readonly #window: ReadWindow;
+  readonly #directory: Directory;
+  readonly #indexByName: PathIndex;
+  readonly #symlinks: Symlinks;
+  /** From the start of the directory, to read a name again for a refusal. */
+  readonly #records: Uint32Array;
+  readonly #localHeaders: Float64Array;
+  readonly #storedSizes: Float64Array;
+  readonly #methods: Uint16Array;
+  /** 0 for an entry that is not a symlink. */
+  readonly #targetSizes: Uint16Array;
+  #contentBytes = 0;
+  #symlinkBytes = 0;
+
+  constructor(window: ReadWindow, directory: Directory) {
+    const { count } = directory;
+    this.#window = window;
+    this.#directory = directory;
+    this.#indexByName = new PathIndex(2 * count);
+    this.#symlinks = new Symlinks(count);
+    this.#records = new Uint32Array(count);
+    this.#localHeaders = new Float64Array(count);
+    this.#storedSizes = new Float64Array(count);
+    this.#methods = new Uint16Array(count);
+    this.#targetSizes = new Uint16Array(count);
+  }
+
+  get hasSymlinks(): boolean {
+    return this.#symlinkBytes > 0;
+  }
+
+  async add(entry: Entry, index: number): Promise<void> {
+    checkNotEncrypted(entry);
+    for (const name of entry.names) {
+      checkEntryName(name);
+      const first = this.#indexByName.claim(fingerprintOf(segmentsOf(name)), index);
+      if (first !== index) {
+        throw entryRefusal('ambiguous_entry', name, `has the same path as ${quote(await this.#nameOf(first))}`);
+      }
+    }
+    checkTotal('contentBytes', (this.#contentBytes += entry.size));
+    if (entry.isSymlink) this.#addSymlink(entry, index);
+    this.#records[index] = entry.position - this.#directory.start;
+    this.#localHeaders[index] = entry.localHeader;
+    this.#storedSizes[index] = entry.storedSize;
+    this.#methods[index] = entry.method;
+  }
+
+  #addSymlink({ name, names, size, method }: Entry, index: number): void {
+    if (names.length > 1) throw entryRefusal('ambiguous_entry', name, 'is a symlink with two names');
+    if (size === 0 || size > MAX_SYMLINK_TARGET_BYTES) {
+      throw entryRefusal(
+        'unsafe_path',
+        name,
+        `is a symlink whose target is not 1 to ${MAX_SYMLINK_TARGET_BYTES} bytes`,
+      );
+    }
+    if (method !== METHOD.stored && method !== METHOD.deflate) {
+      throw entryRefusal('unsafe_path', name, 'is a symlink whose target cannot be checked; store or deflate it');
+    }
+    checkTotal('symlinkBytes', (this.#symlinkBytes += size));
+    this.#symlinks.add(name);
+    this.#targetSizes[index] = size;
+  }
+
+  async checkFolders(entry: Entry): Promise<void> {
+    for (const name of entry.names) {
+      let folder = ROOT;
+      for (const segment of segmentsOf(name).slice(0, -1)) {
+        folder = childOf(folder, segment);
+        const index = this.#indexByName.get(folder);
+        if (index !== undefined && this.#targetSizes[index] !== 0) {
+          throw entryRefusal('unsafe_path', name, `lies beneath the symlink ${quote(await this.#nameOf(index))}`);
+        }
+      }
+    }
+  }
+
+  async checkLocalHeaders(): Promise<void> {
+    const offsetOf = (index: number): number => this.#localHeaders[index] ?? 0;
+    const inFileOrder = this.#records.map((_, index) => index);
+    if (this.#localHeaders.some((offset, index) => offset < offsetOf(index - 1))) {
+      inFileOrder.sort((a, b) => offsetOf(a) - offsetOf(b));
+    }
+
+    let [previous, previousEnd] = [0, 0];
+    for (const index of inFileOrder) {
+      if (offsetOf(index) < previousEnd)
+        await this.#ambiguous(index, `overlaps ${quote(await this.#nameOf(previous))}`);
+      [previous, previousEnd] = [index, await this.#checkLocalHeader(index, offsetOf(index))];
+    }
+  }
+
+  /** Gives the position at which the entry's data ends. */
+  async #checkLocalHeader(index: number, position: number): Promise<number> {
+    const storedSize = this.#storedSizes[index] ?? 0;
+    const header = await readLocalHeader(this.#window, position, storedSize > LARGE_ENTRY ? KiB : undefined);
+    if (header === undefined) throw damaged(`the entry ${quote(await this.#nameOf(index))} has no local header`);
+    checkNotEncrypted(header);
+    for (const name of header.names) {
+      if (this.#indexByName.get(fingerprintOf(segmentsOf(name))) !== index) {
+        await this.#ambiguous(index, `has a local header that names ${quote(name)}`);
+      }
+      checkEntryName(name);
+    }
+    if (header.method !== this.#methods[index] || (header.storedSize ?? storedSize) !== storedSize) {
+      await this.#ambiguous(index, 'has a local header that gives another size or compression method');
+    }
+    if (header.end + storedSize > this.#directory.start) await this.#ambiguous(index, 'overlaps the central directory');
+
+    const targetSize = this.#targetSizes[index] ?? 0;
+    if (targetSize > 0) {
+      const target = await readData(this.#window, header, storedSize, targetSize);
+      if (target === undefined) throw damaged(`the target of the symlink ${quote(header.name)} cannot be read`);
+      this.#symlinks.checkTarget(header.name, decodeName(target));
+    }
+    return header.end + storedSize;
+  }
+
+  async #ambiguous(index: number, problem: string): Promise<never> {
+    throw entryRefusal('ambiguous_entry', await this.#nameOf(index), problem);
+  }
+
+  async #nameOf(index: number): Promise<string> {
+    return (await readEntry(this.#window, this.#directory.start + (this.#records[index] ?? 0))).name;
+  }
+}
+
+function checkNotEncrypted({ name, encrypted }: Header): void {
+  if (encrypted) throw entryRefusal('encrypted', name, 'is encrypted; pack it without a password');
+}
