@@ -1,0 +1,68 @@
+import { attempt, type Reply } from './attempt.js';
+import { Budget } from './budget.js';
+import { SluiceClientError } from './errors.js';
+import { type ClientOptions, policyOf, type RetryOptions, type TokenSource } from './options.js';
+import type { Platform } from './platform.js';
+import { readRefusal } from './replies.js';
+import type { Source } from './source.js';
+import { parseBaseUrl } from './urls.js';
+
+export interface Call {
+  method: string;
+  /** From the base URL on, already encoded. */
+  path: string;
+  headers?: Record<string, string | undefined>;
+  body?: Source | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+/** One server, one credential, and the options for talking to it. */
+export class Connection {
+  readonly baseUrl: string;
+  readonly #token: TokenSource;
+  readonly #options: ClientOptions;
+  readonly #timeoutMs: number;
+
+  constructor(
+    baseUrl: string | URL,
+    token: TokenSource,
+    options: ClientOptions,
+    readonly platform: Platform,
+  ) {
+    this.baseUrl = parseBaseUrl(baseUrl);
+    this.#token = token;
+    this.#options = { ...options };
+    this.#timeoutMs = policyOf(options).attemptTimeoutMs;
+  }
+
+  budget(options: RetryOptions): Budget {
+    return new Budget(this.#options, options);
+  }
+
+  /** Makes one request, and throws unless it is answered with 2xx. */
+  async send({ method, path, headers, body, signal }: Call): Promise<Reply> {
+    const given = (await this.#token())?.trim();
+    const token = given === '' ? undefined : given;
+    const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
+    const request = { method, url: this.baseUrl + path, headers: sent, body };
+    const reply = await attempt(this.platform, request, this.#timeoutMs, signal);
+    if (reply.status >= 200 && reply.status < 300) return reply;
+    const refusal = await readRefusal(reply, token);
+    signal?.throwIfAborted();
+    throw refusal;
+  }
+}
+
+/** A transport would quote a bad value in its error, and that would pass for a network failure. */
+function checkedHeaders(headers: Record<string, string | undefined>): Record<string, string> {
+  const checked: Record<string, string> = {};
+  for (const [name, value] of Object.entries(headers)) {
+    if (value === undefined) continue;
+    if (!/^[ -~]+$/.test(value)) {
+      const what = name === 'authorization' ? 'The token' : `The ${name} header`;
+      throw new SluiceClientError('invalid_argument', `${what} must be one line of ASCII text.`);
+    }
+    checked[name] = value;
+  }
+  return checked;
+}

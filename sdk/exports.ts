@@ -1,0 +1,12 @@
+export type { Action, ApiKey, Grant, Principal, TrafficClass } from '../shared/api/access.js';
+export type { Artifact, AssetArtifact, Folder, Package, PackageArtifact } from '../shared/api/catalog.js';
+export type { Page } from '../shared/api/fields.js';
+export type { AuditRecord, Event } from '../shared/api/history.js';
+export type { Repository } from '../shared/api/repositories.js';
+export type { Api, CallOptions, Listings } from './api.js';
+export type { DownloadOptions, VerifiedDownloadOptions } from './client.js';
+export type { ByteRange } from './download-checks.js';
+export type { ArtifactRef } from './download.js';
+export { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from './errors.js';
+export type { ClientOptions, Progress, Retry, TokenSource, TransferOptions, Wait } from './options.js';
+export type { Published, PutOptions } from './upload.js';

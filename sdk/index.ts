@@ -1,0 +1,12 @@
+import { BaseClient } from './client.js';
+import { Connection } from './connection.js';
+import type { ClientOptions, TokenSource } from './options.js';
+import { webPlatform } from './web-platform.js';
+
+export * from './exports.js';
+
+export class SluiceClient extends BaseClient {
+  constructor(baseUrl: string | URL, token: TokenSource, options: ClientOptions = {}) {
+    super(new Connection(baseUrl, token, options, webPlatform));
+  }
+}

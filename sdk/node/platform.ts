@@ -1,0 +1,44 @@
+import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { Readable } from 'node:stream';
+import { rootCertificates } from 'node:tls';
+import { Agent, request } from 'undici';
+import { codeOf } from '../../shared/errors.js';
+import { SluiceClientError } from '../errors.js';
+import type { Platform } from '../platform.js';
+
+function readAuthorities(caFile: string): string[] {
+  let pem: string;
+  try {
+    pem = readFileSync(caFile, 'utf8');
+  } catch (error) {
+    throw new SluiceClientError('invalid_argument', `Cannot read the CA file ${caFile} (${codeOf(error) ?? 'error'}).`);
+  }
+  if (pem.includes('-----BEGIN CERTIFICATE-----')) return [...rootCertificates, pem];
+  throw new SluiceClientError('invalid_argument', `The CA file ${caFile} holds no certificate in PEM form.`);
+}
+
+export function nodePlatform(caFile: string | undefined): Platform {
+  // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED cannot switch the check off.
+  const connect = { rejectUnauthorized: true, ...(caFile && { ca: readAuthorities(caFile) }) };
+  const dispatcher = new Agent({ connect, headersTimeout: 0, bodyTimeout: 0 });
+  return {
+    streamsUploads: true,
+
+    async send({ method, url, headers, body, signal }) {
+      const response = await request(url, {
+        dispatcher,
+        method,
+        signal,
+        headers: body?.size === undefined ? headers : { ...headers, 'content-length': String(body.size) },
+        body: body ? Readable.from(body.chunks(), { objectMode: false, highWaterMark: 0 }) : null,
+      });
+      return { status: response.statusCode, header: (name) => response.headers[name]?.toString(), body: response.body };
+    },
+
+    createSha256() {
+      const hash = createHash('sha256');
+      return Promise.resolve({ update: (chunk) => void hash.update(chunk), hex: () => hash.digest('hex') });
+    },
+  };
+}

@@ -1,0 +1,83 @@
+import { SluiceClientError, type SluiceHttpError, type SluiceNetworkError } from './errors.js';
+
+/** Called before every request, so it may hand out a renewed token. */
+export type TokenSource = () => string | undefined | Promise<string | undefined>;
+
+export interface Retry {
+  error: SluiceHttpError | SluiceNetworkError;
+  /** The attempt that failed, from 1. */
+  attempt: number;
+  delayMs: number;
+}
+
+export interface Wait {
+  error: SluiceHttpError;
+  delayMs: number;
+}
+
+export interface Progress {
+  /** `hashing` reads local bytes: a file before it is sent, or the saved start of a download. */
+  phase: 'hashing' | 'sending' | 'receiving';
+  /** Falls back when an upload is sent again. */
+  doneBytes: number;
+  /** Undefined for a stream of unknown length. */
+  totalBytes: number | undefined;
+}
+
+export interface WaitOptions {
+  /** The most that one operation waits in total when told to come back later. Default: no limit. */
+  waitLimitMs?: number | undefined;
+  /** Called before each such wait. */
+  onWait?: ((wait: Wait) => void) | undefined;
+}
+
+export interface ClientOptions extends WaitOptions {
+  /** Attempts at one request, the first included. 1 to 10; default 5. */
+  maxAttempts?: number | undefined;
+  /** Retries in a whole operation, over all its requests. 0 to 100; default 20. */
+  maxRetries?: number | undefined;
+  /** How long an attempt may go with no byte moving. 1 to 1,800,000; default 120,000. */
+  attemptTimeoutMs?: number | undefined;
+  /** The longest delay before a first retry; it doubles with each attempt. 1 to 60,000; default 500. */
+  baseDelayMs?: number | undefined;
+  /** The longest delay before any retry. 1 to 60,000; default 60,000. */
+  maxDelayMs?: number | undefined;
+}
+
+export interface RetryOptions extends WaitOptions {
+  /** Ends a request or a wait. The call then rejects with the signal's reason. */
+  signal?: AbortSignal | undefined;
+  /** Called before the delay of each retry. */
+  onRetry?: ((retry: Retry) => void) | undefined;
+}
+
+export interface TransferOptions extends RetryOptions {
+  onProgress?: ((progress: Progress) => void) | undefined;
+}
+
+export interface Policy {
+  maxAttempts: number;
+  maxRetries: number;
+  attemptTimeoutMs: number;
+  baseDelayMs: number;
+  maxDelayMs: number;
+  waitLimitMs: number;
+}
+
+function within(name: string, value: number, least: number, most: number): number {
+  if (Number.isInteger(value) && value >= least && value <= most) return value;
+  throw new SluiceClientError('invalid_argument', `${name} must be a whole number from ${least} to ${most}.`);
+}
+
+export function policyOf(options: ClientOptions): Policy {
+  const { waitLimitMs = Infinity } = options;
+  if (!(waitLimitMs >= 0)) throw new SluiceClientError('invalid_argument', 'waitLimitMs must be 0 or more.');
+  return {
+    maxAttempts: within('maxAttempts', options.maxAttempts ?? 5, 1, 10),
+    maxRetries: within('maxRetries', options.maxRetries ?? 20, 0, 100),
+    attemptTimeoutMs: within('attemptTimeoutMs', options.attemptTimeoutMs ?? 120_000, 1, 1_800_000),
+    baseDelayMs: within('baseDelayMs', options.baseDelayMs ?? 500, 1, 60_000),
+    maxDelayMs: within('maxDelayMs', options.maxDelayMs ?? 60_000, 1, 60_000),
+    waitLimitMs,
+  };
+}

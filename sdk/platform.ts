@@ -1,0 +1,32 @@
+import type { Source } from './source.js';
+
+export interface HttpRequest {
+  method: string;
+  url: string;
+  headers: Record<string, string>;
+  body: Source | undefined;
+  /** Also ends the answer's body. */
+  signal: AbortSignal;
+}
+
+export interface HttpResponse {
+  readonly status: number;
+  /** `name` is in lower case. */
+  header(name: string): string | undefined;
+  readonly body: AsyncIterable<Uint8Array>;
+}
+
+export interface Sha256 {
+  update(chunk: Uint8Array): void;
+  /** Ends the hash. */
+  hex(): string;
+}
+
+/** All that differs between Node and a browser. */
+export interface Platform {
+  /** Makes one request, with no redirect, retry or timeout of its own. */
+  send(request: HttpRequest): Promise<HttpResponse>;
+  /** Whether `send` takes a body chunk by chunk as it goes out, which shows that the upload is moving. */
+  readonly streamsUploads: boolean;
+  createSha256(): Promise<Sha256>;
+}

@@ -1,0 +1,52 @@
+import { SluiceHttpError, SluiceNetworkError } from './errors.js';
+import type { Policy, Retry, Wait } from './options.js';
+
+const TEMPORARY_STATUSES = [408, 429, 502, 503, 504];
+const WAIT_CODES = ['busy', 'rate_limited'];
+
+/** What an operation has used up so far. */
+export interface Spent {
+  /** Of the request that just failed, that attempt included. */
+  attempts: number;
+  retries: number;
+  waitedMs: number;
+}
+
+export type Step = ({ kind: 'retry' } & Retry) | ({ kind: 'wait' } & Wait) | { kind: 'stop' };
+
+/** Whether the same request may succeed later. */
+export function isTemporary(error: unknown): error is SluiceHttpError | SluiceNetworkError {
+  if (error instanceof SluiceNetworkError) return error.code !== 'untrusted_certificate';
+  return error instanceof SluiceHttpError && TEMPORARY_STATUSES.includes(error.status);
+}
+
+/** Reads seconds or an HTTP date as milliseconds from `now`. */
+export function parseRetryAfter(header: string | undefined, now: number): number | undefined {
+  const text = header?.trim() ?? '';
+  if (/^\d+$/.test(text)) return Number(text) * 1000;
+  if (!/^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)/.test(text)) return undefined;
+  // The asctime form names no zone, and Date.parse would take the local one.
+  const time = Date.parse(text.endsWith('GMT') ? text : `${text} GMT`);
+  return Number.isNaN(time) ? undefined : Math.max(0, time - now);
+}
+
+/** Decides what follows a failed attempt. `random` is from 0 up to 1. */
+export function nextStep(error: unknown, spent: Spent, policy: Policy, random: number): Step {
+  if (!isTemporary(error)) return { kind: 'stop' };
+
+  if (error instanceof SluiceHttpError && error.retryAfterMs !== undefined && WAIT_CODES.includes(error.code)) {
+    // Waits are outside the budget, so "come back at once" must still pause or it would spin.
+    const askedMs = error.retryAfterMs === 0 ? policy.baseDelayMs : error.retryAfterMs;
+    const leftMs = policy.waitLimitMs - spent.waitedMs;
+    if (askedMs > leftMs) return { kind: 'stop' };
+    return { kind: 'wait', error, delayMs: Math.min(Math.round(askedMs * (1 + random / 2)), leftMs) };
+  }
+
+  const askedMs = error instanceof SluiceHttpError ? (error.retryAfterMs ?? 0) : 0;
+  if (spent.attempts >= policy.maxAttempts || spent.retries >= policy.maxRetries || askedMs > policy.maxDelayMs) {
+    return { kind: 'stop' };
+  }
+  const ceilingMs = Math.min(policy.baseDelayMs * 2 ** (spent.attempts - 1), policy.maxDelayMs);
+  const backoffMs = Math.ceil((ceilingMs * (1 + random)) / 2);
+  return { kind: 'retry', error, attempt: spent.attempts, delayMs: Math.max(backoffMs, askedMs) };
+}
