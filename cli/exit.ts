@@ -1,3 +1,8 @@
+import { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '../sdk/errors.js';
+import { isTemporary } from '../sdk/retry-rules.js';
+import { codeOf, messageOf, SluiceError } from '../shared/errors.js';
+import { SettingsError } from '../shared/node/settings.js';
+
 export const EXIT = {
   done: 0,
   other: 1,
@@ -9,3 +14,77 @@ export const EXIT = {
   temporary: 7,
   interrupted: 130,
 } as const;
+
+/** The exit code for each error code of the API, the SDK, the system and this command. */
+const EXIT_FOR_CODE = {
+  invalid_input: EXIT.usage,
+  invalid_argument: EXIT.usage,
+  not_found: EXIT.notFound,
+  ENOENT: EXIT.notFound,
+  unauthorized: EXIT.notAuthorised,
+  forbidden: EXIT.notAuthorised,
+  conflict: EXIT.conflict,
+  file_exists: EXIT.conflict,
+  not_a_file: EXIT.conflict,
+  file_locked: EXIT.conflict,
+  EEXIST: EXIT.conflict,
+  integrity_mismatch: EXIT.integrity,
+  invalid_package: EXIT.integrity,
+  size_mismatch: EXIT.integrity,
+  file_changed: EXIT.integrity,
+  interrupted: EXIT.interrupted,
+  declined: EXIT.other,
+  unusable_name: EXIT.other,
+} as const;
+const exitForCode = new Map<string, number>(Object.entries(EXIT_FOR_CODE));
+
+/** A failure that the command itself finds. */
+export class CliError extends Error {
+  override readonly name = 'CliError';
+
+  constructor(
+    readonly code: keyof typeof EXIT_FOR_CODE,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export function usageError(message: string): CliError {
+  return new CliError('invalid_input', message);
+}
+
+export function exitCodeOf(error: unknown): number {
+  if (isTemporary(error)) return EXIT.temporary;
+  if (error instanceof SluiceIntegrityError) return EXIT.integrity;
+  if (error instanceof SettingsError) return EXIT.usage;
+  if (error instanceof SluiceHttpError) {
+    if (error.reason === 'blob_damaged') return EXIT.integrity;
+    if (error.status === 401 || error.status === 403) return EXIT.notAuthorised;
+  }
+  return exitForCode.get(codeOf(error) ?? '') ?? EXIT.other;
+}
+
+/** An error in the API's own shape. */
+export interface Failure {
+  code: string;
+  message: string;
+  reason?: string | undefined;
+  requestId?: string | undefined;
+  details?: unknown;
+}
+
+export function failureOf(error: unknown): Failure {
+  const code = error instanceof SettingsError ? 'invalid_input' : (codeOf(error) ?? 'error');
+  const message = messageOf(error);
+  if (error instanceof SluiceHttpError) {
+    return { code, message, reason: error.reason, requestId: error.requestId, details: error.details };
+  }
+  if (error instanceof SluiceError) return { code, message, reason: error.reason, details: error.details };
+  if (error instanceof SluiceIntegrityError) return { code: 'integrity_mismatch', message, reason: code };
+  if (error instanceof SluiceNetworkError) return { code: 'network', message, reason: code };
+  if (error instanceof SluiceClientError && code === 'file_exists') {
+    return { code, message: `${message} Add --force to replace it.` };
+  }
+  return { code, message };
+}

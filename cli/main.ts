@@ -1,22 +1,21 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from 'commander';
-import { messageOf } from '../shared/errors.js';
-import { SettingsError } from '../shared/node/settings.js';
-import { EXIT } from './exit.js';
+import { CommanderError } from 'commander';
+import { codeOf } from '../shared/errors.js';
+import { EXIT, exitCodeOf } from './exit.js';
+import { createProgram } from './program.js';
+import { printError } from './terminal/print.js';
 
-const program = new Command('sluice')
-  .description('A self-hosted store for UPack packages and ordinary files')
-  .option('--json', 'print the result as JSON')
-  .option('-y, --yes', 'do not ask before a destructive step')
-  .exitOverride();
+const args = process.argv.slice(2);
+const program = createProgram(args);
 
 try {
-  await program.parseAsync();
+  await program.parseAsync(args, { from: 'user' });
 } catch (error) {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
   } else {
-    process.stderr.write(`sluice: ${messageOf(error)}\n`);
-    process.exitCode = error instanceof SettingsError ? EXIT.usage : EXIT.other;
+    // A reader such as `head` closes the pipe on purpose.
+    if (codeOf(error) !== 'EPIPE') printError(error, program.opts().json === true);
+    process.exitCode = exitCodeOf(error);
   }
 }

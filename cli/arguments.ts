@@ -1,0 +1,100 @@
+import { parseAssetPath } from '../shared/asset-path.js';
+import { identityProblem } from '../shared/packages/identity.js';
+import { usageError } from './exit.js';
+
+/** Stands for stdin or stdout in place of a file. */
+export const STANDARD_STREAM = '-';
+
+const BYTES_PER_UNIT = new Map(
+  ['k', 'm', 'g', 't', 'p'].flatMap((letter, index): [string, bigint][] => [
+    [`${letter}b`, 1000n ** BigInt(index + 1)],
+    [`${letter}ib`, 1024n ** BigInt(index + 1)],
+  ]),
+)
+  .set('', 1n)
+  .set('b', 1n);
+
+const MS_PER_UNIT = new Map([
+  ['h', 3_600_000],
+  ['d', 86_400_000],
+  ['w', 7 * 86_400_000],
+]);
+
+export interface Location {
+  repository: string;
+  /** Empty for the top of the repository. It never ends in "/". */
+  path: string;
+  /** Whether it was written as a folder: with a trailing "/", or as a bare repository. */
+  isFolder: boolean;
+}
+
+/** Reads `REPO`, `REPO/PATH` or `REPO/FOLDER/`. Nothing in it is percent-decoded. */
+export function parseLocation(text: string): Location {
+  const [repository = '', ...segments] = text.split('/');
+  if (!/^\w[\w.-]*$/.test(repository)) {
+    throw usageError("A place in Sluice begins with a repository's name, as in releases/tools/app.zip.");
+  }
+  const isFolder = segments.length === 0 || segments.at(-1) === '';
+  if (isFolder) segments.pop();
+  return { repository, path: segments.length === 0 ? '' : parseAssetPath(segments.join('/')), isFolder };
+}
+
+export function parseRepository(text: string): string {
+  const { repository, path } = parseLocation(text);
+  if (path === '') return repository;
+  throw usageError(`Give only the repository's name, "${repository}". A package is not stored under a path.`);
+}
+
+/** What the paths inside a folder begin with. */
+export function prefixOf({ path }: Location): string {
+  return path === '' ? '' : `${path}/`;
+}
+
+export interface PackageSpec {
+  group: string;
+  name: string;
+  version?: string;
+  range?: string;
+}
+
+/** Reads `[GROUP/]NAME[@VERSION or RANGE]`. */
+export function parsePackageSpec(text: string): PackageSpec {
+  const [, group = '', name = '', wanted] = /^(?:([^@]*)\/)?([^@/]*)(?:@(.*))?$/s.exec(text) ?? [];
+  for (const [field, value] of [['group', group] as const, ['name', name] as const]) {
+    const problem = identityProblem(field, value);
+    if (problem) throw usageError(`The package's ${field} ${problem}. Write [GROUP/]NAME[@VERSION or RANGE].`);
+  }
+  if (wanted === undefined || wanted === 'latest') return { group, name };
+  // An unset shell variable must not turn a pinned version into the latest.
+  if (wanted.trim() === '') throw usageError('A version or a range must follow the "@".');
+  return identityProblem('version', wanted) ? { group, name, range: wanted } : { group, name, version: wanted };
+}
+
+/** Reads a size such as `500GiB` or `1.5 TB` as a count of bytes, and `none` as null. */
+export function parseQuota(text: string): string | null {
+  if (text.trim().toLowerCase() === 'none') return null;
+  const [, whole, fraction = '', unit = ''] = /^(\d+)(?:\.(\d+))? ?([a-z]*)$/.exec(text.trim().toLowerCase()) ?? [];
+  const factor = BYTES_PER_UNIT.get(unit);
+  if (whole === undefined || factor === undefined || (factor === 1n && fraction !== '')) {
+    throw usageError('A quota is a number of bytes, a size such as 500GiB or 2TB, or "none".');
+  }
+  return String((BigInt(whole + fraction) * factor) / 10n ** BigInt(fraction.length));
+}
+
+/** Reads a span such as `90d` or a UTC day as an ISO time. The server judges any other text as a time. */
+export function parseExpiry(text: string, now: number): string {
+  const [, count, unit = ''] = /^(\d{1,5})([a-z])$/.exec(text) ?? [];
+  const ms = MS_PER_UNIT.get(unit);
+  if (ms !== undefined) return new Date(now + Number(count) * ms).toISOString();
+  if (/^\d{4}-\d\d-\d\d$/.test(text)) return `${text}T00:00:00Z`;
+  if (/^\d{4}-\d\d-\d\dT/.test(text)) return text;
+  throw usageError('An expiry is a span (12h, 90d, 4w), a day (2030-01-31) or a time (2030-01-31T12:00:00Z).');
+}
+
+/** For an option that takes a whole number from 1 to `most`. */
+export function countUpTo(flag: string, most: number): (text: string) => number {
+  return (text) => {
+    if (/^[1-9]\d*$/.test(text) && Number(text) <= most) return Number(text);
+    throw usageError(`${flag} must be a whole number from 1 to ${most}.`);
+  };
+}

@@ -1,0 +1,95 @@
+import { mkdir } from 'node:fs/promises';
+import { type Command, Option } from 'commander';
+import type { TransferOptions } from '../../sdk/options.js';
+import type { AssetArtifact } from '../../shared/api/catalog.js';
+import { countUpTo, type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
+import { CliError, usageError } from '../exit.js';
+import { batchOutcome, runBatch } from '../files/batch.js';
+import { checkLocalName } from '../files/local-names.js';
+import { save } from '../files/save.js';
+import { TargetFolder } from '../files/target-folder.js';
+import { examples, jobsOption } from '../help.js';
+import { action, type Context } from '../run.js';
+import type { Result } from '../terminal/print.js';
+import { counted, formatBytes } from '../terminal/text.js';
+
+interface GetFlags {
+  recursive?: boolean;
+  force?: boolean;
+  revision?: number;
+  jobs: number;
+}
+
+async function getFile(context: Context, source: Location, out: string | undefined, flags: GetFlags): Promise<Result> {
+  const { repository, path, isFolder } = source;
+  if (isFolder) throw usageError(`${repository}/${prefixOf(source)} is a folder. Add -r to download what is in it.`);
+  const client = await context.connect();
+  const asset = await client.api.getAsset({ repository, path, revision: flags.revision }, context.patiently);
+  return save(context, client, asset, { out, force: flags.force });
+}
+
+async function getFolder(
+  context: Context,
+  source: Location,
+  out: string | undefined,
+  flags: GetFlags,
+): Promise<Result> {
+  if (out === STANDARD_STREAM || out === '') throw usageError('With -r, give a folder to download into.');
+  const { repository } = source;
+  const prefix = prefixOf(source);
+  const root = out ?? checkLocalName(source.path.split('/').findLast(Boolean) ?? repository);
+  const client = await context.connect();
+
+  const assets: AssetArtifact[] = [];
+  for await (const item of client.all.listAssets({ repository, prefix }, context.patiently)) {
+    if (item.kind === 'asset') assets.push(item);
+  }
+  if (assets.length === 0) throw new CliError('not_found', `There are no files in ${repository}/${prefix}.`);
+
+  await mkdir(root, { recursive: true });
+  const folder = new TargetFolder(root);
+  const tasks = assets.map((asset) => ({
+    path: asset.path,
+    size: Number(asset.size),
+    run: (options: TransferOptions) =>
+      folder.place(asset.path.slice(prefix.length), async (file) => {
+        const saved = await client.downloadFile(repository, asset, file, { ...options, force: flags.force });
+        return { ...asset, file, downloaded: saved.downloaded, resumedFrom: String(saved.resumedFrom) };
+      }),
+  }));
+  const batch = await runBatch(context, tasks, { jobs: flags.jobs, phase: 'receiving' });
+  const saved = batch.items.filter((item) => item.downloaded);
+  const size = formatBytes(saved.reduce((sum, item) => sum + Number(item.size), 0));
+  const summary = `Saved ${counted(saved.length, 'file')} (${size}) in ${root}`;
+  return batchOutcome(batch, summary, batch.items.length - saved.length);
+}
+
+async function get(context: Context, source: string, out: string | undefined, flags: GetFlags): Promise<Result> {
+  return (flags.recursive ? getFolder : getFile)(context, parseLocation(source), out, flags);
+}
+
+export function addGetCommand(program: Command): void {
+  program
+    .command('get')
+    .summary('download files')
+    .description('Download a file and check its SHA-256. After an interruption, the same command continues.')
+    .argument('<repo/path>', 'the file, or with -r the folder')
+    .argument('[out]', 'a file, a folder, or - for stdout (default: its own name, here)')
+    .option('-r, --recursive', 'download the contents of a folder into OUT')
+    .option('-f, --force', 'replace files that hold other bytes')
+    .addOption(
+      new Option('--revision <number>', 'an earlier revision')
+        .argParser(countUpTo('--revision', 2 ** 31 - 1))
+        .conflicts('recursive'),
+    )
+    .addOption(jobsOption())
+    .addHelpText(
+      'after',
+      examples(
+        'sluice get releases/tools/app-1.2.zip',
+        'sluice get -r releases/site /srv/www --force',
+        'sluice get releases/logs.tar.gz - | tar tz',
+      ),
+    )
+    .action(action(get));
+}

@@ -1,0 +1,119 @@
+import { type Command, Option } from 'commander';
+import type { SluiceClient } from '../../sdk/node/client.js';
+import type { AssetArtifact, Folder, Package } from '../../shared/api/catalog.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
+import { type Location, parseLocation, parsePackageSpec, parseRepository, prefixOf } from '../arguments.js';
+import { CliError, usageError } from '../exit.js';
+import { examples } from '../help.js';
+import { action, type Context } from '../run.js';
+import { type Listing, listing } from '../terminal/print.js';
+import { formatBytes, formatTime } from '../terminal/text.js';
+import { listRepositories } from './repo.js';
+
+interface LsFlags {
+  recursive?: boolean;
+  packages?: boolean;
+  versions?: string;
+  revisions?: boolean;
+}
+
+type Entry = AssetArtifact | Folder | (Package & { kind: 'package' });
+
+/** A folder's contents, and at the top of a repository also its packages. A file's path lists that file. */
+async function* entriesAt(
+  client: SluiceClient,
+  place: Location,
+  recursive: boolean,
+  signal: AbortSignal,
+): AsyncGenerator<Entry> {
+  const { repository, path, isFolder } = place;
+  const delimiter = recursive ? '' : '/';
+  let found = false;
+  if (!isFolder) {
+    // A path sorts before all the others that begin with it.
+    const { items } = await client.api.listAssets({ repository, prefix: path, limit: 1 }, { signal });
+    found = items[0]?.path === path;
+    if (found) yield* items;
+  }
+  for await (const item of client.all.listAssets({ repository, prefix: prefixOf(place), delimiter }, { signal })) {
+    found = true;
+    yield item;
+  }
+  if (path !== '' && !found) throw new CliError('not_found', `There is no file or folder ${repository}/${path}.`);
+  if (path !== '' || recursive) return;
+  for await (const item of client.all.listPackages({ repository }, { signal })) yield { kind: 'package', ...item };
+}
+
+function entryCells(entry: Entry): string[] {
+  switch (entry.kind) {
+    case 'asset':
+      return ['file', formatBytes(entry.size), formatTime(entry.createdAt), entry.path];
+    case 'folder':
+      return ['folder', '-', '-', entry.path];
+    case 'package':
+      return ['package', '-', '-', formatIdentity({ ...entry, version: entry.latest ?? undefined })];
+  }
+}
+
+async function* atLeastOne<Item>(items: AsyncIterable<Item>, otherwise: string): AsyncGenerator<Item> {
+  let found = false;
+  for await (const item of items) {
+    found = true;
+    yield item;
+  }
+  if (!found) throw new CliError('not_found', otherwise);
+}
+
+async function ls(context: Context, where: string | undefined, flags: LsFlags): Promise<Listing> {
+  if (where === undefined) {
+    if (!(flags.recursive ?? flags.packages ?? flags.revisions) && flags.versions === undefined)
+      return listRepositories(context);
+    throw usageError('Name a repository to list, as in: sluice ls releases');
+  }
+  const { signal } = context;
+  const place = parseLocation(where);
+  const client = await context.connect();
+
+  if (flags.versions !== undefined) {
+    const { group, name, version, range } = parsePackageSpec(flags.versions);
+    if (version ?? range) throw usageError('--versions takes [GROUP/]NAME, with no version.');
+    const versions = client.all.listVersions({ repository: parseRepository(where), group, name }, { signal });
+    return listing(atLeastOne(versions, `There is no package ${flags.versions} in ${place.repository}.`), {
+      header: ['VERSION', 'SIZE', 'PUBLISHED', 'ID'],
+      cells: (item) => [item.version, formatBytes(item.size), formatTime(item.createdAt), item.id],
+    });
+  }
+  if (flags.packages) {
+    return listing(client.all.listPackages({ repository: parseRepository(where) }, { signal }), {
+      header: ['PACKAGE', 'LATEST'],
+      cells: (item) => [formatIdentity(item), item.latest ?? '(only prereleases)'],
+      whenEmpty: `There are no packages in ${place.repository}.`,
+    });
+  }
+  if (flags.revisions) {
+    if (place.isFolder) throw usageError('--revisions takes the path of a file.');
+    const revisions = client.all.listRevisions({ repository: place.repository, path: place.path }, { signal });
+    return listing(atLeastOne(revisions, `There is no file ${where}.`), {
+      header: ['REVISION', 'SIZE', 'PUBLISHED', 'SHA-256'],
+      cells: (item) => [String(item.revision), formatBytes(item.size), formatTime(item.createdAt), item.sha256],
+    });
+  }
+  return listing(entriesAt(client, place, flags.recursive ?? false, signal), {
+    header: ['KIND', 'SIZE', 'PUBLISHED', 'NAME'],
+    cells: entryCells,
+    whenEmpty: flags.recursive ? `There are no files in ${place.repository}.` : `${place.repository} is empty.`,
+  });
+}
+
+export function addLsCommand(program: Command): void {
+  program
+    .command('ls')
+    .description('list repositories, files, packages or versions')
+    .argument('[repo/path]', 'a repository, a folder or a file (default: list the repositories)')
+    .option('-r, --recursive', 'list the files at every depth')
+    .addOption(new Option('--packages', "list a repository's packages").conflicts(['recursive', 'versions']))
+    .addOption(new Option('--versions <package>', 'list the versions of [GROUP/]NAME').conflicts('recursive'))
+    .addOption(new Option('--revisions', "list a file's revisions").conflicts(['recursive', 'packages', 'versions']))
+    .addHelpText('after', examples('sluice ls', 'sluice ls releases/tools', 'sluice ls releases --versions web/shop'))
+    .action(action(ls));
+}

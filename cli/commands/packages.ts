@@ -1,0 +1,71 @@
+import type { Command } from 'commander';
+import { formatIdentity } from '../../shared/packages/identity.js';
+import { parsePackageSpec, parseRepository } from '../arguments.js';
+import { save } from '../files/save.js';
+import { withInput } from '../files/upload-input.js';
+import { examples } from '../help.js';
+import { action, type Context } from '../run.js';
+import type { Result } from '../terminal/print.js';
+import { formatBytes } from '../terminal/text.js';
+
+interface FetchFlags {
+  force?: boolean;
+  stage?: string;
+  prerelease?: boolean;
+}
+
+async function publish(context: Context, file: string, where: string): Promise<Result> {
+  const repository = parseRepository(where);
+  const client = await context.connect();
+  const options = await context.transfer();
+  const artifact = await withInput(file, context.signal, (input) => client.publishFile(repository, input, options));
+  const line = artifact.created
+    ? `Published ${formatIdentity(artifact)} in ${repository} (${formatBytes(artifact.size)})`
+    : `${formatIdentity(artifact)} is already in ${repository}, with the same bytes`;
+  return { value: artifact, lines: [line] };
+}
+
+async function fetchPackage(
+  context: Context,
+  where: string,
+  spec: string,
+  out: string | undefined,
+  { stage, prerelease, force }: FetchFlags,
+): Promise<Result> {
+  const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
+  const client = await context.connect();
+  return save(context, client, await client.api.resolvePackage(wanted, context.patiently), { out, force });
+}
+
+export function addPublishCommand(program: Command): void {
+  program
+    .command('publish')
+    .summary('upload a package')
+    .description('Publish a UPack package under the group, name and version in its upack.json.')
+    .argument('<file>', 'the package, or - for stdin')
+    .argument('<repo>', 'the repository')
+    .addHelpText('after', examples('sluice publish shop-1.4.0.upack releases'))
+    .action(action(publish));
+}
+
+export function addFetchCommand(program: Command): void {
+  program
+    .command('fetch')
+    .summary('download a package')
+    .description('Download a package and check its SHA-256. After an interruption, the same command continues.')
+    .argument('<repo>', 'the repository')
+    .argument('<package>', '[GROUP/]NAME[@VERSION or RANGE] (default: the highest stable version)')
+    .argument('[out]', 'a file, a folder, or - for stdout (default: NAME-VERSION.upack, here)')
+    .option('--stage <stage>', 'take the topmost matching version of this stage')
+    .option('--prerelease', 'let a prerelease be chosen')
+    .option('-f, --force', 'replace a file that holds other bytes')
+    .addHelpText(
+      'after',
+      examples(
+        'sluice fetch releases web/shop',
+        'sluice fetch releases web/shop@1.4.0 shop.upack',
+        "sluice fetch releases 'web/shop@^1.2' downloads/",
+      ),
+    )
+    .action(action(fetchPackage));
+}

@@ -1,0 +1,107 @@
+import { stat } from 'node:fs/promises';
+import { basename, resolve } from 'node:path';
+import type { Command } from 'commander';
+import { unlessMissing } from '../../sdk/node/files.js';
+import type { TransferOptions } from '../../sdk/options.js';
+import { assetPathProblem } from '../../shared/asset-path.js';
+import { type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
+import { CliError, usageError } from '../exit.js';
+import { batchOutcome, runBatch } from '../files/batch.js';
+import { findFiles, type LocalFile } from '../files/find.js';
+import { describeArtifact } from '../files/save.js';
+import { withInput } from '../files/upload-input.js';
+import { examples, jobsOption } from '../help.js';
+import { action, type Context } from '../run.js';
+import type { Outcome } from '../terminal/print.js';
+import { counted, formatBytes } from '../terminal/text.js';
+
+interface PutFlags {
+  recursive?: boolean;
+  jobs: number;
+}
+
+async function putOne(context: Context, source: string, { repository }: Location, path: string): Promise<Outcome> {
+  const client = await context.connect();
+  const options = await context.transfer();
+  const asset = await withInput(source, context.signal, (input) => client.putFile(repository, path, input, options));
+  const facts = `${formatBytes(asset.size)}, revision ${asset.revision}`;
+  const name = describeArtifact(asset);
+  return { value: asset, lines: [asset.created ? `Stored ${name} (${facts})` : `${name} is up to date (${facts})`] };
+}
+
+/** Gives each asset path its file. A name that cannot be stored stops the command before anything is sent. */
+function assignPaths(files: LocalFile[], prefix: string): Map<string, LocalFile> {
+  const byPath = new Map<string, LocalFile>();
+  for (const local of files) {
+    const path = (prefix + local.relative).normalize('NFC');
+    const problem = assetPathProblem(path);
+    if (problem !== undefined)
+      throw usageError(`${local.file} cannot be stored: its path ${problem}. Nothing was sent.`);
+    const other = byPath.get(path)?.file;
+    if (other !== undefined && resolve(other) !== resolve(local.file)) {
+      throw new CliError('conflict', `${other} and ${local.file} would both be stored as ${path}. Nothing was sent.`);
+    }
+    byPath.set(path, local);
+  }
+  return byPath;
+}
+
+async function putMany(context: Context, sources: string[], target: Location, flags: PutFlags): Promise<Outcome> {
+  const { files, skipped } = await findFiles(sources, flags.recursive ?? false, context.signal);
+  const [only] = files;
+  if (!target.isFolder && !flags.recursive) {
+    if (only && files.length === 1) return putOne(context, only.file, target, target.path);
+    throw usageError(`${files.length} files cannot share one name. End the target with "/" to make it a folder.`);
+  }
+
+  const byPath = assignPaths(files, prefixOf(target));
+  for (const { file, why } of skipped) context.status.note(`Skipping ${file}: ${why}.`);
+  const client = await context.connect();
+  const tasks = Array.from(byPath, ([path, { file, size }]) => ({
+    path,
+    size,
+    run: (options: TransferOptions) => client.putFile(target.repository, path, file, options),
+  }));
+  const batch = { ...(await runBatch(context, tasks, { jobs: flags.jobs, phase: 'sending' })), skipped };
+  const stored = batch.items.filter((asset) => asset.created);
+  const size = formatBytes(stored.reduce((sum, asset) => sum + Number(asset.size), 0));
+  const summary = `Stored ${counted(stored.length, 'file')} (${size}) in ${target.repository}/${prefixOf(target)}`;
+  return batchOutcome(batch, summary, batch.items.length - stored.length);
+}
+
+async function put(context: Context, words: string[], flags: PutFlags): Promise<Outcome> {
+  const sources = words.slice(0, -1);
+  const [source] = sources;
+  if (source === undefined) throw usageError('Give a file and where to put it, as in: sluice put app.zip releases/');
+  const target = parseLocation(words.at(-1) ?? '');
+
+  if (sources.includes(STANDARD_STREAM)) {
+    if (sources.length > 1 || target.isFolder)
+      throw usageError('Stdin goes alone, to a whole path such as releases/a.txt.');
+    return putOne(context, source, target, target.path);
+  }
+  const isOneFile = sources.length === 1 && (await unlessMissing(stat(source)))?.isDirectory() === false;
+  if (!isOneFile || flags.recursive) return putMany(context, sources, target, flags);
+  return putOne(context, source, target, target.isFolder ? prefixOf(target) + basename(source) : target.path);
+}
+
+export function addPutCommand(program: Command): void {
+  program
+    .command('put')
+    .summary('upload files')
+    .description('Upload files. Other bytes at a path become its new revision, and the earlier ones stay.')
+    .usage('[options] <file...> <repo/path>')
+    .argument('<file...>', 'files, patterns or - for stdin; then REPO/PATH or REPO/FOLDER/')
+    .option('-r, --recursive', 'upload the contents of folders into the target folder')
+    .addOption(jobsOption())
+    .addHelpText(
+      'after',
+      examples(
+        'sluice put app.zip releases/tools/app-1.2.zip',
+        "sluice put 'dist/**/*.zip' releases/nightly/",
+        'sluice put -r site releases/site/',
+        'tar cz logs | sluice put - releases/logs.tar.gz',
+      ),
+    )
+    .action(action(put));
+}

@@ -1,0 +1,90 @@
+import type { TransferOptions } from '../../sdk/options.js';
+import { SluiceHttpError, SluiceNetworkError } from '../../sdk/errors.js';
+import { isTemporary } from '../../sdk/retry-rules.js';
+import { codeOf } from '../../shared/errors.js';
+import { EXIT, exitCodeOf, type Failure, failureOf } from '../exit.js';
+import type { Context } from '../run.js';
+import type { Outcome } from '../terminal/print.js';
+import { counted } from '../terminal/text.js';
+
+export interface Task<Item> {
+  /** The asset's path, by which a failure is reported. */
+  path: string;
+  size: number;
+  run(options: TransferOptions): Promise<Item>;
+}
+
+export interface Batch<Item> {
+  items: Item[];
+  failed: (Failure & { path: string })[];
+  notTried: number;
+  exitCode: number;
+}
+
+/** Whether every later file would only fail in the same way. */
+function isGeneral(error: unknown): boolean {
+  if (isTemporary(error) || error instanceof SluiceNetworkError || codeOf(error) === 'ENOSPC') return true;
+  return error instanceof SluiceHttpError && (error.status === 401 || error.reason === 'repository_not_found');
+}
+
+/** Starts `tasks` in order, `jobs` at a time, under one progress bar. One file's failure does not stop the others. */
+export async function runBatch<Item>(
+  context: Context,
+  tasks: Task<Item>[],
+  { jobs, phase }: { jobs: number; phase: 'sending' | 'receiving' },
+): Promise<Batch<Item>> {
+  const { default: PQueue } = await import('p-queue');
+  const queue = new PQueue({ concurrency: jobs });
+  const options = await context.transfer();
+  const totalBytes = tasks.reduce((sum, task) => sum + task.size, 0);
+  const done: [index: number, item: Item][] = [];
+  const errors: [path: string, error: unknown][] = [];
+  let doneBytes = 0;
+  let halted = false;
+  const stopped = (): boolean => halted || context.signal.aborted;
+
+  async function perform(task: Task<Item>, index: number): Promise<void> {
+    if (stopped()) return;
+    let countedBytes = 0;
+    const advance = (bytes: number): void => {
+      doneBytes += bytes - countedBytes;
+      countedBytes = bytes;
+      options.onProgress?.({ phase, doneBytes, totalBytes });
+    };
+    try {
+      const onProgress: TransferOptions['onProgress'] = (own) => advance(own.phase === phase ? own.doneBytes : 0);
+      done.push([index, await task.run({ ...options, onProgress })]);
+    } catch (error) {
+      if (!stopped()) context.status.note(`sluice: ${task.path}: ${failureOf(error).message}`);
+      errors.push([task.path, error]);
+      halted ||= isGeneral(error);
+    }
+    advance(task.size);
+  }
+
+  for (const [index, task] of tasks.entries()) {
+    await queue.onSizeLessThan(1);
+    if (stopped()) break;
+    void queue.add(() => perform(task, index));
+  }
+  await queue.onIdle();
+  context.signal.throwIfAborted();
+
+  return {
+    items: done.sort(([a], [b]) => a - b).map(([, item]) => item),
+    failed: errors.map(([path, error]) => ({ path, ...failureOf(error) })),
+    notTried: tasks.length - done.length - errors.length,
+    exitCode: errors[0] ? exitCodeOf(errors[0][1]) : EXIT.done,
+  };
+}
+
+/** `summary` says what was done; what was not is added to it. */
+export function batchOutcome<Item>({ exitCode, ...value }: Batch<Item>, summary: string, unchanged: number): Outcome {
+  const parts = [
+    summary,
+    unchanged > 0 && `${unchanged} already up to date`,
+    value.failed.length > 0 && `${counted(value.failed.length, 'file')} failed`,
+    value.notTried > 0 && `${value.notTried} not tried`,
+  ];
+  return { value, lines: [parts.filter(Boolean).join('; ')], exitCode };
+}

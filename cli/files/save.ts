@@ -1,0 +1,57 @@
+import { stat } from 'node:fs/promises';
+import { join, sep } from 'node:path';
+import type { SluiceClient } from '../../sdk/node/client.js';
+import { unlessMissing } from '../../sdk/node/files.js';
+import type { Artifact } from '../../shared/api/catalog.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
+import { STANDARD_STREAM } from '../arguments.js';
+import { usageError } from '../exit.js';
+import type { Context } from '../run.js';
+import { type Result, writeOut } from '../terminal/print.js';
+import { formatBytes } from '../terminal/text.js';
+import { checkLocalName } from './local-names.js';
+
+export interface SaveOptions {
+  /** A file, a folder to put it in, or "-". */
+  out: string | undefined;
+  force: boolean | undefined;
+}
+
+export function describeArtifact(artifact: Artifact): string {
+  return artifact.kind === 'asset' ? `${artifact.repository}/${artifact.path}` : formatIdentity(artifact);
+}
+
+function fileNameOf(artifact: Artifact): string {
+  const name = artifact.kind === 'asset' ? artifact.path : `${artifact.name}-${artifact.version}.upack`;
+  return checkLocalName(name.slice(name.lastIndexOf('/') + 1));
+}
+
+async function pathFor(artifact: Artifact, out = '.'): Promise<string> {
+  if (out === '') throw usageError('The name to save under is empty.');
+  const isFolder = out.endsWith('/') || out.endsWith(sep) || (await unlessMissing(stat(out)))?.isDirectory();
+  return isFolder ? join(out, fileNameOf(artifact)) : out;
+}
+
+/** Downloads one artifact, for `get` and `fetch`. */
+export async function save(
+  context: Context,
+  client: SluiceClient,
+  artifact: Artifact,
+  { out, force }: SaveOptions,
+): Promise<Result> {
+  if (out === STANDARD_STREAM) {
+    // A bar would be drawn across the text on a terminal that shows both.
+    const options = process.stdout.isTTY ? context.patiently : await context.transfer();
+    for await (const chunk of client.downloadChunks(artifact.repository, artifact, options)) await writeOut(chunk);
+    return undefined;
+  }
+
+  const file = await pathFor(artifact, out);
+  const options = { ...(await context.transfer()), force };
+  const { downloaded, resumedFrom } = await client.downloadFile(artifact.repository, artifact, file, options);
+  const resumed = resumedFrom > 0 ? `, continued from ${formatBytes(resumedFrom)}` : '';
+  const line = downloaded
+    ? `Saved ${describeArtifact(artifact)} as ${file} (${formatBytes(artifact.size)}${resumed}, SHA-256 checked)`
+    : `${file} already holds ${describeArtifact(artifact)}`;
+  return { value: { ...artifact, file, downloaded, resumedFrom: String(resumedFrom) }, lines: [line] };
+}

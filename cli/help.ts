@@ -1,0 +1,15 @@
+import { Option } from 'commander';
+import { countUpTo } from './arguments.js';
+
+const DEFAULT_JOBS = 8;
+const MAX_JOBS = 32;
+
+export function examples(...lines: string[]): string {
+  return `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;
+}
+
+export function jobsOption(): Option {
+  return new Option('-j, --jobs <count>', `how many files to move at once, up to ${MAX_JOBS}`)
+    .argParser(countUpTo('--jobs', MAX_JOBS))
+    .default(DEFAULT_JOBS);
+}

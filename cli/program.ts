@@ -1,0 +1,53 @@
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { z } from 'zod';
+import { addGetCommand } from './commands/get.js';
+import { addKeyCommands } from './commands/key.js';
+import { addLsCommand } from './commands/ls.js';
+import { addFetchCommand, addPublishCommand } from './commands/packages.js';
+import { addPrincipalCommands } from './commands/principal.js';
+import { addPutCommand } from './commands/put.js';
+import { addRepoCommands } from './commands/repo.js';
+import { examples } from './help.js';
+
+const ABOUT_CONNECTING = `
+Client commands use SLUICE_BASE_URL with SLUICE_TOKEN or SLUICE_TOKEN_FILE, or
+with none of these the local "sluice serve".
+
+Exit codes: 0 done, 1 other, 2 usage, 3 not found, 4 not authorised, 5 conflict,
+6 integrity, 7 temporary, 130 interrupted.`;
+
+function ownVersion(): string {
+  const manifest: unknown = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
+  return z.object({ version: z.string() }).parse(manifest).version;
+}
+
+function addConnectionFlags(command: Command): void {
+  command.commands.forEach(addConnectionFlags);
+  if (command.commands.length > 0) return;
+  command
+    .option('--base-url <url>', 'the server, in place of SLUICE_BASE_URL')
+    .option('--token-file <file>', 'a file with your key, in place of SLUICE_TOKEN');
+}
+
+export function createProgram(args: string[]): Command {
+  const program = new Command('sluice')
+    .description('A self-hosted store for UPack packages and ordinary files')
+    .option('--json', 'print the result as JSON')
+    .option('-y, --yes', 'do not ask before a destructive step')
+    .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
+    .showHelpAfterError('Add --help to see how it is used.')
+    .helpCommand(true)
+    .addHelpText('after', ABOUT_CONNECTING)
+    .addHelpText('after', examples('sluice serve', 'sluice put app.zip releases/', 'sluice get releases/app.zip'))
+    .exitOverride();
+  // The program's flags are taken from anywhere on the line, and "pack" has a --version of its own.
+  if (args.every((arg) => arg.startsWith('-'))) program.version(ownVersion());
+
+  program.commandsGroup('Files and packages:');
+  [addPutCommand, addGetCommand, addLsCommand, addPublishCommand, addFetchCommand].forEach((add) => add(program));
+  program.commandsGroup('Administration:');
+  [addRepoCommands, addPrincipalCommands, addKeyCommands].forEach((add) => add(program));
+  program.commands.forEach(addConnectionFlags);
+  return program;
+}

@@ -1,0 +1,80 @@
+import { setMaxListeners } from 'node:events';
+import type { Command } from 'commander';
+import type { SluiceClient } from '../sdk/node/client.js';
+import type { RetryOptions, TransferOptions } from '../sdk/options.js';
+import { chooseServer, type ConnectionFlags } from './connect.js';
+import { CliError } from './exit.js';
+import { confirm } from './terminal/confirm.js';
+import { printResult, type Result } from './terminal/print.js';
+import { Status } from './terminal/progress.js';
+import { formatDuration } from './terminal/text.js';
+
+export interface GlobalFlags extends ConnectionFlags {
+  json?: boolean;
+  yes?: boolean;
+}
+
+/** What a client command is handed. */
+export class Context {
+  readonly status = new Status();
+
+  constructor(
+    private readonly flags: GlobalFlags,
+    /** Aborted by Ctrl+C. */
+    readonly signal: AbortSignal,
+  ) {}
+
+  async connect(): Promise<SluiceClient> {
+    const { baseUrl, token } = await chooseServer(this.flags, process.env);
+    // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
+    const { SluiceClient } = await import('../sdk/node/client.js');
+    return new SluiceClient(baseUrl, () => token);
+  }
+
+  async confirm(step: string): Promise<void> {
+    if (!this.flags.yes) await confirm(step, this.signal);
+  }
+
+  /** Options for the look-ups of a transfer, which should ride out what the transfer itself would. */
+  get patiently(): RetryOptions & { retry: true } {
+    const report = ({ error, delayMs }: { error: Error; delayMs: number }): void =>
+      this.status.note(`${error.message} Trying again in ${formatDuration(delayMs)}.`);
+    return { signal: this.signal, retry: true, onRetry: report, onWait: report };
+  }
+
+  /** Options for a transfer that shows its progress. */
+  async transfer(): Promise<TransferOptions> {
+    await this.status.enableBar();
+    return { ...this.patiently, onProgress: (progress) => this.status.update(progress) };
+  }
+}
+
+/** Runs a client command and prints what it returns. A first Ctrl+C lets it tidy up, and a second ends the process. */
+async function run(command: Command, work: (context: Context) => Promise<Result>): Promise<void> {
+  const flags = command.optsWithGlobals<GlobalFlags>();
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  const interrupt = (): void => controller.abort(new CliError('interrupted', 'Interrupted.'));
+  process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
+  // A failed write is reported to its callback.
+  process.stdout.on('error', () => undefined);
+
+  const context = new Context(flags, controller.signal);
+  try {
+    const result = await work(context).finally(() => context.status.clear());
+    await printResult(result, flags.json ?? false);
+    if (result && 'exitCode' in result) process.exitCode = result.exitCode;
+  } catch (error) {
+    controller.signal.throwIfAborted();
+    throw error;
+  }
+}
+
+/** Makes commander's handler for `work`, which gets the command's arguments and then its own flags. */
+export function action<Args extends unknown[]>(
+  work: (context: Context, ...args: Args) => Promise<Result>,
+): (this: Command, ...args: Args) => Promise<void> {
+  return function (...args) {
+    return run(this, (context) => work(context, ...args));
+  };
+}

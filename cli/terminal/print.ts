@@ -1,0 +1,84 @@
+import { MAX_PAGE_SIZE } from '../../shared/limits.js';
+import { failureOf } from '../exit.js';
+import { safe, table } from './text.js';
+
+export interface Outcome {
+  /** What `--json` prints. */
+  value: unknown;
+  lines: string[];
+  /** For a command that did only part of its work. */
+  exitCode?: number;
+}
+
+/** Printed as it arrives, so its length costs no memory. */
+export interface Listing {
+  header: string[];
+  rows: AsyncIterable<{ value: unknown; cells: string[] }>;
+  whenEmpty?: string;
+}
+
+/** Undefined when the command has used stdout for a file's bytes. */
+export type Result = Outcome | Listing | undefined;
+
+export function listing<Item>(
+  items: AsyncIterable<Item>,
+  { cells, ...rest }: Omit<Listing, 'rows'> & { cells: (item: Item) => string[] },
+): Listing {
+  async function* rows(): Listing['rows'] {
+    for await (const value of items) yield { value, cells: cells(value) };
+  }
+  return { ...rest, rows: rows() };
+}
+
+export function writeOut(data: string | Uint8Array): Promise<void> {
+  return new Promise((resolve, reject) => process.stdout.write(data, (error) => (error ? reject(error) : resolve())));
+}
+
+function writeLines(lines: string[]): Promise<void> {
+  return writeOut(lines.map((line) => `${safe(line)}\n`).join(''));
+}
+
+export function printNote(line: string): void {
+  process.stderr.write(`${safe(line)}\n`);
+}
+
+async function* batches<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item[]> {
+  let batch: Item[] = [];
+  for await (const item of items) {
+    if (batch.push(item) < MAX_PAGE_SIZE) continue;
+    yield batch;
+    batch = [];
+  }
+  if (batch.length > 0) yield batch;
+}
+
+async function printTable({ header, rows, whenEmpty }: Listing): Promise<void> {
+  const widths: number[] = [];
+  for await (const batch of batches(rows)) {
+    const cells = batch.map((row) => row.cells);
+    await writeLines(table(widths.length === 0 ? [header, ...cells] : cells, widths));
+  }
+  if (widths.length === 0 && whenEmpty) printNote(whenEmpty);
+}
+
+async function printItems({ rows }: Listing): Promise<void> {
+  let started = false;
+  for await (const batch of batches(rows)) {
+    const items = batch.map((row) => `  ${safe(JSON.stringify(row.value))}`).join(',\n');
+    await writeOut(`${started ? ',' : '{"items": ['}\n${items}`);
+    started = true;
+  }
+  await writeOut(started ? '\n], "next": null}\n' : '{"items": [], "next": null}\n');
+}
+
+export async function printResult(result: Result, json: boolean): Promise<void> {
+  if (!result) return;
+  if ('rows' in result) await (json ? printItems(result) : printTable(result));
+  else await writeLines(json ? JSON.stringify(result.value, null, 2).split('\n') : result.lines);
+}
+
+export function printError(error: unknown, json: boolean): void {
+  const failure = failureOf(error);
+  const request = failure.code === 'internal' && failure.requestId ? ` (request ${failure.requestId})` : '';
+  printNote(json ? JSON.stringify(failure) : `sluice: ${failure.message}${request}`);
+}

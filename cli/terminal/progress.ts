@@ -1,0 +1,68 @@
+import type { SingleBar } from 'cli-progress';
+import type { Progress } from '../../sdk/options.js';
+import { printNote } from './print.js';
+import { formatBytes, formatDuration } from './text.js';
+
+const SPEED_WINDOW_MS = 5000;
+const MAX_BAR_COLUMNS = 30;
+const LABELS = { hashing: 'Checking', sending: 'Sending', receiving: 'Receiving' };
+
+/** The figures give way to a narrow terminal last, and the bar first. */
+export function progressLine(progress: Progress, bytesPerSecond: number | undefined, columns: number): string {
+  const { phase, doneBytes, totalBytes } = progress;
+  const speed = bytesPerSecond === undefined ? '' : `  ${formatBytes(bytesPerSecond)}/s`;
+  if (!totalBytes) return `${LABELS[phase]}  ${formatBytes(doneBytes)}${speed}`;
+
+  const share = Math.min(1, doneBytes / totalBytes);
+  const left = bytesPerSecond ? `  ${formatDuration(((totalBytes - doneBytes) / bytesPerSecond) * 1000)} left` : '';
+  const figures = `${String(Math.floor(share * 100)).padStart(3)}% of ${formatBytes(totalBytes)}${speed}${left}`;
+  const width = Math.min(MAX_BAR_COLUMNS, columns - 64);
+  const bar = width < 5 ? '' : `[${'='.repeat(Math.floor(share * width)).padEnd(width)}] `;
+  return `${LABELS[phase]} ${bar}${figures}`;
+}
+
+/** What a running command shows on stderr: notes, and on a terminal one progress bar below them. */
+export class Status {
+  #bar: SingleBar | undefined;
+  #progress: Progress | undefined;
+  #samples: { time: number; bytes: number }[] = [];
+
+  async enableBar(): Promise<void> {
+    if (!process.stderr.isTTY || process.env.TERM === 'dumb') return;
+    const { SingleBar } = await import('cli-progress');
+    const format = (): string => (this.#progress ? progressLine(this.#progress, this.#speed(), columns()) : '');
+    this.#bar = new SingleBar({ format, fps: 5, clearOnComplete: true, linewrap: true });
+  }
+
+  update(progress: Progress): void {
+    if (!this.#bar) return;
+    const last = this.#progress;
+    if (last?.phase !== progress.phase || progress.doneBytes < last.doneBytes) this.#samples = [];
+    this.#progress = progress;
+    if (!last) this.#bar.start(1, 0);
+  }
+
+  note(line: string): void {
+    this.#bar?.stop();
+    printNote(line);
+    if (this.#progress) this.#bar?.start(1, 0);
+  }
+
+  clear(): void {
+    this.#bar?.stop();
+    this.#progress = undefined;
+  }
+
+  /** Sampled at each redraw rather than each chunk, so it falls to zero in a stall. */
+  #speed(): number | undefined {
+    const now = { time: performance.now(), bytes: this.#progress?.doneBytes ?? 0 };
+    this.#samples = [...this.#samples.filter(({ time }) => now.time - time < SPEED_WINDOW_MS), now];
+    const [first = now] = this.#samples;
+    const ms = now.time - first.time;
+    return ms < 100 ? undefined : ((now.bytes - first.bytes) / ms) * 1000;
+  }
+}
+
+function columns(): number {
+  return process.stderr.columns || 80;
+}

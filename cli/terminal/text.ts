@@ -1,0 +1,43 @@
+/** Control characters, line separators, and the marks that reorder the text around them. */
+const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
+
+/** Makes one line that a terminal shows as text. The escapes are JSON's, so a line of JSON keeps its value. */
+export function safe(line: string): string {
+  return line.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
+export function formatBytes(count: number | string): string {
+  let value = Number(count);
+  let unit = 0;
+  for (; value >= 1023.95 && unit < UNITS.length - 1; unit++) value /= 1024;
+  return `${value.toFixed(unit === 0 ? 0 : 1)} ${UNITS[unit] ?? ''}`;
+}
+
+export function formatDuration(ms: number): string {
+  if (ms < 950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 60) return `${seconds} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+}
+
+export function formatTime(iso: string): string {
+  return iso.replace(/\.\d+Z$/, 'Z');
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** Lines up all columns but the last. `widths` only grows, so later rows of a long table can share it. */
+export function table(rows: string[][], widths: number[] = []): string[] {
+  for (const row of rows) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, cell.length)));
+  const padded = (row: string[]): string[] =>
+    row.map((cell, column) => (column === row.length - 1 ? cell : cell.padEnd(widths[column] ?? 0)));
+  return rows.map((row) => padded(row).join('  '));
+}
+
+export function formatQuota(quotaBytes: string | null): string {
+  return quotaBytes === null ? 'none' : formatBytes(quotaBytes);
+}
