@@ -8,9 +8,16 @@ export const MAX_JSON_DEPTH = 32;
 export const DEFAULT_PAGE_SIZE = 100;
 export const MAX_PAGE_SIZE = 1000;
 export const MAX_GRANTS = 256;
+export const MAX_IDEMPOTENCY_KEY_LENGTH = 255;
+export const SAVED_RESULT_DAYS = 7;
 
 export const MAX_VERSION_RANGE_LENGTH = 512;
 export const MAX_MANIFEST_BYTES = MiB;
 export const MAX_ARCHIVE_ENTRIES = 1_000_000;
 export const MAX_ARCHIVE_DIRECTORY_BYTES = 256 * MiB;
 export const MAX_ARCHIVE_DECLARED_BYTES = 16 * 1024 * GiB;
+
+/** A download is cut when its reader has taken nothing for this long. */
+export const STALLED_READER_MS = 5 * 60_000;
+/** An upload's deadline starts afresh with each of these. */
+export const UPLOAD_DEADLINE_STEP_BYTES = 64 * MiB;

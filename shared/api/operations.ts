@@ -1,4 +1,5 @@
 import { accessOperations } from './access.js';
+import { adminOperations } from './admin.js';
 import { catalogOperations } from './catalog.js';
 import { historyOperations } from './history.js';
 import { repositoryOperations } from './repositories.js';
@@ -9,6 +10,7 @@ export const operations = {
   ...accessOperations,
   ...catalogOperations,
   ...historyOperations,
+  ...adminOperations,
 } as const;
 
 export type Operations = typeof operations;

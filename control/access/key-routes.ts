@@ -1,0 +1,34 @@
+import { z } from 'zod';
+import { operations } from '../../shared/api/operations.js';
+import { decodeCursor, pageFrom } from '../http/paging.js';
+import { changing, type Route, serving } from '../http/route.js';
+import { insertKey, keysAfter, revokeKey, showKey } from './keys.js';
+import { getPrincipal, keepAnAdmin } from './principals.js';
+import { requireAdmin } from './rights.js';
+import { newKeySecret } from './secrets.js';
+
+export const keyRoutes: Route[] = [
+  serving(operations.listKeys, async ({ caller, params, query }, { reads }) => {
+    if (params.name !== caller.name) requireAdmin(caller);
+    const { id, name } = await getPrincipal(reads, params.name);
+    const rows = await keysAfter(reads, id, decodeCursor(z.int(), query.after) ?? 0, query.limit + 1);
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.position,
+      (row) => showKey(name, row),
+    );
+  }),
+
+  changing(operations.createKey, async ({ caller, actor, params, body }, tx) => {
+    requireAdmin(caller);
+    const secret = newKeySecret();
+    return { ...(await insertKey(tx, actor, await getPrincipal(tx.sql, params.name), secret, body)), secret };
+  }),
+
+  changing(operations.deleteKey, async ({ caller, actor, params }, tx) => {
+    await revokeKey(tx, actor, caller, params.id);
+    if (caller.admin) await keepAnAdmin(tx.sql);
+    return undefined;
+  }),
+];

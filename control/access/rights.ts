@@ -1,0 +1,77 @@
+import type { Action } from '../../shared/api/access.js';
+import { SluiceError } from '../../shared/errors.js';
+import { packageKey } from '../../shared/packages/identity.js';
+
+export interface HeldGrant {
+  /** Null for every repository. */
+  repositoryId: number | null;
+  actions: readonly Action[];
+  pathPrefix: string | null;
+}
+
+export interface Holder {
+  name: string;
+  admin: boolean;
+  grants: readonly HeldGrant[];
+}
+
+/** What a path prefix is compared with: an asset's path, or a package's `group/name` in lower case. */
+export interface Guarded {
+  kind: 'asset' | 'package';
+  key: string;
+}
+
+/** One object, any part of the repository, or all of it. */
+export type Scope = Guarded | 'anywhere' | 'everywhere';
+
+export function objectOf(
+  named: { kind: 'asset'; path: string } | { kind: 'package'; group: string; name: string },
+): Guarded {
+  return { kind: named.kind, key: named.kind === 'asset' ? named.path : packageKey(named) };
+}
+
+function rootOf(prefix: string, kind: Guarded['kind']): string {
+  const root = prefix.replace(/\/$/, '');
+  return kind === 'package' ? root.toLowerCase() : root;
+}
+
+/** A prefix ends at a segment: `team-a` covers `team-a/x`, and not `team-ab/x`. */
+function covers({ pathPrefix }: HeldGrant, scope: Scope): boolean {
+  if (pathPrefix === null || scope === 'anywhere') return true;
+  if (scope === 'everywhere') return false;
+  return `${scope.key}/`.startsWith(`${rootOf(pathPrefix, scope.kind)}/`);
+}
+
+function grantsFor(holder: Holder, repositoryId: number, action: Action | 'any'): HeldGrant[] {
+  return holder.grants.filter(
+    (grant) =>
+      (grant.repositoryId ?? repositoryId) === repositoryId && (action === 'any' || grant.actions.includes(action)),
+  );
+}
+
+export function holds(holder: Holder, repositoryId: number, action: Action | 'any', scope: Scope): boolean {
+  return holder.admin || grantsFor(holder, repositoryId, action).some((grant) => covers(grant, scope));
+}
+
+/** The keys at and beneath which the holder may list. */
+export function listableRoots(holder: Holder, repositoryId: number, kind: Guarded['kind']): string[] | 'all' {
+  if (holds(holder, repositoryId, 'list', 'everywhere')) return 'all';
+  return grantsFor(holder, repositoryId, 'list').map((grant) => rootOf(grant.pathPrefix ?? '', kind));
+}
+
+export function requireRight(
+  holder: Holder,
+  repository: { id: number; name: string },
+  action: Action,
+  scope: Scope,
+): void {
+  if (holds(holder, repository.id, action, scope)) return;
+  const place = typeof scope === 'string' ? '' : ` for this ${scope.kind}`;
+  const message = `${holder.name} lacks the right "${action}"${place} in ${repository.name}. An admin can grant it.`;
+  throw new SluiceError('permission_missing', message, { details: { action } });
+}
+
+export function requireAdmin(holder: Holder): void {
+  if (!holder.admin)
+    throw new SluiceError('permission_missing', `Only an admin may do this, and ${holder.name} is not one.`);
+}

@@ -1,0 +1,30 @@
+import { DEFAULT_LIMITS, type Limits, type LiveLimits } from '../../shared/api/admin.js';
+import type { Queries } from '../database/database.js';
+import { decimalOrNull, only } from '../database/rows.js';
+
+/** Only the limits that an admin has set are stored, so the others follow each release's defaults. */
+export function withDefaults(stored: Partial<LiveLimits>): LiveLimits {
+  return { ...DEFAULT_LIMITS, ...stored };
+}
+
+export async function readLimits(sql: Queries): Promise<LiveLimits & { version: number }> {
+  const { limits, version } = only(
+    await sql<{ limits: Partial<LiveLimits>; version: number }[]>`
+      select limits, limits_version as version from installation`,
+  );
+  return { ...withDefaults(limits), version };
+}
+
+export async function storeLimits(sql: Queries, changes: object): Promise<void> {
+  await sql`
+    update installation
+    set limits = limits || ${JSON.stringify(changes)}::text::jsonb, limits_version = limits_version + 1`;
+}
+
+export function showLimits(limits: LiveLimits & { version: number }): Limits {
+  return {
+    ...limits,
+    minFreeBytes: String(limits.minFreeBytes),
+    maxReservedBytes: decimalOrNull(limits.maxReservedBytes),
+  };
+}

@@ -1,0 +1,99 @@
+import { randomUUID } from 'node:crypto';
+import { Hono, type MiddlewareHandler } from 'hono';
+import { bodyLimit } from 'hono/body-limit';
+import { API } from '../shared/api/fields.js';
+import { errorResponse, methodNotAllowed, routeNotFound } from '../shared/error-response.js';
+import { SluiceError } from '../shared/errors.js';
+import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER, MAX_INTERNAL_BODY_BYTES } from '../shared/internal/call.js';
+import { MAX_JSON_BYTES } from '../shared/limits.js';
+import { FORWARDED, forwardingProof, isSameSecret } from '../shared/node/cluster-secret.js';
+import { explain } from './database/errors.js';
+import type { AppEnv, Services } from './http/context.js';
+import { openApiDocument } from './http/openapi.js';
+import { internalRoutes, publicRoutes } from './routes.js';
+
+function identifyClient(clusterSecret: string): MiddlewareHandler<AppEnv> {
+  const proof = forwardingProof(clusterSecret);
+  return async (c, next) => {
+    const forwarded = isSameSecret(c.req.header(FORWARDED.proof), proof);
+    const requestId = (forwarded ? c.req.header(FORWARDED.requestId) : undefined) ?? randomUUID();
+    c.set('requestId', requestId);
+    c.set('address', (forwarded ? c.req.header(FORWARDED.address) : undefined) ?? null);
+    await next();
+    if (!forwarded) c.res.headers.set('X-Request-Id', requestId);
+  };
+}
+
+function requireOwnGateway({ clusterSecret, installationId }: Services): MiddlewareHandler<AppEnv> {
+  return async (c, next) => {
+    if (!isSameSecret(c.req.header(CLUSTER_SECRET_HEADER), clusterSecret)) {
+      throw new SluiceError(
+        'credential_invalid',
+        "This gateway's SLUICE_CLUSTER_SECRET is not the one that control has.",
+      );
+    }
+    if ((c.req.header(INSTALLATION_HEADER) ?? installationId) !== installationId) {
+      throw new SluiceError(
+        'store_unavailable',
+        "This gateway's store belongs to another installation than the database.",
+      );
+    }
+    await next();
+  };
+}
+
+function limitBody(maxSize: number): MiddlewareHandler<AppEnv> {
+  return bodyLimit({
+    maxSize,
+    onError() {
+      throw new SluiceError('too_large', `A JSON body may have at most ${maxSize} bytes.`);
+    },
+  });
+}
+
+function addPublicRoutes(app: Hono<AppEnv>, services: Services): void {
+  const methodsByPath = new Map<string, string[]>([[`${API}/openapi.json`, ['GET']]]);
+  let document: object | undefined;
+  app.get(`${API}/openapi.json`, (c) => c.json((document ??= openApiDocument())));
+
+  for (const { operation, handle } of publicRoutes) {
+    const path = operation.path.replace(/\{(\w+)\}/g, ':$1');
+    methodsByPath.set(path, [...(methodsByPath.get(path) ?? []), operation.method]);
+    app.on(operation.method, path, (c) => handle(c, services));
+  }
+  for (const [path, methods] of methodsByPath) {
+    app.all(path, () => {
+      throw methodNotAllowed(methods);
+    });
+  }
+}
+
+export function createApp(services: Services): Hono<AppEnv> {
+  const { database, clusterSecret, log } = services;
+  const app = new Hono<AppEnv>();
+  app.use(identifyClient(clusterSecret));
+
+  app.get('/health/live', (c) => c.json({ status: 'live' }));
+  app.get('/health/ready', async (c) => {
+    await database.reads`select from installation`;
+    return c.json({ status: 'ready' });
+  });
+
+  app.use('/internal/*', requireOwnGateway(services), limitBody(MAX_INTERNAL_BODY_BYTES));
+  for (const { path, handle } of internalRoutes) app.post(path, (c) => handle(c, services));
+
+  app.use(`${API}/*`, limitBody(MAX_JSON_BYTES));
+  addPublicRoutes(app, services);
+
+  app.notFound(() => {
+    throw routeNotFound();
+  });
+  app.onError((thrown, c) => {
+    const error = explain(thrown);
+    const { requestId } = c.var;
+    if (error.cause !== undefined) log.error({ requestId, reason: error.reason, err: error.cause }, 'request failed');
+    const { status, headers, body } = errorResponse(error, requestId);
+    return new Response(body, { status, headers });
+  });
+  return app;
+}

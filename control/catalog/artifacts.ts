@@ -1,0 +1,83 @@
+import type { PendingQuery, Row } from 'postgres';
+import type { Artifact, AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
+import { Id } from '../../shared/api/fields.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+
+interface PublishedRow {
+  id: string;
+  repositoryId: number;
+  repository: string;
+  principalId: number | null;
+  createdAt: Date;
+  blobId: string;
+  size: number;
+  sha256: string;
+  layout: StoredBlob['layout'];
+}
+
+export interface AssetRow extends PublishedRow {
+  kind: 'asset';
+  path: string;
+  revision: number;
+}
+
+export interface VersionRow extends PublishedRow {
+  kind: 'package';
+  packageId: number;
+  group: string;
+  name: string;
+  version: string;
+  versionKey: string;
+}
+
+export type ArtifactRow = AssetRow | VersionRow;
+
+/** Begins a query for `ArtifactRow`s. The artifact is `a`; deleted ones are left out. */
+export function selectArtifacts(sql: Queries): PendingQuery<Row[]> {
+  return sql`
+    select a.id, a.repository_id, r.name as repository, a.principal_id, a.created_at,
+      a.blob_id, b.size, b.sha256, b.layout,
+      case when a.path is null then 'package' else 'asset' end as kind,
+      a.path, a.revision, a.package_id, a.package_group as group, a.name, a.version, a.version_key
+    from artifacts a
+      join blobs b on b.id = a.blob_id and a.deleted_at is null
+      join repositories r on r.id = a.repository_id`;
+}
+
+function showPublished(row: PublishedRow): Pick<Artifact, 'id' | 'repository' | 'size' | 'sha256' | 'createdAt'> {
+  const { id, repository, sha256 } = row;
+  return { id, repository, size: String(row.size), sha256, createdAt: row.createdAt.toISOString() };
+}
+
+export function showAsset(row: AssetRow): AssetArtifact {
+  return { ...showPublished(row), kind: 'asset', path: row.path, revision: row.revision };
+}
+
+export function showVersion(row: VersionRow): PackageArtifact {
+  return { ...showPublished(row), kind: 'package', group: row.group, name: row.name, version: row.version };
+}
+
+export function showArtifact(row: ArtifactRow): Artifact {
+  return row.kind === 'asset' ? showAsset(row) : showVersion(row);
+}
+
+export function blobOf({ blobId, size, sha256, layout }: ArtifactRow): StoredBlob {
+  return { id: blobId, size, sha256, layout };
+}
+
+export async function findArtifact(sql: Queries, repositoryId: number, id: string): Promise<ArtifactRow | undefined> {
+  if (!Id.safeParse(id).success) return undefined;
+  const [row] = await sql<
+    ArtifactRow[]
+  >`${selectArtifacts(sql)} where a.id = ${id} and a.repository_id = ${repositoryId}`;
+  return row;
+}
+
+export async function readManifest(sql: Queries, id: string): Promise<Record<string, unknown>> {
+  const rows = await sql<
+    { manifest: Record<string, unknown> }[]
+  >`select manifest::json from artifacts where id = ${id}`;
+  return only(rows).manifest;
+}

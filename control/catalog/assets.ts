@@ -1,0 +1,101 @@
+import type { Folder } from '../../shared/api/catalog.js';
+import type { Queries } from '../database/database.js';
+import { type AssetRow, selectArtifacts } from './artifacts.js';
+import { afterPrefix, justAfter, type KeyRange, within } from './key-ranges.js';
+
+export interface AssetName {
+  repositoryId: number;
+  path: string;
+}
+
+/** Reads the current revisions of many paths with one query. */
+export async function findCurrentAssets(
+  sql: Queries,
+  names: readonly AssetName[],
+): Promise<(name: AssetName) => AssetRow | undefined> {
+  if (names.length === 0) return () => undefined;
+  const rows = await sql<AssetRow[]>`
+    select found.*
+    from unnest(${names.map((name) => name.repositoryId)}::int[], ${names.map((name) => name.path)}::text[])
+      as wanted (repository_id, path),
+    lateral (
+      ${selectArtifacts(sql)}
+      where a.id = (select artifact_id from assets where repository_id = wanted.repository_id and path = wanted.path)
+      limit 1
+    ) found`;
+  const keyOf = ({ repositoryId, path }: AssetName): string => `${repositoryId}/${path}`;
+  const found = new Map(rows.map((row) => [keyOf(row), row]));
+  return (name) => found.get(keyOf(name));
+}
+
+export async function findAsset(sql: Queries, name: AssetName, revision?: number): Promise<AssetRow | undefined> {
+  if (revision === undefined) return (await findCurrentAssets(sql, [name]))(name);
+  const [row] = await revisionsBelow(sql, name, revision + 1, 1);
+  return row?.revision === revision ? row : undefined;
+}
+
+export async function revisionsBelow(
+  sql: Queries,
+  name: AssetName,
+  revision: number,
+  limit: number,
+): Promise<AssetRow[]> {
+  return sql<AssetRow[]>`
+    ${selectArtifacts(sql)}
+    where a.repository_id = ${name.repositoryId} and a.path = ${name.path} and a.revision < ${revision}::bigint
+    order by a.revision desc limit ${limit}`;
+}
+
+export type TreeEntry = AssetRow | Folder;
+
+/** The key at which a listing goes on after this entry. */
+export function endOfEntry({ kind, path }: TreeEntry): string {
+  return kind === 'folder' ? afterPrefix(path) : justAfter(path);
+}
+
+export async function assetsWithin(
+  sql: Queries,
+  repositoryId: number,
+  range: KeyRange,
+  limit: number,
+): Promise<AssetRow[]> {
+  return sql<AssetRow[]>`
+    select found.*
+    from (
+      select path, artifact_id from assets where repository_id = ${repositoryId} and ${within(sql, 'path', range)}
+      order by path limit ${limit}
+    ) page, lateral (${selectArtifacts(sql)} where a.id = page.artifact_id limit 1) found
+    order by page.path`;
+}
+
+/**
+ * The files and folders directly below `prefix`. Each step of the walk is one descent of the index, and a folder is
+ * left in one step however much it holds ('0' follows '/').
+ */
+export async function entriesWithin(
+  sql: Queries,
+  repositoryId: number,
+  prefix: string,
+  range: KeyRange,
+  limit: number,
+): Promise<TreeEntry[]> {
+  const rows = await sql<(AssetRow & { folder: string | null })[]>`
+    with recursive walk (step, resume, artifact_id, folder) as (
+      select 0, ${range.from}::text collate "C", null::uuid, null::text collate "C"
+      union all
+      select step + 1, coalesce(stem || '0', entry.path || chr(1)), entry.artifact_id, stem || '/'
+      from walk,
+        lateral (
+          select path, artifact_id from assets
+          where repository_id = ${repositoryId} and path >= walk.resume and path < ${range.to}
+          order by path limit 1
+        ) entry,
+        lateral (select nullif(strpos(substr(entry.path, length(${prefix}::text) + 1), '/'), 0) as slash) cut,
+        lateral (select left(entry.path, length(${prefix}::text) + slash - 1) as stem) named
+      where step < ${limit}
+    )
+    select walk.folder, found.*
+    from walk, lateral (${selectArtifacts(sql)} where a.id = walk.artifact_id limit 1) found
+    order by step`;
+  return rows.map((row) => (row.folder === null ? row : { kind: 'folder', path: row.folder }));
+}

@@ -1,0 +1,64 @@
+import { parseInput } from '../../shared/input.js';
+import type { Answer } from '../../shared/internal/call.js';
+import { type Located, lookup, Question, type Selector } from '../../shared/internal/lookup.js';
+import { authenticateAll } from '../access/callers.js';
+import type { Queries } from '../database/database.js';
+import { answer, internal, type InternalRoute } from '../http/internal.js';
+import { findRepositories, visibleRepository } from '../repositories/repositories.js';
+import { type ArtifactRow, blobOf, showArtifact } from './artifacts.js';
+import { findAsset, findCurrentAssets } from './assets.js';
+import { locateAsset, locateById, locateVersion, type Seeker } from './locate.js';
+
+function locate(sql: Queries, seeker: Seeker, selector: Selector, find: typeof findAsset): Promise<ArtifactRow> {
+  switch (selector.by) {
+    case 'path':
+      return locateAsset(sql, seeker, selector, find);
+    case 'package':
+      return locateVersion(sql, seeker, selector);
+    case 'id':
+      return locateById(sql, seeker, selector.id);
+  }
+}
+
+/** Credentials, repositories and current revisions cost one query each, however large the batch. */
+async function answerAll(sql: Queries, batch: unknown[]): Promise<Answer<Located>[]> {
+  const parsed = batch.map((item) => Question.safeParse(item).data);
+  const questions = parsed.filter((question) => question !== undefined);
+  const [callerOf, repositories] = await Promise.all([
+    authenticateAll(
+      sql,
+      questions.map((question) => question.credential),
+    ),
+    findRepositories(
+      sql,
+      questions.map((question) => question.repository),
+    ),
+  ]);
+  const currentAsset = await findCurrentAssets(
+    sql,
+    questions.flatMap(({ repository, selector }) => {
+      const repositoryId = repositories.get(repository)?.id;
+      return selector.by === 'path' && repositoryId !== undefined ? { repositoryId, path: selector.path } : [];
+    }),
+  );
+  const find: typeof findAsset = async (sql, name, revision) =>
+    revision === undefined ? currentAsset(name) : findAsset(sql, name, revision);
+
+  return Promise.all(
+    parsed.map((question, index) =>
+      answer(async () => {
+        const { credential, repository, selector } = question ?? parseInput(Question, batch[index], 'request');
+        const caller = callerOf(credential);
+        const seeker: Seeker = {
+          caller,
+          repository: visibleRepository(caller, repository, repositories),
+          actions: ['read'],
+        };
+        const row = await locate(sql, seeker, selector, find);
+        return { artifact: showArtifact(row), blob: blobOf(row), principal: caller.name };
+      }),
+    ),
+  );
+}
+
+export const lookupRoute: InternalRoute = internal(lookup, (batch, { reads }) => answerAll(reads, batch));

@@ -1,0 +1,59 @@
+import postgres, { type ISql, type Sql } from 'postgres';
+import { Transaction } from './transaction.js';
+
+/** Anything that runs queries: a pool or a transaction. */
+export type Queries = ISql;
+
+const INT8 = 20;
+const WAIT_SECONDS = 10;
+
+function connect(url: string, purpose: string, max: number): Sql {
+  return postgres(url, {
+    max,
+    connect_timeout: 3,
+    backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 0.5),
+    queue_timeout: WAIT_SECONDS,
+    onnotice: () => undefined,
+    transform: { column: { from: postgres.toCamel } },
+    // Sizes are checked to be safe integers on their way in, and ids stay far below 2^53.
+    types: { int8: { to: INT8, from: [INT8], serialize: String, parse: Number } },
+    connection: {
+      application_name: `sluice ${purpose}`,
+      lock_timeout: WAIT_SECONDS * 1000,
+      // A frozen control must not keep the other replicas from writing.
+      idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
+    },
+  });
+}
+
+/** Control's connections. Each kind of work has its own, so that none waits behind another's locks. */
+export class Database {
+  readonly reads: Sql;
+  /** For unlogged tables only: these connections must never wait for a standby. */
+  readonly leases: Sql;
+  readonly writes: Sql;
+
+  constructor(url: string) {
+    this.reads = connect(url, 'reads', 6);
+    this.leases = connect(url, 'leases', 2);
+    this.writes = connect(url, 'writes', 3);
+  }
+
+  /**
+   * Changes the catalog, one writer at a time across all replicas. No timeout may cancel it: the driver would report
+   * a commit that no standby has as a success.
+   */
+  async write<Result>(work: (tx: Transaction) => Promise<Result>): Promise<Result> {
+    const { result } = await this.writes.begin(async (sql) => {
+      const tx = await Transaction.open(sql);
+      const result = await work(tx);
+      await tx.flush();
+      return { result };
+    });
+    return result;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.reads, this.leases, this.writes].map((pool) => pool.end({ timeout: WAIT_SECONDS })));
+  }
+}

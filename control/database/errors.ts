@@ -1,0 +1,18 @@
+import { codeOf, SluiceError } from '../../shared/errors.js';
+
+const DISK_FULL = '53100';
+/** Lost connections, and the SQLSTATEs of a server that is starting, stopping, crowded or no longer the primary. */
+const TEMPORARY = /^(E[A-Z_]+|CONNECT\w+|QUEUE_TIMEOUT|08...|57P0.|53300|55P03|25006|25P03|40...)$/;
+
+/** Says what a failure in control means to the caller. */
+export function explain(error: unknown): SluiceError {
+  const code = error instanceof SluiceError ? '' : (codeOf(error) ?? '');
+  if (code === DISK_FULL) {
+    return new SluiceError('storage_full', "The database's disk is full. An admin must free space.", { cause: error });
+  }
+  if (TEMPORARY.test(code) && !code.startsWith('ERR_')) {
+    const message = 'The database is not answering, so the outcome is unknown. Try again shortly.';
+    return new SluiceError('database_unavailable', message, { cause: error });
+  }
+  return SluiceError.from(error);
+}

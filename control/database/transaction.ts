@@ -1,0 +1,38 @@
+import type { LiveLimits } from '../../shared/api/admin.js';
+import { withDefaults } from '../admin/limits.js';
+import { appendChanges, type Change } from '../history/changes.js';
+import { Space } from '../writes/space.js';
+import type { Queries } from './database.js';
+import { only } from './rows.js';
+
+/**
+ * A change to the catalog, holding the installation's lock. Counters, events and audit records gather here and are
+ * written once, just before the commit.
+ */
+export class Transaction {
+  readonly #changes: Change[] = [];
+
+  private constructor(
+    readonly sql: Queries,
+    readonly limits: LiveLimits,
+    readonly space: Space,
+  ) {}
+
+  /** Taking the lock is itself a write, so even a repeat that changes nothing waits for the synchronous standby. */
+  static async open(sql: Queries): Promise<Transaction> {
+    const row = only(
+      await sql<{ reservedBytes: number; limits: Partial<LiveLimits> }[]>`
+        select reserved_bytes, limits from installation for no key update`,
+    );
+    const limits = withDefaults(row.limits);
+    return new Transaction(sql, limits, new Space(sql, limits, row.reservedBytes));
+  }
+
+  record(change: Change): void {
+    this.#changes.push(change);
+  }
+
+  async flush(): Promise<void> {
+    await Promise.all([this.space.flush(), appendChanges(this.sql, this.#changes)]);
+  }
+}

@@ -1,0 +1,17 @@
+import type { Context } from 'hono';
+import type { Logger } from '../../shared/node/log.js';
+import type { Database } from '../database/database.js';
+
+/** What control's routes work with. Made once at start. */
+export interface Services {
+  database: Database;
+  installationId: string;
+  clusterSecret: string;
+  log: Logger;
+}
+
+export interface AppEnv {
+  Variables: { requestId: string; address: string | null };
+}
+
+export type RequestContext = Context<AppEnv, string>;

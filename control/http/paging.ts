@@ -1,0 +1,27 @@
+import type { z } from 'zod';
+import type { Page } from '../../shared/api/fields.js';
+import { SluiceError } from '../../shared/errors.js';
+
+export function encodeCursor(position: unknown): string {
+  return Buffer.from(JSON.stringify(position)).toString('base64url');
+}
+
+export function decodeCursor<Position>(schema: z.ZodType<Position>, cursor: string | undefined): Position | undefined {
+  if (cursor === undefined || cursor === '') return undefined;
+  try {
+    return schema.parse(JSON.parse(Buffer.from(cursor, 'base64url').toString()));
+  } catch {
+    throw new SluiceError('invalid_cursor', '"after" must be the "next" of an earlier page of the same listing.');
+  }
+}
+
+/** Makes a page from a query for `limit + 1` rows. The extra row shows that another page follows. */
+export function pageFrom<Row, Item>(
+  rows: readonly Row[],
+  limit: number,
+  positionOf: (row: Row) => unknown,
+  show: (row: Row) => Item,
+): Page<Item> {
+  const last = rows.length > limit ? rows[limit - 1] : undefined;
+  return { items: rows.slice(0, limit).map(show), next: last === undefined ? null : encodeCursor(positionOf(last)) };
+}

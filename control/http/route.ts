@@ -1,0 +1,93 @@
+import { z } from 'zod';
+import type { Operation, ResponseOf } from '../../shared/api/operation.js';
+import { SluiceError } from '../../shared/errors.js';
+import { listsTag } from '../../shared/etags.js';
+import { bearerCredential, parseInput, parseQuery } from '../../shared/input.js';
+import { actorOf, authenticate, type Caller } from '../access/callers.js';
+import type { Database } from '../database/database.js';
+import type { Transaction } from '../database/transaction.js';
+import type { Actor } from '../history/changes.js';
+import type { RequestContext, Services } from './context.js';
+import { readJsonBody } from './json-body.js';
+import { runOnce } from './saved-results.js';
+
+/** An authenticated request whose every part has passed its schema. */
+export interface Call<O extends Operation> {
+  caller: Caller;
+  actor: Actor;
+  params: z.output<O['params']>;
+  query: z.output<O['query']>;
+  body: z.output<O['body']>;
+  signal: AbortSignal;
+  /** Refuses the edit when `If-Match` names another version. */
+  expectVersion: (current: { version: number }) => void;
+}
+
+export interface Route {
+  operation: Operation;
+  handle: (c: RequestContext, services: Services) => Promise<Response>;
+}
+
+async function readCall<O extends Operation>(operation: O, c: RequestContext, database: Database): Promise<Call<O>> {
+  const caller = await authenticate(database.reads, bearerCredential(c.req.header('authorization')));
+  const body = operation.body instanceof z.ZodUndefined ? undefined : await readJsonBody(c);
+  return {
+    caller,
+    actor: actorOf(caller, c.var),
+    params: parseInput<O['params']>(operation.params, c.req.param(), 'URL'),
+    query: parseInput<O['query']>(operation.query, parseQuery(new URL(c.req.url).search.slice(1)), 'query'),
+    body: parseInput<O['body']>(operation.body, body, 'body'),
+    signal: c.req.raw.signal,
+    expectVersion({ version }) {
+      const ifMatch = c.req.header('if-match');
+      if (ifMatch === undefined || listsTag(ifMatch, `"${version}"`, 'strong')) return;
+      const message = `If-Match does not name the current version, "${version}". Read it again, then repeat the edit.`;
+      throw new SluiceError('precondition_failed', message);
+    },
+  };
+}
+
+function respond({ status }: Operation, result: unknown): Response {
+  const headers: Record<string, string> = { 'Cache-Control': 'no-store' };
+  if (status === 204) return new Response(null, { status, headers });
+  if (typeof result === 'object' && result && 'version' in result && typeof result.version === 'number') {
+    headers.ETag = `"${result.version}"`;
+  }
+  headers['Content-Type'] = 'application/json';
+  return new Response(`${JSON.stringify(result)}\n`, { status, headers });
+}
+
+/** A route that only reads, or that opens its own transactions. */
+export function serving<O extends Operation & { repeat: 'runs-again' }>(
+  operation: O,
+  handler: (call: Call<O>, database: Database, services: Services) => Promise<ResponseOf<O>> | ResponseOf<O>,
+): Route {
+  return {
+    operation,
+    async handle(c, services) {
+      const call = await readCall(operation, c, services.database);
+      return respond(operation, await handler(call, services.database, services));
+    },
+  };
+}
+
+/** A route that is one transaction, together with its saved result where the operation has one. */
+export function changing<O extends Operation>(
+  operation: O,
+  handler: (call: Call<O>, tx: Transaction, services: Services) => Promise<ResponseOf<O>>,
+): Route {
+  return {
+    operation,
+    async handle(c, services) {
+      const call = await readCall(operation, c, services.database);
+      const key = operation.repeat === 'saved-result' ? c.req.header('idempotency-key') : undefined;
+      const result = await services.database.write((tx) => {
+        const work = (): Promise<unknown> => handler(call, tx, services);
+        if (key === undefined) return work();
+        const request = [operation.method, operation.path, call.params, call.query, call.body];
+        return runOnce(tx.sql, { principalId: call.caller.id, key, request, secret: services.clusterSecret }, work);
+      });
+      return respond(operation, result);
+    },
+  };
+}

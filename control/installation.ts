@@ -1,0 +1,54 @@
+import { insertKey } from './access/keys.js';
+import { insertPrincipal } from './access/principals.js';
+import { Database, type Queries } from './database/database.js';
+import { migrate } from './database/migrate.js';
+import { only } from './database/rows.js';
+import type { Transaction } from './database/transaction.js';
+import { SYSTEM } from './history/changes.js';
+import { insertRepository } from './repositories/repositories.js';
+
+export interface Seed {
+  adminSecret: string;
+  repositories: string[];
+}
+
+export interface Installation {
+  /** The store carries the same id. */
+  readonly id: string;
+  hasContent(): Promise<boolean>;
+  isSeeded(): Promise<boolean>;
+  /** Creates the principal `admin`, its key and the first repositories. It does nothing a second time. */
+  seed(seed: Seed): Promise<void>;
+}
+
+export async function readInstallationId(sql: Queries): Promise<string> {
+  return only(await sql<{ id: string }[]>`select id from installation`).id;
+}
+
+async function seedOnce(tx: Transaction, { adminSecret, repositories }: Seed): Promise<void> {
+  const { count } = await tx.sql`update installation set seeded = true where not seeded`;
+  if (count === 0) return;
+  const admin = await insertPrincipal(tx, SYSTEM, { name: 'admin', kind: 'user', admin: true });
+  await insertKey(tx, SYSTEM, admin, adminSecret, { name: 'first key' });
+  for (const name of repositories) await insertRepository(tx, SYSTEM, { name });
+}
+
+/** Connects and migrates, for work on an installation while no control needs to run. */
+export async function withInstallation<Result>(
+  databaseUrl: string,
+  use: (installation: Installation) => Promise<Result>,
+): Promise<Result> {
+  const database = new Database(databaseUrl);
+  const sql = database.writes;
+  try {
+    await migrate(sql);
+    return await use({
+      id: await readInstallationId(sql),
+      hasContent: async () => (await sql`select from segments limit 1`).length > 0,
+      isSeeded: async () => (await sql`select from installation where seeded`).length > 0,
+      seed: (seed) => database.write((tx) => seedOnce(tx, seed)),
+    });
+  } finally {
+    await database.close();
+  }
+}

@@ -1,0 +1,36 @@
+import { createServer } from 'node:http';
+import { getRequestListener } from '@hono/node-server';
+import type { Logger } from '../shared/node/log.js';
+import { drain, listen, type RunningRole } from '../shared/node/role.js';
+import { type ControlSettings, formatAddress } from '../shared/node/settings.js';
+import { createApp } from './app.js';
+import { startChores } from './chores.js';
+import { Database } from './database/database.js';
+import { migrate } from './database/migrate.js';
+import { readInstallationId } from './installation.js';
+
+/** Longer than a gateway keeps an idle connection, so that control never closes one as a request goes out on it. */
+const KEEP_ALIVE_MS = 120_000;
+
+export async function startControl(settings: ControlSettings, log: Logger): Promise<RunningRole> {
+  const database = new Database(settings.databaseUrl);
+  try {
+    await migrate(database.writes);
+    const installationId = await readInstallationId(database.reads);
+    const services = { database, installationId, clusterSecret: settings.clusterSecret, log };
+    const handle = getRequestListener(createApp(services).fetch);
+    const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => void handle(req, res));
+    const address = await listen(server, settings.listen);
+    const chores = startChores(services);
+    return {
+      url: `http://${formatAddress(address)}`,
+      async stop() {
+        await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);
+        await database.close();
+      },
+    };
+  } catch (error) {
+    await database.close();
+    throw error;
+  }
+}

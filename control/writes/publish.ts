@@ -1,0 +1,170 @@
+import { randomUUID } from 'node:crypto';
+import { SluiceError } from '../../shared/errors.js';
+import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
+import type { Content, Publication } from '../../shared/internal/writes.js';
+import { formatIdentity, packageKey } from '../../shared/packages/identity.js';
+import { isPrerelease, versionKey } from '../../shared/packages/version.js';
+import type { Caller } from '../access/callers.js';
+import { objectOf, requireRight } from '../access/rights.js';
+import { type ArtifactRow, type AssetRow, blobOf, showArtifact, type VersionRow } from '../catalog/artifacts.js';
+import { findAsset } from '../catalog/assets.js';
+import { findVersion } from '../catalog/packages.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import { type Actor, artifactChange } from '../history/changes.js';
+import type { RepositoryRow } from '../repositories/repositories.js';
+
+export interface Publisher {
+  caller: Caller;
+  actor: Actor;
+  repository: RepositoryRow;
+  conditions: Conditions;
+}
+
+/** A path, or a package's version. */
+export type Name = { kind: 'asset'; path: string } | { kind: 'package'; group: string; name: string; version: string };
+
+/** What is known of the new bytes. Before they arrive, that may be nothing. */
+export interface Fingerprint {
+  size?: number | undefined;
+  sha256?: string | undefined;
+}
+
+export async function findCurrent(sql: Queries, repositoryId: number, name: Name): Promise<ArtifactRow | undefined> {
+  return name.kind === 'asset'
+    ? findAsset(sql, { repositoryId, path: name.path })
+    : findVersion(sql, repositoryId, name, name.version);
+}
+
+/** Refuses a publication that is sure to fail. It runs before the bytes are read, and again when they are known. */
+export function checkPublication(
+  publisher: Publisher,
+  name: Name,
+  current: ArtifactRow | undefined,
+  bytes: Fingerprint,
+): void {
+  const { caller, repository, conditions } = publisher;
+  requireRight(caller, repository, 'upload', objectOf(name));
+
+  const condition = failedCondition(conditions, current && contentTag(current.sha256));
+  if (condition !== undefined) {
+    const state = current ? 'exists, with the ETag that a HEAD request shows' : 'does not exist';
+    throw new SluiceError('precondition_failed', `${condition} does not hold: this ${name.kind} ${state}.`);
+  }
+
+  if (!current) return;
+  if ((bytes.size ?? current.size) === current.size && (bytes.sha256 ?? current.sha256) === current.sha256) return;
+  if (current.kind === 'package' && !repository.allowVersionReplace) {
+    const message = `${formatIdentity(current)} exists in ${repository.name} with other bytes. Publish a new version.`;
+    throw new SluiceError('version_exists', message);
+  }
+  requireRight(caller, repository, 'overwrite', objectOf(name));
+}
+
+type NewRow = Omit<AssetRow, 'kind' | 'path' | 'revision' | 'createdAt'>;
+
+async function insertRevision(sql: Queries, row: NewRow, path: string): Promise<AssetRow> {
+  const { id, repositoryId, blobId, principalId } = row;
+  const inserted = await sql<Pick<AssetRow, 'revision' | 'createdAt'>[]>`
+    with made_current as (
+      insert into assets (repository_id, path, artifact_id) values (${repositoryId}, ${path}, ${id})
+      on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id
+    )
+    insert into artifacts (id, repository_id, blob_id, principal_id, path, revision)
+    select ${id}, ${repositoryId}, ${blobId}, ${principalId}, ${path}, coalesce(max(revision), 0) + 1
+    from artifacts where repository_id = ${repositoryId} and path = ${path}
+    returning revision, created_at`;
+  return { ...row, kind: 'asset', path, ...only(inserted) };
+}
+
+async function insertVersion(
+  sql: Queries,
+  row: NewRow,
+  { identity, manifest }: Extract<Content['name'], { kind: 'package' }>,
+): Promise<VersionRow> {
+  const { group, name, version } = identity;
+  const inserted = await sql<Pick<VersionRow, 'packageId' | 'versionKey' | 'createdAt'>[]>`
+    with package as (
+      insert into packages (repository_id, key, package_group, name)
+      values (${row.repositoryId}, ${packageKey(identity)}, ${group}, ${name})
+      on conflict (repository_id, key) do update set key = excluded.key returning id
+    )
+    insert into artifacts (id, repository_id, blob_id, principal_id,
+      package_id, package_group, name, version, version_key, prerelease, manifest)
+    select ${row.id}, ${row.repositoryId}, ${row.blobId}, ${row.principalId},
+      id, ${group}, ${name}, ${version}, ${versionKey(version)}, ${isPrerelease(version)}, ${manifest}
+    from package returning package_id, version_key, created_at`;
+  return { ...row, kind: 'package', ...identity, ...only(inserted) };
+}
+
+/** A replaced version leaves its stages: they were given to the old bytes. */
+async function retireVersion(
+  tx: Transaction,
+  { actor, repository }: Publisher,
+  old: VersionRow,
+  by: string,
+): Promise<void> {
+  await tx.sql`
+    with unstaged as (delete from stages where artifact_id = ${old.id})
+    update artifacts set deleted_at = clock_timestamp() where id = ${old.id}`;
+  tx.space.adjust(old, { used: -old.size });
+  tx.record(artifactChange(actor, 'artifact.replaced', repository, showArtifact(old), { replacedBy: by }));
+}
+
+async function repair(
+  tx: Transaction,
+  { actor, repository }: Publisher,
+  damaged: ArtifactRow,
+  blobId: string,
+): Promise<void> {
+  await tx.sql`
+    with unused as (update blobs set unused_since = clock_timestamp() where id = ${damaged.blobId})
+    update artifacts set blob_id = ${blobId} where blob_id = ${damaged.blobId}`;
+  tx.record(artifactChange(actor, 'artifact.repaired', repository, showArtifact(damaged)));
+}
+
+export function nameOf({ name }: Content): Name {
+  return name.kind === 'asset' ? name : { kind: 'package', ...name.identity };
+}
+
+/**
+ * Gives verified bytes their name. Every refusal comes before the first write. `storeBlob` makes the blob's rows, or
+ * refuses before it writes; it is not called when the bytes turn out not to be needed.
+ */
+export async function publish(
+  tx: Transaction,
+  publisher: Publisher,
+  content: Content,
+  storeBlob: () => Promise<void>,
+): Promise<Publication> {
+  const { caller, actor, repository } = publisher;
+  const { blob, name, checked } = content;
+  const current = await findCurrent(tx.sql, repository.id, nameOf(content));
+  checkPublication(publisher, nameOf(content), current, blob);
+
+  if (current?.sha256 === blob.sha256) {
+    if (checked?.blobId !== current.blobId) return { outcome: 'duplicate', blob: blobOf(current) };
+    if (checked.intact) return { outcome: 'unchanged', artifact: showArtifact(current) };
+    await storeBlob();
+    await repair(tx, publisher, current, blob.id);
+    return { outcome: 'repaired', artifact: showArtifact(current) };
+  }
+
+  await storeBlob();
+  const row: NewRow = {
+    ...blob,
+    id: randomUUID(),
+    blobId: blob.id,
+    repositoryId: repository.id,
+    repository: repository.name,
+    principalId: caller.id,
+  };
+  if (current?.kind === 'package') await retireVersion(tx, publisher, current, row.id);
+  const artifact = showArtifact(
+    name.kind === 'asset' ? await insertRevision(tx.sql, row, name.path) : await insertVersion(tx.sql, row, name),
+  );
+  tx.space.adjust(row, { used: blob.size });
+  tx.record(artifactChange(actor, 'artifact.published', repository, artifact));
+  return { outcome: 'created', artifact };
+}

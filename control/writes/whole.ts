@@ -1,0 +1,148 @@
+import type { Conditions } from '../../shared/etags.js';
+import type { Answer, Client } from '../../shared/internal/call.js';
+import {
+  beginWrites,
+  type Claim,
+  type Commit,
+  commitWrites,
+  growWrite,
+  type Publication,
+  type Reservation,
+  type WriteRequest,
+} from '../../shared/internal/writes.js';
+import { MiB } from '../../shared/limits.js';
+import { actorOf, authenticateAll } from '../access/callers.js';
+import { requireRight } from '../access/rights.js';
+import { type ArtifactRow, selectArtifacts, showArtifact } from '../catalog/artifacts.js';
+import { findCurrentAssets } from '../catalog/assets.js';
+import type { Queries } from '../database/database.js';
+import type { Transaction } from '../database/transaction.js';
+import { answer, internal, type InternalRoute } from '../http/internal.js';
+import { findRepositories, type RepositoryRow, visibleRepository } from '../repositories/repositories.js';
+import { checkPublication, publish, type Publisher } from './publish.js';
+import {
+  findSegments,
+  type NewSegment,
+  registerSegments,
+  requireWriting,
+  type SegmentRow,
+  storeSegment,
+  sweepAgain,
+} from './segments.js';
+
+/** A body of unknown size doubles its reservation as it grows, by steps within these bounds. */
+const FIRST_STEP_BYTES = MiB;
+const LARGEST_STEP_BYTES = 256 * MiB;
+
+interface Item {
+  client: Client;
+  repository: string;
+  conditions: Conditions;
+}
+
+async function loadPublishers(
+  sql: Queries,
+  items: readonly Item[],
+): Promise<{ publisherOf: (item: Item) => Publisher; repositories: Map<string, RepositoryRow> }> {
+  const [callerOf, repositories] = await Promise.all([
+    authenticateAll(
+      sql,
+      items.map((item) => item.client.credential),
+    ),
+    findRepositories(
+      sql,
+      items.map((item) => item.repository),
+    ),
+  ]);
+  const publisherOf = ({ client, repository, conditions }: Item): Publisher => {
+    const caller = callerOf(client.credential);
+    return {
+      caller,
+      actor: actorOf(caller, client),
+      repository: visibleRepository(caller, repository, repositories),
+      conditions,
+    };
+  };
+  return { publisherOf, repositories };
+}
+
+async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]): Promise<Answer<Reservation>[]> {
+  const { publisherOf, repositories } = await loadPublishers(tx.sql, items);
+  const currentAsset = await findCurrentAssets(
+    tx.sql,
+    items.flatMap(({ repository, target }) => {
+      const repositoryId = repositories.get(repository)?.id;
+      return target.kind === 'asset' && repositoryId !== undefined ? { repositoryId, path: target.path } : [];
+    }),
+  );
+  const segments: NewSegment[] = [];
+
+  async function beginOne(item: WriteRequest & { claim: Claim }): Promise<Reservation> {
+    const { target, size, claim } = item;
+    const publisher = publisherOf(item);
+    const { caller, repository } = publisher;
+    const owner = { repositoryId: repository.id, principalId: caller.id };
+    if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
+    else checkPublication(publisher, target, currentAsset({ ...owner, path: target.path }), item);
+
+    const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
+    const reserved = await tx.space.reserve(owner, demand);
+    segments.push({ ...claim, ...owner, reserved });
+    return { reserved, principal: caller.name };
+  }
+
+  const answers: Answer<Reservation>[] = [];
+  for (const item of items) answers.push(await answer(() => beginOne(item)));
+  await registerSegments(tx.sql, segments);
+  return answers;
+}
+
+async function grow(tx: Transaction, key: string, needed: number, freeBytes: number): Promise<number> {
+  const segment = requireWriting((await findSegments(tx.sql, [key])).get(key));
+  const missing = needed - segment.reservedBytes;
+  if (missing <= 0) return segment.reservedBytes;
+  const wanted = missing + Math.min(needed, LARGEST_STEP_BYTES);
+  const reserved = segment.reservedBytes + (await tx.space.reserve(segment, { needed: missing, wanted, freeBytes }));
+  await tx.sql`update segments set reserved_bytes = ${reserved} where key = ${key}`;
+  return reserved;
+}
+
+/** The answer to a commit that went through before, and whose reply was lost. */
+async function publishedBefore(sql: Queries, { blob, checked }: Commit['content']): Promise<Publication | undefined> {
+  const [row] = await sql<
+    ArtifactRow[]
+  >`${selectArtifacts(sql)} where a.blob_id = ${blob.id} order by a.created_at limit 1`;
+  return row && { outcome: checked?.intact === false ? 'repaired' : 'created', artifact: showArtifact(row) };
+}
+
+async function commit(tx: Transaction, items: Commit[]): Promise<Answer<Publication>[]> {
+  const [{ publisherOf }, segments] = await Promise.all([
+    loadPublishers(tx.sql, items),
+    findSegments(
+      tx.sql,
+      items.map((item) => item.content.blob.id),
+    ),
+  ]);
+
+  async function commitOne(item: Commit, segment: SegmentRow | undefined): Promise<Publication> {
+    const { content } = item;
+    if (!segment) await sweepAgain(tx.sql, content.blob.id);
+    const before = segment?.state === 'stored' ? await publishedBefore(tx.sql, content) : undefined;
+    return (
+      before ?? publish(tx, publisherOf(item), content, () => storeSegment(tx, requireWriting(segment), content.blob))
+    );
+  }
+
+  const answers: Answer<Publication>[] = [];
+  for (const item of items) answers.push(await answer(() => commitOne(item, segments.get(item.content.blob.id))));
+  return answers;
+}
+
+/** A batch is one transaction, so many small uploads share one flush of the database's log. */
+export const wholeWriteRoutes: InternalRoute[] = [
+  internal(beginWrites, (items, database) => database.write((tx) => begin(tx, items))),
+  internal(growWrite, async ({ key, needed, freeBytes }, database) => ({
+    reserved: await database.write((tx) => grow(tx, key, needed, freeBytes)),
+  })),
+  internal(commitWrites, (items, database) => database.write((tx) => commit(tx, items))),
+];

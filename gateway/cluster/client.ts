@@ -1,0 +1,132 @@
+import { Agent, type Dispatcher } from 'undici';
+import { z } from 'zod';
+import { codeOf, SluiceError } from '../../shared/errors.js';
+import {
+  CLUSTER_SECRET_HEADER,
+  FailureBody,
+  INSTALLATION_HEADER,
+  type InternalCall,
+} from '../../shared/internal/call.js';
+import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
+import type { GatewaySettings } from '../../shared/node/settings.js';
+
+const CONNECT_TIMEOUT_MS = 2000;
+const MAX_FORWARDED_CALLS = 4096;
+/** Longer than any call of the API stays silent. */
+const FORWARDED_SILENCE_MS = 35 * 60_000;
+/** These fail before a byte of the request has left, so another control may be asked whatever the request is. */
+const NEVER_SENT = new Set([
+  'ECONNREFUSED',
+  'EHOSTUNREACH',
+  'ENETUNREACH',
+  'ENOTFOUND',
+  'EAI_AGAIN',
+  'UND_ERR_CONNECT_TIMEOUT',
+]);
+
+type Request = Omit<Dispatcher.RequestOptions, 'origin' | 'headers'> & {
+  headers: Record<string, string | string[] | undefined>;
+};
+
+export function controlUnavailable(cause?: unknown): SluiceError {
+  return new SluiceError('control_unavailable', 'The gateway cannot reach control. Try again shortly.', { cause });
+}
+
+/** Control refused the gateway itself. To a client that is an outage, not a fault of its own credential. */
+export class GatewayRefused extends Error {
+  override readonly name = 'GatewayRefused';
+}
+
+/** The gateway's link to control. It stays with one replica until that fails. */
+export class ControlClient {
+  readonly #agent: Agent;
+  readonly #headers: Record<string, string>;
+  readonly #proof: string;
+  #current = 0;
+  #forwarding = 0;
+
+  constructor(private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'ca'>) {
+    this.#agent = new Agent({ connect: { timeout: CONNECT_TIMEOUT_MS, ca: settings.ca }, keepAliveMaxTimeout: 30_000 });
+    this.#headers = { 'content-type': 'application/json', [CLUSTER_SECRET_HEADER]: settings.clusterSecret };
+    this.#proof = forwardingProof(settings.clusterSecret);
+  }
+
+  /** From now on, a control of any other installation refuses this gateway. */
+  bindTo(installationId: string): void {
+    this.#headers[INSTALLATION_HEADER] = installationId;
+  }
+
+  call<C extends InternalCall>(
+    call: C,
+    request: z.input<C['request']>,
+    deadlineMs: number,
+  ): Promise<z.output<C['response']>> {
+    return this.post<C['response']>(call, JSON.stringify(request), deadlineMs);
+  }
+
+  async post<Response extends z.ZodType>(
+    { path, response }: { path: string; response: Response },
+    body: string,
+    deadlineMs: number,
+  ): Promise<z.output<Response>> {
+    const deadline = new AbortController();
+    const timer = setTimeout(() => deadline.abort(new Error(`No answer to ${path} in ${deadlineMs} ms`)), deadlineMs);
+    try {
+      const answer = await this.#request({
+        method: 'POST',
+        path,
+        headers: this.#headers,
+        body,
+        signal: deadline.signal,
+      });
+      const json = await answer.body.json();
+      if (answer.statusCode === 200) return z.parse(response, json);
+      const failure = FailureBody.parse(json);
+      throw answer.statusCode === 401 ? new GatewayRefused(failure.message) : SluiceError.fromFailure(failure);
+    } catch (error) {
+      throw error instanceof SluiceError ? error : controlUnavailable(error);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  async forward(
+    client: { address: string; requestId: string },
+    request: Request & { signal: AbortSignal },
+  ): Promise<Dispatcher.ResponseData> {
+    if (this.#forwarding >= MAX_FORWARDED_CALLS)
+      throw new SluiceError('overloaded', 'The API is busy. Try again shortly.');
+    const headers = {
+      ...request.headers,
+      [FORWARDED.proof]: this.#proof,
+      [FORWARDED.address]: client.address,
+      [FORWARDED.requestId]: client.requestId,
+    };
+    this.#forwarding++;
+    try {
+      return await this.#request({ ...request, headers, headersTimeout: FORWARDED_SILENCE_MS });
+    } catch (error) {
+      request.signal.throwIfAborted();
+      throw controlUnavailable(error);
+    } finally {
+      this.#forwarding--;
+    }
+  }
+
+  close(): Promise<void> {
+    return this.#agent.destroy();
+  }
+
+  async #request(request: Request): Promise<Dispatcher.ResponseData> {
+    const { controlUrls } = this.settings;
+    for (let untried = controlUrls.length - 1; ; untried--) {
+      const index = this.#current;
+      try {
+        return await this.#agent.request({ ...request, origin: controlUrls[index] ?? '' });
+      } catch (error) {
+        if (this.#current === index) this.#current = (index + 1) % controlUrls.length;
+        if (untried <= 0 || !NEVER_SENT.has(codeOf(error) ?? '')) throw error;
+      }
+    }
+  }
+}

@@ -1,0 +1,52 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { Artifact } from '../../shared/api/catalog.js';
+import { API } from '../../shared/api/fields.js';
+import { contentTag } from '../../shared/etags.js';
+
+/** The URL whose bytes never change. */
+export function contentUrl({ repository, id }: Artifact): string {
+  return `${API}/repositories/${repository}/artifacts/${id}/content`;
+}
+
+function fileName(artifact: Artifact): string {
+  return artifact.kind === 'asset'
+    ? artifact.path.slice(artifact.path.lastIndexOf('/') + 1)
+    : `${artifact.name}-${artifact.version}.upack`;
+}
+
+/** RFC 6266: a name in plain ASCII for every client, and the exact one for those that read `filename*`. */
+export function contentDisposition(name: string): string {
+  const ascii = name.replace(/[^ -~]|["\\%;]/gu, '_');
+  if (ascii === name) return `attachment; filename="${name}"`;
+  const exact = encodeURIComponent(name).replace(
+    /['()*]/g,
+    (mark) => `%${mark.charCodeAt(0).toString(16).toUpperCase()}`,
+  );
+  return `attachment; filename="${ascii}"; filename*=UTF-8''${exact}`;
+}
+
+/** What a 304 repeats. A cache must ask again each time, since a name may move and a key be revoked. */
+export function identityHeaders(artifact: Artifact): OutgoingHttpHeaders {
+  const headers: OutgoingHttpHeaders = {
+    ETag: contentTag(artifact.sha256),
+    'Cache-Control': 'private, no-cache, no-transform',
+    'Content-Location': contentUrl(artifact),
+    'X-Artifact-Id': artifact.id,
+  };
+  if (artifact.kind === 'package') headers['X-Package-Version'] = artifact.version;
+  return headers;
+}
+
+export function fileHeaders(artifact: Artifact): OutgoingHttpHeaders {
+  const digest = Buffer.from(artifact.sha256, 'hex').toString('base64');
+  return Object.assign(identityHeaders(artifact), {
+    'Content-Type': 'application/octet-stream',
+    'Content-Disposition': contentDisposition(fileName(artifact)),
+    'X-Content-Type-Options': 'nosniff',
+    'Accept-Ranges': 'bytes',
+    'X-Checksum-Sha256': artifact.sha256,
+    'Repr-Digest': `sha-256=:${digest}:`,
+    Digest: `SHA-256=${digest}`,
+    'X-Accel-Buffering': 'no',
+  });
+}

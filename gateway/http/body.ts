@@ -1,0 +1,94 @@
+import { SluiceError } from '../../shared/errors.js';
+import { UPLOAD_DEADLINE_STEP_BYTES } from '../../shared/limits.js';
+import { ClientGone, type Exchange } from './exchange.js';
+
+export interface Patience {
+  uploadIdleTimeoutMs: number;
+  uploadDeadlineMs: number;
+}
+
+/**
+ * Counts the time spent waiting for a sender, in ticks. It is not ticked while we hold the sender back, and a frozen
+ * process misses its ticks, so no pause of ours counts against the client.
+ */
+export class SenderClock {
+  readonly tickMs: number;
+  #silentMs = 0;
+  #stepMs = 0;
+  #stepBytes = 0;
+
+  constructor(private readonly patience: Patience) {
+    this.tickMs = Math.ceil(Math.min(patience.uploadIdleTimeoutMs, patience.uploadDeadlineMs, 10_000) / 10);
+  }
+
+  received(bytes: number): void {
+    this.#silentMs = 0;
+    this.#stepBytes += bytes;
+    if (this.#stepBytes >= UPLOAD_DEADLINE_STEP_BYTES) [this.#stepBytes, this.#stepMs] = [0, 0];
+  }
+
+  /** Gives the refusal once the sender has had its time. */
+  tick(): SluiceError | undefined {
+    const { uploadIdleTimeoutMs, uploadDeadlineMs } = this.patience;
+    this.#silentMs += this.tickMs;
+    this.#stepMs += this.tickMs;
+    if (this.#silentMs > uploadIdleTimeoutMs) {
+      return new SluiceError(
+        'upload_stalled',
+        `No byte of the body came for ${uploadIdleTimeoutMs} ms. Send it again.`,
+      );
+    }
+    if (this.#stepMs > uploadDeadlineMs) {
+      return new SluiceError(
+        'upload_stalled',
+        `Less than 64 MiB of the body came in ${uploadDeadlineMs} ms. Send it again.`,
+      );
+    }
+    return undefined;
+  }
+}
+
+/**
+ * Invites the body and hands over its chunks, holding the sender back while `consume` waits. It resolves only for a
+ * body that arrived whole, and never destroys the request, which would lose the error's answer.
+ */
+export async function readBody(
+  exchange: Exchange,
+  patience: Patience,
+  consume: (chunk: Buffer) => Promise<void> | undefined,
+): Promise<void> {
+  const { req } = exchange;
+  if (req.destroyed) throw new ClientGone();
+  const clock = new SenderClock(patience);
+  let consuming: Promise<void> | undefined;
+  let stop = (): void => undefined;
+
+  const arrived = new Promise<void>((resolve, reject: (error: unknown) => void) => {
+    const onData = (chunk: Buffer): void => {
+      exchange.received += chunk.length;
+      clock.received(chunk.length);
+      consuming = consume(chunk);
+      if (!consuming) return;
+      req.pause();
+      consuming.then(() => req.resume(), reject);
+    };
+    const onClose = (): void => reject(new ClientGone());
+    const ticker = setInterval(() => {
+      const refusal = req.isPaused() ? undefined : clock.tick();
+      if (refusal) reject(refusal);
+    }, clock.tickMs);
+    req.on('data', onData).on('end', resolve).on('close', onClose);
+    stop = () => {
+      clearInterval(ticker);
+      req.off('data', onData).off('end', resolve).off('close', onClose);
+    };
+  });
+
+  exchange.inviteBody();
+  try {
+    await arrived;
+  } finally {
+    stop();
+    await consuming;
+  }
+}

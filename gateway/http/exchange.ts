@@ -1,0 +1,115 @@
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { errorResponse } from '../../shared/error-response.js';
+import type { SluiceError } from '../../shared/errors.js';
+import { bearerCredential } from '../../shared/input.js';
+import type { Client } from '../../shared/internal/call.js';
+import { MiB } from '../../shared/limits.js';
+
+/** Some clients send their whole body before they read, and closing early would reset the answer away. */
+const MAX_DRAINED_BYTES = 128 * MiB;
+const MAX_DRAIN_MS = 5000;
+
+/** The client closed the connection, so there is nobody to answer. */
+export class ClientGone extends Error {
+  override readonly name = 'ClientGone';
+}
+
+/** One request and its answer. */
+export class Exchange {
+  readonly path: string;
+  readonly search: string;
+  principal: string | undefined;
+  received = 0;
+  sent = 0;
+  #credential: string | undefined;
+
+  constructor(
+    readonly req: IncomingMessage,
+    readonly res: ServerResponse,
+    readonly requestId: string,
+    readonly address: string,
+    private expectsContinue: boolean,
+  ) {
+    // Some clients send a name's UTF-8 unescaped, which Node hands over as Latin-1.
+    const url = (req.url ?? '').replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
+    const mark = url.indexOf('?');
+    this.path = mark < 0 ? url : url.slice(0, mark);
+    this.search = mark < 0 ? '' : url.slice(mark + 1);
+  }
+
+  get client(): Client {
+    return { credential: this.requireCredential(), address: this.address, requestId: this.requestId };
+  }
+
+  get gone(): boolean {
+    return this.req.socket.destroyed;
+  }
+
+  /** The size of the body, unless it is chunked. */
+  get declaredSize(): number | undefined {
+    return this.header('transfer-encoding') === undefined ? Number(this.header('content-length') ?? 0) : undefined;
+  }
+
+  header(name: string): string | undefined {
+    const value = this.req.headers[name];
+    return Array.isArray(value) ? value.join(', ') : value;
+  }
+
+  requireCredential(): string {
+    return (this.#credential ??= bearerCredential(this.header('authorization')));
+  }
+
+  /** Answers `Expect: 100-continue`, once the request is known to be welcome. */
+  inviteBody(): void {
+    if (this.expectsContinue) this.res.writeContinue();
+    this.expectsContinue = false;
+  }
+
+  writeHead(status: number, headers: OutgoingHttpHeaders): void {
+    headers['X-Request-Id'] = this.requestId;
+    this.res.writeHead(status, headers);
+  }
+
+  json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
+    this.#answer(status, { ...headers, 'Content-Type': 'application/json' }, `${JSON.stringify(value)}\n`);
+  }
+
+  /** After the first byte only a cut can show that something went wrong. */
+  fail(error: SluiceError): void {
+    if (this.res.headersSent) {
+      this.res.destroy();
+      return;
+    }
+    const { status, headers, body } = errorResponse(error, this.requestId);
+    this.#answer(status, headers, body);
+  }
+
+  #answer(status: number, headers: OutgoingHttpHeaders, body: string): void {
+    const unread = !this.req.complete && this.declaredSize !== 0;
+    this.writeHead(status, {
+      ...headers,
+      'Content-Length': Buffer.byteLength(body),
+      ...(unread && { Connection: 'close' }),
+    });
+    if (!unread) {
+      this.res.end(body);
+      return;
+    }
+    this.res.write(body);
+    this.#drainThenEnd();
+  }
+
+  #drainThenEnd(): void {
+    let drained = 0;
+    const end = (): void => {
+      clearTimeout(timer);
+      this.res.end();
+    };
+    const timer = setTimeout(end, MAX_DRAIN_MS);
+    this.req.on('data', (chunk: Buffer) => {
+      drained += chunk.length;
+      if (drained > MAX_DRAINED_BYTES) end();
+    });
+    this.req.on('end', end).on('close', end).resume();
+  }
+}

@@ -1,0 +1,134 @@
+import { randomUUID } from 'node:crypto';
+import http, { type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from 'node:http';
+import https from 'node:https';
+import type { Duplex } from 'node:stream';
+import { errorResponse } from '../../shared/error-response.js';
+import { codeOf, messageOf, SluiceError } from '../../shared/errors.js';
+import { SettingsError } from '../../shared/node/settings.js';
+import type { Gateway } from '../gateway.js';
+import { clientAddress, isTrusted } from './client-address.js';
+import { ClientGone, Exchange } from './exchange.js';
+import { route } from './router.js';
+
+const OPTIONS = {
+  // Node's limit covers the whole body. Silent senders and stalled readers are timed where their bytes move.
+  requestTimeout: 0,
+  headersTimeout: 30_000,
+  connectionsCheckingInterval: 5000,
+  // Above the 60 s for which proxies commonly keep an idle connection.
+  keepAliveTimeout: 75_000,
+};
+
+const PROXY_REQUEST_ID = /^[\w-]{8,64}$/;
+const CLIENT_CLOSED = 499;
+
+function openExchange(
+  { settings }: Gateway,
+  req: IncomingMessage,
+  res: ServerResponse,
+  expectsContinue: boolean,
+): Exchange {
+  const peer = req.socket.remoteAddress ?? '';
+  const { 'x-request-id': given, 'x-forwarded-for': forwardedFor } = req.headers;
+  const kept = typeof given === 'string' && PROXY_REQUEST_ID.test(given) && isTrusted(peer, settings.trustedProxies);
+  const address = clientAddress(peer, forwardedFor?.toString(), settings.trustedProxies);
+  return new Exchange(req, res, kept ? given : randomUUID(), address, expectsContinue);
+}
+
+/** Logs the path without its query, and no header: either may hold a credential. */
+function logExchange({ log }: Gateway, exchange: Exchange, startedAt: number, error: SluiceError | undefined): void {
+  const { req, res, requestId, path, address, principal, received, sent } = exchange;
+  const status = res.headersSent ? res.statusCode : CLIENT_CLOSED;
+  const ms = Math.round(performance.now() - startedAt);
+  const record = {
+    requestId,
+    method: req.method,
+    path,
+    status,
+    ms,
+    address,
+    principal,
+    received,
+    sent,
+    reason: error?.reason,
+  };
+  if (error?.code === 'internal' || error?.cause !== undefined)
+    log.error({ ...record, err: error.cause ?? error }, 'request');
+  else if (path.startsWith('/health/')) log.debug(record, 'request');
+  else log.info(record, 'request');
+}
+
+async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
+  const startedAt = performance.now();
+  let error: SluiceError | undefined;
+  if (gateway.draining) exchange.res.shouldKeepAlive = false;
+  try {
+    await route(gateway, exchange);
+  } catch (thrown) {
+    if (!(thrown instanceof ClientGone) && codeOf(thrown) !== 'ERR_STREAM_PREMATURE_CLOSE') {
+      error = SluiceError.from(thrown);
+      exchange.fail(error);
+    }
+  }
+  logExchange(gateway, exchange, startedAt, error);
+}
+
+function refusalOf(error: Error): SluiceError | undefined {
+  const code = codeOf(error) ?? '';
+  if (code === 'HPE_HEADER_OVERFLOW')
+    return new SluiceError('too_large', 'The URL and headers may have 16 KiB in all.');
+  if (code === 'HPE_INVALID_EOF_STATE') {
+    return new SluiceError('size_mismatch', 'The request ended before its body was complete. Nothing was stored.');
+  }
+  if (!code.startsWith('HPE_')) return undefined;
+  return new SluiceError(
+    'invalid_request',
+    `The request is not valid HTTP (${code}). Percent-encode spaces in the URL.`,
+  );
+}
+
+/** Gives even a request that Node cannot parse an error in our form, unless an answer is already under way. */
+function refuseMalformed(error: Error, socket: Duplex, running: ServerResponse | undefined): void {
+  const refusal = refusalOf(error);
+  if (refusal && socket.writable && !(running?.headersSent && !running.writableFinished)) {
+    const requestId = randomUUID();
+    const { status, headers, body } = errorResponse(refusal, requestId);
+    const all = {
+      ...headers,
+      'X-Request-Id': requestId,
+      'Content-Length': Buffer.byteLength(body),
+      Connection: 'close',
+    };
+    const lines = Object.entries(all).map(([name, value]) => `${name}: ${value}\r\n`);
+    socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n${lines.join('')}\r\n${body}`);
+  }
+  socket.destroy();
+}
+
+function createPlainOrSecure({ tls }: Gateway['settings']): Server {
+  try {
+    return tls ? https.createServer({ ...OPTIONS, ...tls }) : http.createServer(OPTIONS);
+  } catch (error) {
+    throw new SettingsError(
+      `SLUICE_TLS_CERT and SLUICE_TLS_KEY must be a PEM certificate and its key: ${messageOf(error)}`,
+    );
+  }
+}
+
+export function createServer(gateway: Gateway): Server {
+  const answering = new WeakMap<Duplex, ServerResponse>();
+  const listener = (expectsContinue: boolean) => (req: IncomingMessage, res: ServerResponse) => {
+    const start = (): void => {
+      answering.set(req.socket, res);
+      void serve(gateway, openExchange(gateway, req, res, expectsContinue));
+    };
+    // A pipelined request starts when its turn comes, so that it holds no file or buffer while it waits.
+    if (res.socket) start();
+    else res.once('socket', () => setImmediate(start));
+  };
+  return createPlainOrSecure(gateway.settings)
+    .on('request', listener(false))
+    .on('checkContinue', listener(true))
+    .on('checkExpectation', listener(false))
+    .on('clientError', (error, socket) => refuseMalformed(error, socket, answering.get(socket)));
+}

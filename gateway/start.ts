@@ -1,0 +1,71 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../shared/errors.js';
+import { identify } from '../shared/internal/renewal.js';
+import type { Logger } from '../shared/node/log.js';
+import { drain, listen, type RunningRole } from '../shared/node/role.js';
+import { formatAddress, type GatewaySettings, SettingsError } from '../shared/node/settings.js';
+import { ControlClient, GatewayRefused } from './cluster/client.js';
+import { Gateway } from './gateway.js';
+import { createServer } from './http/server.js';
+import { LocalStore } from './store/local.js';
+
+const IDENTIFY_DEADLINE_MS = 5000;
+const RETRY_MS = 200;
+const RETRIES_PER_LOG_LINE = 50;
+
+async function waitForControl(control: ControlClient, log: Logger): Promise<string> {
+  for (let attempt = 0; ; attempt++) {
+    try {
+      return (await control.call(identify, {}, IDENTIFY_DEADLINE_MS)).installation;
+    } catch (error) {
+      const cause = error instanceof Error ? (error.cause ?? error) : error;
+      if (cause instanceof GatewayRefused) throw new SettingsError(cause.message);
+      if (attempt % RETRIES_PER_LOG_LINE === 0) log.warn({ cause: messageOf(cause) }, 'waiting for control');
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gateway> {
+  const control = new ControlClient(settings);
+  try {
+    const installationId = await waitForControl(control, log);
+    const store = new LocalStore({ directory: settings.store, installationId });
+    const problem = await store.problem();
+    if (problem !== undefined) throw new SettingsError(problem);
+    await store.prepare();
+    control.bindTo(installationId);
+    return new Gateway(settings, control, store, log);
+  } catch (error) {
+    await control.close();
+    throw error;
+  }
+}
+
+export interface RunningGateway extends RunningRole {
+  /** What running transfers hold. All of it returns to zero when they end. */
+  inUse(): { blocks: number; files: number };
+}
+
+export async function startGateway(settings: GatewaySettings, log: Logger): Promise<RunningGateway> {
+  const gateway = await joinCluster(settings, log);
+  try {
+    const server = createServer(gateway);
+    // Control gives up the keys of a gateway that it has not heard of.
+    await gateway.lease.renewSoon();
+    const address = await listen(server, settings.listen);
+    return {
+      url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
+      inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openFiles }),
+      async stop() {
+        gateway.draining = true;
+        await drain(server, settings.drainTimeoutMs);
+        await gateway.sweeper.catchUp();
+        await gateway.close();
+      },
+    };
+  } catch (error) {
+    await gateway.close();
+    throw error;
+  }
+}

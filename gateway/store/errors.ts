@@ -1,0 +1,40 @@
+import { codeOf, SluiceError } from '../../shared/errors.js';
+
+export function damaged(problem: string, cause?: unknown): SluiceError {
+  const message = `The stored bytes of this artifact are damaged: ${problem}. Upload the same bytes again to repair it.`;
+  return new SluiceError('blob_damaged', message, { cause });
+}
+
+export function storeUnavailable(cause: unknown): SluiceError {
+  const message =
+    'The store is missing or belongs to another installation. An admin must check that its disk is mounted.';
+  return new SluiceError('store_unavailable', message, { cause });
+}
+
+/** Says what a failure of the file system means to the caller, without its path. */
+export function explainStoreError(cause: unknown): SluiceError {
+  if (cause instanceof SluiceError) return cause;
+  const code = codeOf(cause);
+  switch (code) {
+    case 'ENOSPC':
+    case 'EDQUOT':
+      return new SluiceError('storage_full', "The store's disk is full. An admin must free or add space.", { cause });
+    case 'EFBIG':
+      return new SluiceError('too_large', "The store's file system cannot hold a file this large.", { cause });
+    case 'EMFILE':
+    case 'ENFILE':
+      return new SluiceError('overloaded', 'The gateway has too many files open. Try again shortly.', { cause });
+    case 'ENOENT':
+      return storeUnavailable(cause);
+    default:
+      return new SluiceError(
+        'store_failed',
+        `The store's disk failed (${code ?? 'unknown'}). An admin must check it.`,
+        { cause },
+      );
+  }
+}
+
+export function rethrowStoreError(cause: unknown): never {
+  throw explainStoreError(cause);
+}

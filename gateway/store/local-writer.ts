@@ -1,0 +1,50 @@
+import type { FileHandle } from 'node:fs/promises';
+import { MiB } from '../../shared/limits.js';
+import { rethrowStoreError } from './errors.js';
+import { syncDirectory } from './stamp.js';
+
+/** Syncing as the bytes arrive keeps the last sync, for which the client waits, short. */
+const SYNC_EVERY_BYTES = 32 * MiB;
+
+/** Writes one new object. Calls must not overlap, and after a failure only `close` may follow. */
+export class LocalWriter {
+  #size = 0;
+  #syncedFrom = 0;
+  /**
+   * A failed sync is never retried: the kernel has dropped those pages, and a second call would report success.
+   * So each waits for the one before, and one failure fails all that follow.
+   */
+  #syncs: Promise<void> = Promise.resolve();
+
+  constructor(
+    private readonly file: FileHandle,
+    private readonly directory: string,
+  ) {}
+
+  async write(bytes: Uint8Array): Promise<void> {
+    for (let done = 0; done < bytes.length;) {
+      const { bytesWritten } = await this.file
+        .write(bytes, done, bytes.length - done, this.#size)
+        .catch(rethrowStoreError);
+      done += bytesWritten;
+      this.#size += bytesWritten;
+    }
+    if (this.#size - this.#syncedFrom < SYNC_EVERY_BYTES) return;
+    await this.#syncs;
+    this.#syncedFrom = this.#size;
+    this.#syncs = this.file.datasync().catch(rethrowStoreError);
+    // The next write or `finish` reports it.
+    this.#syncs.catch(() => undefined);
+  }
+
+  /** Makes the object durable: its bytes, then its name. */
+  async finish(): Promise<void> {
+    await this.#syncs;
+    await this.file.datasync().catch(rethrowStoreError);
+    await syncDirectory(this.directory).catch(rethrowStoreError);
+  }
+
+  async close(): Promise<void> {
+    await this.file.close().catch(rethrowStoreError);
+  }
+}

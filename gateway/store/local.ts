@@ -1,0 +1,104 @@
+import { type FileHandle, mkdir, open, rm, statfs } from 'node:fs/promises';
+import { join } from 'node:path';
+import { codeOf } from '../../shared/errors.js';
+import { damaged, explainStoreError, rethrowStoreError, storeUnavailable } from './errors.js';
+import { LocalWriter } from './local-writer.js';
+import { readStamp, syncDirectory } from './stamp.js';
+
+const KEY = /^[0-9a-f-]{36}$/;
+const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
+
+/** Enough to open the store again in a worker thread. */
+export interface StoreLocation {
+  directory: string;
+  installationId: string;
+}
+
+export class LocalReader {
+  constructor(
+    private readonly file: FileHandle,
+    readonly size: number,
+    private readonly onClose: () => void,
+  ) {}
+
+  /** Fills all of `target`. */
+  async read(target: Uint8Array, position: number): Promise<void> {
+    for (let done = 0; done < target.length;) {
+      const { bytesRead } = await this.file
+        .read(target, done, target.length - done, position + done)
+        .catch(rethrowStoreError);
+      if (bytesRead === 0) throw damaged('a file in the store was cut short');
+      done += bytesRead;
+    }
+  }
+
+  close(): Promise<void> {
+    return this.file.close().finally(this.onClose);
+  }
+}
+
+/** A directory of objects that are written once, each in the subdirectory named by its key's first two digits. */
+export class LocalStore {
+  /** Objects that are open for reading. */
+  openFiles = 0;
+
+  constructor(readonly location: StoreLocation) {}
+
+  /** Says why this is not the installation's store, as when its disk is not mounted. */
+  async problem(): Promise<string | undefined> {
+    const { directory, installationId } = this.location;
+    const stamp = await readStamp(directory);
+    if (stamp === installationId) return undefined;
+    return stamp === undefined
+      ? `${directory} is not a Sluice store: it has no stamp. Mount its disk, or run "sluice init" for a new installation.`
+      : `The store ${directory} belongs to the installation ${stamp}, and the database to ${installationId}.`;
+  }
+
+  /** Writers never make directories, so one that finds its disk unmounted fails and does not fill the mount point. */
+  async prepare(): Promise<void> {
+    const { directory } = this.location;
+    await Promise.all(SHARDS.map((shard) => mkdir(join(directory, shard), { recursive: true, mode: 0o700 })));
+    await syncDirectory(directory);
+  }
+
+  async create(key: string): Promise<LocalWriter> {
+    const file = await open(this.#pathOf(key), 'wx', 0o600).catch(rethrowStoreError);
+    return new LocalWriter(file, this.#shardOf(key));
+  }
+
+  async open(key: string): Promise<LocalReader> {
+    let file: FileHandle | undefined;
+    try {
+      file = await open(this.#pathOf(key), 'r');
+      const { size } = await file.stat();
+      this.openFiles++;
+      return new LocalReader(file, size, () => this.openFiles--);
+    } catch (error) {
+      await file?.close();
+      if (codeOf(error) !== 'ENOENT') throw explainStoreError(error);
+      throw (await this.problem()) === undefined
+        ? damaged('a file is missing from the store', error)
+        : storeUnavailable(error);
+    }
+  }
+
+  /** Removes objects durably. One that is not there counts as removed. */
+  async remove(keys: readonly string[]): Promise<void> {
+    for (const key of keys) await rm(this.#pathOf(key), { force: true });
+    for (const shard of new Set(keys.map((key) => this.#shardOf(key)))) await syncDirectory(shard);
+  }
+
+  async freeBytes(): Promise<number> {
+    const { bavail, bsize } = await statfs(this.location.directory).catch(rethrowStoreError);
+    return Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER);
+  }
+
+  #shardOf(key: string): string {
+    if (!KEY.test(key)) throw new Error(`Not a storage key: ${key}`);
+    return `${this.location.directory}/${key.slice(0, 2)}`;
+  }
+
+  #pathOf(key: string): string {
+    return `${this.#shardOf(key)}/${key}`;
+  }
+}

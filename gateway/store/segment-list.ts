@@ -1,0 +1,21 @@
+import { damaged } from './errors.js';
+import type { Segment } from './blob-reader.js';
+
+// A header line, then "KEY SIZE" for each segment in order. With it the store alone is enough to put a blob together.
+const HEADER = 'sluice-segments 1';
+const LINE = /^([0-9a-f-]{36}) (\d{1,16})$/;
+
+export function formatSegmentList(segments: readonly Segment[]): string {
+  return [HEADER, ...segments.map(({ key, size }) => `${key} ${size}`), ''].join('\n');
+}
+
+export function parseSegmentList(text: string, blobSize: number): Segment[] {
+  const [header, ...lines] = text.trimEnd().split('\n');
+  const segments = lines.map((line) => {
+    const [, key = '', size] = LINE.exec(line) ?? [];
+    return { key, size: Number(size) };
+  });
+  const total = segments.reduce((sum, { size }) => sum + size, 0);
+  if (header !== HEADER || total !== blobSize) throw damaged('the list of its segments is not whole');
+  return segments;
+}

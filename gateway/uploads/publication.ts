@@ -1,0 +1,61 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { SluiceError } from '../../shared/errors.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
+import type { Gateway } from '../gateway.js';
+import type { PlacedSegment } from '../store/blob-reader.js';
+
+/** Bytes that took hours to arrive are worth waiting out a restart of control or of the database. */
+const OUTAGE_PATIENCE_MS = 30_000;
+const RETRY_MS = 250;
+
+export type Published = Exclude<Publication, { outcome: 'duplicate' }>;
+
+/** For calls that are safe to repeat. */
+export async function throughOutage<Value>(call: () => Promise<Value>): Promise<Value> {
+  const deadline = performance.now() + OUTAGE_PATIENCE_MS;
+  for (;;) {
+    try {
+      return await call();
+    } catch (error) {
+      const reason = error instanceof SluiceError ? error.reason : undefined;
+      if ((reason !== 'control_unavailable' && reason !== 'database_unavailable') || performance.now() > deadline)
+        throw error;
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+/** A package is named by its manifest, and only once its archive has passed the check. */
+export async function nameContent(
+  { workers }: Gateway,
+  target: WriteRequest['target'],
+  segments: readonly PlacedSegment[],
+): Promise<Content['name']> {
+  if (target.kind === 'asset') return target;
+  const { identity, json } = await workers.checkPackage(segments);
+  return { kind: 'package', identity, manifest: json };
+}
+
+async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob): Promise<boolean> {
+  try {
+    return (await workers.hash(await blobs.readSegments(blob))) === blob.sha256;
+  } catch (error) {
+    if (error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed'))
+      return false;
+    throw error;
+  }
+}
+
+/** Commits the content. Where the name holds these bytes already, the stored copy is read first, and replaced if damaged. */
+export async function commitContent(
+  gateway: Gateway,
+  content: Content,
+  commit: (content: Content) => Promise<Publication>,
+): Promise<Published> {
+  for (let checked: Content['checked']; ;) {
+    const publication = await throughOutage(() => commit({ ...content, checked }));
+    if (publication.outcome !== 'duplicate') return publication;
+    checked = { blobId: publication.blob.id, intact: await isIntact(gateway, publication.blob) };
+  }
+}

@@ -1,0 +1,64 @@
+import { contentTag } from '../../shared/etags.js';
+import { growWrite, type WriteRequest } from '../../shared/internal/writes.js';
+import { contentUrl } from '../downloads/headers.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import type { Exchange } from '../http/exchange.js';
+import { declaredSha256, requirePlainBody, requireSha256 } from './headers.js';
+import { commitContent, nameContent, type Published, throughOutage } from './publication.js';
+import { receive } from './receive.js';
+
+/**
+ * The durable write. A row names the key, then the bytes are written and synced, then checked, and only then does a
+ * commit make them visible. No path here deletes: a key that is closed without a commit is swept by control's word.
+ */
+async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest): Promise<Published> {
+  const { client, repository, conditions, target } = request;
+  const key = await gateway.lease.openKey();
+  const id = key.claim.key;
+  let leftOver = false;
+
+  async function extend(needed: number): Promise<number> {
+    const more = { key: id, needed, freeBytes: await gateway.store.freeBytes() };
+    return (await throughOutage(() => gateway.control.call(growWrite, more, WRITE_DEADLINE_MS))).reserved;
+  }
+
+  try {
+    const { reserved, principal } = await gateway.begins.ask({ ...request, claim: key.claim });
+    exchange.principal = principal;
+    leftOver = true;
+
+    const { size, sha256 } = await receive(gateway, exchange, key, { bytes: reserved, extend });
+    requireSha256(request.sha256, sha256);
+    const name = await nameContent(gateway, target, [{ key: id, size, start: 0 }]);
+
+    const published = await commitContent(gateway, { blob: { id, size, sha256, layout: 'single' }, name }, (content) =>
+      gateway.commits.ask({ client, repository, conditions, content }),
+    );
+    leftOver = published.outcome === 'unchanged';
+    return published;
+  } finally {
+    key.close();
+    if (leftOver) await gateway.sweeper.catchUp();
+  }
+}
+
+export async function putWhole(
+  gateway: Gateway,
+  exchange: Exchange,
+  repository: string,
+  target: WriteRequest['target'],
+): Promise<void> {
+  const header = (name: string): string | undefined => exchange.header(name);
+  requirePlainBody(header);
+  const { outcome, artifact } = await store(gateway, exchange, {
+    client: exchange.client,
+    repository,
+    target,
+    size: exchange.declaredSize,
+    sha256: declaredSha256(header),
+    conditions: { ifMatch: header('if-match'), ifNoneMatch: header('if-none-match') },
+  });
+  const headers = { ETag: contentTag(artifact.sha256), 'X-Artifact-Id': artifact.id };
+  if (outcome === 'created') exchange.json(201, artifact, { ...headers, Location: contentUrl(artifact) });
+  else exchange.json(200, artifact, headers);
+}

@@ -1,0 +1,34 @@
+import type { OpenKey } from '../cluster/lease.js';
+import type { Gateway } from '../gateway.js';
+import { readBody } from '../http/body.js';
+import type { Exchange } from '../http/exchange.js';
+import type { Written } from '../workers/write-task.js';
+import { SegmentFeed } from './segment-feed.js';
+
+/** How many bytes a body may have so far. `extend` makes room for `needed` or refuses, and gives the new limit. */
+export interface Room {
+  bytes: number;
+  extend: (needed: number) => Promise<number>;
+}
+
+/** Stores the request's body under the key, durably. Whatever happens, the worker has let go of the key when it ends. */
+export async function receive(gateway: Gateway, exchange: Exchange, key: OpenKey, room: Room): Promise<Written> {
+  const feed = new SegmentFeed(gateway.workers, gateway.blocks, key.claim.key);
+  key.progress = () => feed.written;
+  let allowed = room.bytes;
+
+  async function extendThenPush(chunk: Buffer): Promise<void> {
+    allowed = await room.extend(exchange.received);
+    await feed.push(chunk);
+  }
+
+  try {
+    await readBody(exchange, gateway.settings, (chunk) =>
+      exchange.received > allowed ? extendThenPush(chunk) : feed.push(chunk),
+    );
+  } catch (error) {
+    await feed.abort();
+    throw error;
+  }
+  return feed.finish();
+}

@@ -1,0 +1,33 @@
+import { createHash } from 'node:crypto';
+import { MiB } from '../../shared/limits.js';
+import { BlobReader, type PlacedSegment } from '../store/blob-reader.js';
+import { LocalStore, type StoreLocation } from '../store/local.js';
+import { type Outcome, outcomeOf } from './outcome.js';
+
+export interface ReadTask {
+  location: StoreLocation;
+  segments: readonly PlacedSegment[];
+}
+
+async function hashBlob(reader: BlobReader): Promise<string> {
+  const hash = createHash('sha256');
+  const length = Math.min(MiB, reader.size);
+  let [filling, spare] = [Buffer.allocUnsafeSlow(length), Buffer.allocUnsafeSlow(length)];
+  let filled = spare.subarray(0, 0);
+  for (let position = 0; position < reader.size; position += filled.length) {
+    const next = filling.subarray(0, Math.min(length, reader.size - position));
+    const reading = reader.read(next, position);
+    // The read must have reached the disk's queue before hashing takes the thread.
+    await Promise.resolve();
+    hash.update(filled);
+    await reading;
+    [filled, filling, spare] = [next, spare, filling];
+  }
+  return hash.update(filled).digest('hex');
+}
+
+/** The SHA-256 of stored bytes. */
+export default function hashTask({ location, segments }: ReadTask): Promise<Outcome<string>> {
+  const reader = new BlobReader(new LocalStore(location), segments);
+  return outcomeOf(hashBlob(reader).finally(() => reader.close()));
+}

@@ -1,0 +1,86 @@
+import { availableParallelism } from 'node:os';
+import type { MessagePort } from 'node:worker_threads';
+import { Piscina } from 'piscina';
+import { SluiceError } from '../../shared/errors.js';
+import type { Manifest } from '../../shared/packages/manifest.js';
+import type { PlacedSegment } from '../store/blob-reader.js';
+import type { StoreLocation } from '../store/local.js';
+import type { ReadTask } from './hash-task.js';
+import { type Outcome, valueOf } from './outcome.js';
+import type { WriteTask, Written } from './write-task.js';
+
+const MAX_WRITER_THREADS = 4;
+const UPLOADS_PER_THREAD = 4096;
+const MAX_QUEUED_TASKS = 4096;
+const IDLE_THREAD_MS = 10_000;
+
+/** Each thread's young generation would otherwise grow to 48 MiB. */
+const resourceLimits = { maxYoungGenerationSizeMb: 4 };
+
+function poolOf<Task, Value>(
+  file: string,
+  size: { minThreads: number; maxThreads: number; concurrentTasksPerWorker: number },
+): Piscina<Task, Outcome<Value>> {
+  return new Piscina<Task, Outcome<Value>>({
+    ...size,
+    filename: new URL(file, import.meta.url).href,
+    maxQueue: MAX_QUEUED_TASKS,
+    idleTimeout: IDLE_THREAD_MS,
+    atomics: 'disabled',
+    recordTiming: false,
+    resourceLimits,
+  });
+}
+
+async function run<Task, Value>(
+  pool: Piscina<Task, Outcome<Value>>,
+  task: Task,
+  transferList: MessagePort[] = [],
+): Promise<Value> {
+  if (pool.queueSize >= MAX_QUEUED_TASKS)
+    throw new SluiceError('overloaded', "The gateway's workers are busy. Try again shortly.");
+  return valueOf(await pool.run(task, { transferList }));
+}
+
+/** Hashing and archive checks, off the event loop. Each has its own threads, so a long check stalls no upload. */
+export class Workers {
+  readonly #writers = poolOf<WriteTask, Written | undefined>('./write-task.js', {
+    minThreads: 1,
+    maxThreads: Math.min(MAX_WRITER_THREADS, Math.ceil(availableParallelism() / 2)),
+    concurrentTasksPerWorker: UPLOADS_PER_THREAD,
+  });
+  readonly #hashers = poolOf<ReadTask, string>('./hash-task.js', {
+    minThreads: 0,
+    maxThreads: 1,
+    concurrentTasksPerWorker: 8,
+  });
+  readonly #archives = poolOf<ReadTask, Manifest>('./archive-task.js', {
+    minThreads: 0,
+    maxThreads: 1,
+    concurrentTasksPerWorker: 1,
+  });
+
+  constructor(
+    private readonly location: StoreLocation,
+    onError: (error: unknown) => void,
+  ) {
+    for (const pool of [this.#writers, this.#hashers, this.#archives]) pool.on('error', onError);
+  }
+
+  /** Gives nothing when the feed was aborted. */
+  write(key: string, port: MessagePort): Promise<Written | undefined> {
+    return run(this.#writers, { location: this.location, key, port }, [port]);
+  }
+
+  hash(segments: readonly PlacedSegment[]): Promise<string> {
+    return run(this.#hashers, { location: this.location, segments });
+  }
+
+  checkPackage(segments: readonly PlacedSegment[]): Promise<Manifest> {
+    return run(this.#archives, { location: this.location, segments });
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([this.#writers.destroy(), this.#hashers.destroy(), this.#archives.destroy()]);
+  }
+}

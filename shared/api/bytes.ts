@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import { ARTIFACT, artifactById, AssetSelector, PackageSelector } from './catalog.js';
+import { inRepository, REPOSITORY } from './fields.js';
+
+/** A route that carries bytes. Gateways serve these themselves. */
+export interface ByteOperation {
+  /** `GET` stands for HEAD as well. */
+  readonly method: 'GET' | 'PUT';
+  readonly path: string;
+  readonly summary: string;
+  readonly params: z.ZodObject;
+  readonly query: z.ZodObject;
+}
+
+const raw = { path: `${REPOSITORY}/raw/{path}`, params: inRepository.extend({ path: z.string() }) };
+const assetContent = { path: `${REPOSITORY}/asset/content`, params: inRepository };
+const packageContent = { path: `${REPOSITORY}/packages/content`, params: inRepository };
+const noQuery = z.strictObject({});
+
+export const byteOperations = {
+  downloadRaw: {
+    ...raw,
+    method: 'GET',
+    summary: 'Download an asset. The path may hold "/".',
+    query: AssetSelector.omit({ path: true }),
+  },
+  uploadRaw: { ...raw, method: 'PUT', summary: 'Publish an asset. The path may hold "/".', query: noQuery },
+  downloadAsset: { ...assetContent, method: 'GET', summary: 'Download an asset', query: AssetSelector },
+  uploadAsset: {
+    ...assetContent,
+    method: 'PUT',
+    summary: 'Publish an asset',
+    query: AssetSelector.pick({ path: true }),
+  },
+  downloadPackage: {
+    ...packageContent,
+    method: 'GET',
+    summary: 'Download a package; with no condition, its highest stable version',
+    query: PackageSelector,
+  },
+  uploadPackage: {
+    ...packageContent,
+    method: 'PUT',
+    summary: 'Publish a package under the identity in its manifest',
+    query: noQuery,
+  },
+  downloadArtifact: {
+    method: 'GET',
+    path: `${ARTIFACT}/content`,
+    summary: 'Download an artifact by id. These bytes never change.',
+    params: artifactById,
+    query: noQuery,
+  },
+} as const satisfies Record<string, ByteOperation>;

@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { isReason, SluiceError } from './errors.js';
+
+const MAX_PROBLEMS = 10;
+const MAX_PROBLEM_LENGTH = 300;
+
+/** Parses a caller's input, or refuses it with a message that names each wrong field. */
+export function parseInput<Schema extends z.ZodType>(schema: Schema, input: unknown, what: string): z.output<Schema> {
+  const result = z.safeParse(schema, input, {
+    error: (issue) => (issue.input === undefined ? 'is required' : undefined),
+  });
+  if (result.success) return result.data;
+
+  const issues = result.error.issues.slice(0, MAX_PROBLEMS);
+  const problems = issues.map((issue) => ({
+    field: z.core.toDotPath(issue.path).slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),
+    message: issue.message.slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),
+  }));
+  const reason = issues.map((issue): unknown => issue.code === 'custom' && issue.params?.reason).find(isReason);
+  const text = problems.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join('; ');
+  throw new SluiceError(reason ?? 'invalid_request', `The ${what} is not valid. ${text}.`, { details: { problems } });
+}
+
+/** Percent-decodes once. Unlike `URLSearchParams` it refuses what it cannot decode, which would name another file. */
+export function percentDecode(text: string, what: 'path' | 'query'): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    const message = `The URL's ${what} is not percent-encoded UTF-8. Write a literal "%" as %25.`;
+    throw new SluiceError(what === 'path' ? 'invalid_path' : 'invalid_request', message);
+  }
+}
+
+export function parseQuery(search: string): Record<string, string> {
+  const query = new Map<string, string>();
+  for (const pair of search.replaceAll('+', ' ').split('&')) {
+    if (pair === '') continue;
+    const [name = '', ...value] = pair.split('=').map((part) => percentDecode(part, 'query'));
+    if (query.has(name)) {
+      throw new SluiceError('invalid_request', `The query gives ${JSON.stringify(name)} twice. Give it once.`);
+    }
+    query.set(name, value.join('='));
+  }
+  return Object.fromEntries(query);
+}
+
+export function bearerCredential(authorization: string | undefined): string {
+  if (authorization === undefined) {
+    throw new SluiceError('credential_missing', 'Send an API key in the header "Authorization: Bearer KEY".');
+  }
+  const credential = /^bearer +([!-~]{1,4096})\s*$/i.exec(authorization)?.[1];
+  if (credential === undefined) {
+    throw new SluiceError('credential_invalid', 'The Authorization header must read "Bearer KEY".');
+  }
+  return credential;
+}

@@ -1,0 +1,78 @@
+import { z } from 'zod';
+import { Artifact } from '../api/catalog.js';
+import { Id } from '../api/fields.js';
+import { answersOf, batchOf, Bytes, Client, type InternalCall, StoredBlob } from './call.js';
+
+const Conditions = z.object({ ifMatch: z.string().optional(), ifNoneMatch: z.string().optional() });
+const AssetTarget = z.object({ kind: z.literal('asset'), path: z.string() });
+
+/** A storage key that a gateway is about to write, and the renewal after which the gateway reports it. */
+export const Claim = z.object({ key: Id, gateway: Id, sequence: z.int(), freeBytes: Bytes });
+export type Claim = z.output<typeof Claim>;
+
+export const WriteRequest = z.object({
+  client: Client,
+  repository: z.string(),
+  conditions: Conditions,
+  target: z.discriminatedUnion('kind', [AssetTarget, z.object({ kind: z.literal('package') })]),
+  size: Bytes.optional(),
+  sha256: z.string().optional(),
+});
+export type WriteRequest = z.output<typeof WriteRequest>;
+
+export const Reservation = z.object({ reserved: Bytes, principal: z.string() });
+export type Reservation = z.output<typeof Reservation>;
+
+/** Authorises whole PUTs, reserves their space and records their keys. */
+export const beginWrites = {
+  path: '/internal/writes/begin',
+  request: batchOf(WriteRequest.extend({ claim: Claim })),
+  response: answersOf(Reservation),
+} as const satisfies InternalCall;
+
+/** Raises the reservation of a body of unknown size to `needed` or more. */
+export const growWrite = {
+  path: '/internal/writes/grow',
+  request: z.object({ key: Id, needed: Bytes, freeBytes: Bytes }),
+  response: z.object({ reserved: Bytes }),
+} as const satisfies InternalCall;
+
+/** Bytes that are synced and verified, and the name that they are to get. */
+export const Content = z.object({
+  blob: StoredBlob,
+  name: z.discriminatedUnion('kind', [
+    AssetTarget,
+    z.object({
+      kind: z.literal('package'),
+      identity: z.object({ group: z.string(), name: z.string(), version: z.string() }),
+      manifest: z.string(),
+    }),
+  ]),
+  /** What the gateway found when it read the blob that control called a duplicate. */
+  checked: z.object({ blobId: Id, intact: z.boolean() }).optional(),
+});
+export type Content = z.output<typeof Content>;
+
+export const Publication = z.discriminatedUnion('outcome', [
+  z.object({ outcome: z.enum(['created', 'repaired', 'unchanged']), artifact: Artifact }),
+  // The name holds these bytes already. The gateway checks that copy and asks again.
+  z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
+]);
+export type Publication = z.output<typeof Publication>;
+
+export const Commit = z.object({ client: Client, repository: z.string(), conditions: Conditions, content: Content });
+export type Commit = z.output<typeof Commit>;
+
+/** Publishes whole PUTs. It may be asked again when a reply was lost. */
+export const commitWrites = {
+  path: '/internal/writes/commit',
+  request: batchOf(Commit),
+  response: answersOf(Publication),
+} as const satisfies InternalCall;
+
+/** Reports the keys that a gateway has removed from the store, and fetches more. */
+export const sweep = {
+  path: '/internal/sweep',
+  request: z.object({ gateway: Id, removed: z.array(Id) }),
+  response: z.object({ remove: z.array(Id) }),
+} as const satisfies InternalCall;

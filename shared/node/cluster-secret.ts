@@ -1,0 +1,18 @@
+import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
+
+/** Headers by which a gateway tells control who sent a forwarded request. */
+export const FORWARDED = {
+  proof: 'x-sluice-forwarded',
+  address: 'x-sluice-client',
+  requestId: 'x-request-id',
+} as const;
+
+/** Shows that a request came through a gateway, without opening the internal routes to it. */
+export function forwardingProof(clusterSecret: string): string {
+  return createHmac('sha256', clusterSecret).update('forwarded').digest('base64url');
+}
+
+export function isSameSecret(given: string | undefined, expected: string): boolean {
+  const digest = (text: string): Buffer => createHash('sha256').update(text).digest();
+  return given !== undefined && timingSafeEqual(digest(given), digest(expected));
+}

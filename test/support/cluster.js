@@ -1,0 +1,98 @@
+import { randomBytes } from 'node:crypto';
+import { readdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { pino } from 'pino';
+import postgres from 'postgres';
+import { newKeySecret } from '#control/access/secrets.js';
+import { withInstallation } from '#control/installation.js';
+import { startControl } from '#control/start.js';
+import { startGateway } from '#gateway/start.js';
+import { stampStore } from '#gateway/store/stamp.js';
+import { controlSettings, gatewaySettings } from '#shared/node/settings.js';
+import { Client } from './http.js';
+import { startDatabase } from './postgres.js';
+import { scratchDirectory } from './scratch.js';
+
+/** The keys of all objects in a local store. */
+export async function storedKeys(store) {
+  const paths = await readdir(store, { recursive: true });
+  return paths.flatMap((path) => /^\w\w\/([\w-]{36})$/.exec(path)?.[1] ?? []).sort();
+}
+
+/**
+ * A control and a gateway inside the test's process, over real sockets and a real PostgreSQL. All of it stops when
+ * the test ends. For signals and crashes, `startServe` runs real processes.
+ */
+export async function startCluster(t, variables = {}) {
+  const database = await startDatabase();
+  const store = join(scratchDirectory(), 'blobs');
+  const token = newKeySecret();
+  await withInstallation(database.url, async (installation) => {
+    await stampStore(store, installation.id);
+    await installation.seed({ adminSecret: token, repositories: ['releases'] });
+  });
+
+  const logs = [];
+  const log = pino({ level: 'info' }, { write: (line) => logs.push(JSON.parse(line)) });
+  const env = {
+    SLUICE_DATABASE_URL: database.url,
+    SLUICE_CLUSTER_SECRET: randomBytes(24).toString('hex'),
+    SLUICE_STORE: store,
+    SLUICE_DRAIN_TIMEOUT_MS: '200',
+    ...variables,
+  };
+  let control = await startControl(controlSettings(env, '127.0.0.1:0'), log);
+  env.SLUICE_CONTROL_URL = control.url;
+
+  const gateways = new Set();
+  async function addGateway(extra = {}) {
+    const gateway = await startGateway(gatewaySettings({ ...env, ...extra }, '127.0.0.1:0'), log);
+    gateways.add(gateway);
+    return { ...gateway, stop: () => gateways.delete(gateway) && gateway.stop() };
+  }
+
+  const sql = postgres(database.url, { max: 3, onnotice: () => undefined });
+  t.teardown(async () => {
+    await Promise.all([...gateways].map((gateway) => gateway.stop()));
+    await Promise.all([control?.stop(), sql.end()]);
+    await database.stop();
+  });
+
+  const gateway = await addGateway();
+  return {
+    url: gateway.url,
+    token,
+    admin: new Client(gateway.url, token),
+    gateway,
+    addGateway,
+    env,
+    store,
+    sql,
+    logs,
+    pathOfKey: (key) => join(store, key.slice(0, 2), key),
+
+    async fileOf(artifact) {
+      const [{ blob_id: key }] = await sql`select blob_id from artifacts where id = ${artifact.id}`;
+      return this.pathOfKey(key);
+    },
+
+    /** Whether the store holds exactly the stored segments, and no space is reserved. */
+    async isTidy() {
+      const rows = await sql`select key, state from segments order by key`;
+      const [{ reserved }] = await sql`
+        select (select reserved_bytes from installation) + (select sum(reserved_bytes) from repositories)
+          + (select sum(reserved_bytes) from principals) as reserved`;
+      const named = rows.map(({ key, state }) => (state === 'stored' ? key : state));
+      return Number(reserved) === 0 && String(named) === String(await storedKeys(store));
+    },
+
+    async stopControl() {
+      await control.stop();
+      control = undefined;
+    },
+
+    async startControl() {
+      control = await startControl(controlSettings(env, new URL(env.SLUICE_CONTROL_URL).host), log);
+    },
+  };
+}
