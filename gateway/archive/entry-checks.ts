@@ -1,4 +1,4 @@
-import { KiB } from '../../shared/limits.js';
+import { KiB, MAX_ARCHIVE_ENTRIES } from '../../shared/limits.js';
 import {
   checkEntryName,
   checkTotal,
@@ -16,6 +16,7 @@ import { damaged, type ReadWindow } from './source.js';
 
 /** Past an entry this large, reading ahead would fetch mostly data that nobody looks at. */
 const LARGE_ENTRY = 64 * KiB;
+const INDEX_RANGE = BigInt(MAX_ARCHIVE_ENTRIES);
 
 /**
  * Refuses an archive that could harm whoever unpacks it, or that two unpackers would read differently.
@@ -42,7 +43,8 @@ class Entries {
   readonly #symlinks: Symlinks;
   /** From the start of the directory, to read a name again for a refusal. */
   readonly #records: Uint32Array;
-  readonly #localHeaders: Float64Array;
+  /** A local header's offset and its entry's index in one number, which sorts in place: a comparator cost 20 MiB. */
+  readonly #places: BigUint64Array;
   readonly #storedSizes: Float64Array;
   readonly #methods: Uint16Array;
   /** 0 for an entry that is not a symlink. */
@@ -57,7 +59,7 @@ class Entries {
     this.#indexByName = new PathIndex(2 * count);
     this.#symlinks = new Symlinks(count);
     this.#records = new Uint32Array(count);
-    this.#localHeaders = new Float64Array(count);
+    this.#places = new BigUint64Array(count);
     this.#storedSizes = new Float64Array(count);
     this.#methods = new Uint16Array(count);
     this.#targetSizes = new Uint16Array(count);
@@ -77,9 +79,12 @@ class Entries {
       }
     }
     checkTotal('contentBytes', (this.#contentBytes += entry.size));
+    if (entry.localHeader >= this.#directory.start) throw damaged(`the entry ${quote(entry.name)} has no local header`);
+    // This also keeps its place within 64 bits.
+    checkTotal('contentBytes', entry.localHeader);
     if (entry.isSymlink) this.#addSymlink(entry, index);
     this.#records[index] = entry.position - this.#directory.start;
-    this.#localHeaders[index] = entry.localHeader;
+    this.#places[index] = BigInt(entry.localHeader) * INDEX_RANGE + BigInt(index);
     this.#storedSizes[index] = entry.storedSize;
     this.#methods[index] = entry.method;
   }
@@ -115,17 +120,11 @@ class Entries {
   }
 
   async checkLocalHeaders(): Promise<void> {
-    const offsetOf = (index: number): number => this.#localHeaders[index] ?? 0;
-    const inFileOrder = this.#records.map((_, index) => index);
-    if (this.#localHeaders.some((offset, index) => offset < offsetOf(index - 1))) {
-      inFileOrder.sort((a, b) => offsetOf(a) - offsetOf(b));
-    }
-
     let [previous, previousEnd] = [0, 0];
-    for (const index of inFileOrder) {
-      if (offsetOf(index) < previousEnd)
-        await this.#ambiguous(index, `overlaps ${quote(await this.#nameOf(previous))}`);
-      [previous, previousEnd] = [index, await this.#checkLocalHeader(index, offsetOf(index))];
+    for (const place of this.#places.sort()) {
+      const [position, index] = [Number(place / INDEX_RANGE), Number(place % INDEX_RANGE)];
+      if (position < previousEnd) await this.#ambiguous(index, `overlaps ${quote(await this.#nameOf(previous))}`);
+      [previous, previousEnd] = [index, await this.#checkLocalHeader(index, position)];
     }
   }
 
