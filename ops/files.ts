@@ -1,20 +1,12 @@
-import { open, rename, rm, writeFile } from 'node:fs/promises';
+import { rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { syncDirectory } from '../gateway/store/stamp.js';
 import { codeOf } from '../shared/errors.js';
 
 /** A rename that a power loss cannot undo. */
 export async function renameDurably(from: string, to: string): Promise<void> {
   await rename(from, to);
   await syncDirectory(dirname(to));
-}
-
-export async function syncDirectory(path: string): Promise<void> {
-  const directory = await open(path);
-  try {
-    await directory.sync();
-  } finally {
-    await directory.close();
-  }
 }
 
 /** Writes a file that only its owner can read. A crash leaves either the old file or the whole new one. */

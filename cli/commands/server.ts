@@ -1,0 +1,68 @@
+import { resolve } from 'node:path';
+import { type Command, InvalidArgumentError } from 'commander';
+import { defaultDataDirectory } from '../../ops/standalone/local.js';
+import { DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN, setting } from '../../shared/node/settings.js';
+
+const MAX_GATEWAYS = 64;
+
+function gatewayCount(text: string): number {
+  if (/^[1-9]\d*$/.test(text) && Number(text) <= MAX_GATEWAYS) return Number(text);
+  throw new InvalidArgumentError(`Give a whole number from 1 to ${MAX_GATEWAYS}.`);
+}
+
+/** An unset shell variable must not come to mean the current directory. */
+function path(text: string): string {
+  if (text.trim() === '') throw new InvalidArgumentError('The path is empty.');
+  return resolve(text);
+}
+
+export function addServerCommands(program: Command): void {
+  function print(result: object, text: string): void {
+    process.stdout.write(program.opts().json ? `${JSON.stringify(result)}\n` : text);
+  }
+
+  program
+    .command('serve')
+    .description('run everything on this machine: PostgreSQL, control and gateways')
+    .option('--data <dir>', 'the data directory', path, defaultDataDirectory(process.env))
+    .option('--listen <host:port>', 'where to listen', DEFAULT_GATEWAY_LISTEN)
+    .option('--gateways <n>', 'how many gateway processes share that address', gatewayCount, 1)
+    .action(async (options: { data: string; listen: string; gateways: number }) => {
+      const { serve } = await import('../../ops/standalone/serve.js');
+      const { welcome } = await import('../../ops/standalone/welcome.js');
+      await serve(options, (serving) => print(serving, welcome(serving)));
+    });
+
+  program
+    .command('init')
+    .description('prepare a cluster: migrate SLUICE_DATABASE_URL, stamp SLUICE_STORE, create the first admin')
+    .option('--token-file <file>', "where to write the admin's key", path, 'admin.token')
+    .action(async (options: { tokenFile: string }) => {
+      const databaseUrl = setting(process.env, 'SLUICE_DATABASE_URL');
+      const store = setting(process.env, 'SLUICE_STORE');
+      const tokenFile = resolve(options.tokenFile);
+      const { initialise } = await import('../../ops/init.js');
+      const { installationId, created } = await initialise({ databaseUrl, store, tokenFile, repositories: [] });
+      print(
+        { installationId, created, tokenFile: created ? tokenFile : null },
+        created
+          ? `Installation ${installationId} is ready. The admin's key is in ${tokenFile}\n`
+          : `Installation ${installationId} was set up before, and is up to date. No key was written.\n`,
+      );
+    });
+
+  const roles = [
+    ['control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN],
+    ['gateway', 'run one gateway of a cluster', DEFAULT_GATEWAY_LISTEN],
+  ] as const;
+  for (const [role, description, listen] of roles) {
+    program
+      .command(role)
+      .description(description)
+      .option('--listen <host:port>', 'where to listen', listen)
+      .action(async (options: { listen: string }) => {
+        const { runRole } = await import('../../ops/roles.js');
+        await runRole(role, options.listen, (url) => print({ url }, `The ${role} is listening on ${url}\n`));
+      });
+  }
+}

@@ -1,0 +1,61 @@
+import { readFile } from 'node:fs/promises';
+import { newKeySecret } from '../control/access/secrets.js';
+import { withInstallation } from '../control/installation.js';
+import { readStamp, stampStore } from '../gateway/store/stamp.js';
+import { SettingsError } from '../shared/node/settings.js';
+import { ifPresent, writeSecretFile } from './files.js';
+
+const KEY_SECRET = /^sluice_[\w-]{43}$/;
+
+export interface InitOptions {
+  databaseUrl: string;
+  store: string;
+  tokenFile: string;
+  repositories: string[];
+}
+
+export interface InitResult {
+  installationId: string;
+  /** False if an earlier run had done everything. */
+  created: boolean;
+}
+
+async function bindStore(store: string, installationId: string, seeded: boolean): Promise<void> {
+  const stamp = await readStamp(store);
+  if (stamp === installationId) return;
+  if (stamp !== undefined) {
+    throw new Error(
+      `The store ${store} belongs to installation ${stamp}, and the database to ${installationId}. ` +
+        'Use the store and the database that were set up together.',
+    );
+  }
+  if (seeded) {
+    throw new Error(
+      `The store ${store} has no stamp, although installation ${installationId} has a store already. ` +
+        'Check that its disk is mounted, and that SLUICE_STORE names the right directory.',
+    );
+  }
+  await stampStore(store, installationId);
+}
+
+/** A key that is in the file already was left by a run that was cut short, or opens something else: it is kept. */
+async function adminSecret(tokenFile: string): Promise<string> {
+  const saved = (await ifPresent(readFile(tokenFile, 'utf8')))?.trim();
+  if (saved) {
+    if (KEY_SECRET.test(saved)) return saved;
+    throw new SettingsError(`${tokenFile} exists and holds no Sluice key. Move it away, so that the key can go there.`);
+  }
+  const secret = newKeySecret();
+  await writeSecretFile(tokenFile, `${secret}\n`);
+  return secret;
+}
+
+/** Migrates, stamps the store and creates the first admin. Seeding comes last, so a run that is cut can be repeated. */
+export function initialise({ databaseUrl, store, tokenFile, repositories }: InitOptions): Promise<InitResult> {
+  return withInstallation(databaseUrl, async (installation) => {
+    const seeded = await installation.isSeeded();
+    await bindStore(store, installation.id, seeded);
+    if (!seeded) await installation.seed({ adminSecret: await adminSecret(tokenFile), repositories });
+    return { installationId: installation.id, created: !seeded };
+  });
+}

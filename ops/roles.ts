@@ -1,0 +1,32 @@
+import { createLogger, type Logger } from '../shared/node/log.js';
+import type { RunningRole } from '../shared/node/role.js';
+import { controlSettings, type Environment, gatewaySettings, setting } from '../shared/node/settings.js';
+import { stopRequested } from './processes/signals.js';
+
+export type Role = 'control' | 'gateway';
+
+/** Each role loads only its own code. */
+async function start(role: Role, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
+  if (role === 'control') {
+    const settings = controlSettings(env, listen);
+    const { startControl } = await import('../control/start.js');
+    return startControl(settings, log);
+  }
+  const settings = gatewaySettings(env, listen);
+  const { startGateway } = await import('../gateway/start.js');
+  return startGateway(settings, log);
+}
+
+/** Makes this process one role, until a signal has drained it. */
+export async function runRole(role: Role, listen: string | undefined, onReady: (url: string) => void): Promise<never> {
+  const log = createLogger(role, setting(process.env, 'SLUICE_LOG_LEVEL'));
+  const stop = stopRequested();
+  const running = await Promise.race([start(role, process.env, listen, log), stop]);
+  if (running) {
+    onReady(running.url);
+    await stop;
+    await running.stop();
+  }
+  // A role that still waits for its database or for control has nothing to drain, and would never end by itself.
+  process.exit(0);
+}

@@ -1,0 +1,94 @@
+import { type ChildProcess, fork, type StdioOptions } from 'node:child_process';
+import cluster from 'node:cluster';
+import { fileURLToPath } from 'node:url';
+import { z } from 'zod';
+import type { Logger } from '../../shared/node/log.js';
+import { type Address, type Environment, formatAddress, setting } from '../../shared/node/settings.js';
+import { ending } from '../processes/ending.js';
+import { type Run, supervise, type Supervised } from '../processes/supervise.js';
+
+/** Node and V8 flags for every gateway that serve starts. */
+export const GATEWAY_NODE_FLAGS: string[] = [];
+
+const PROGRAM = fileURLToPath(new URL('role-process.js', import.meta.url));
+const STDIO = ['ignore', 'ignore', 'inherit', 'ipc'] satisfies StdioOptions;
+/** Beyond its drain timeout, a child gets this long to exit before it is killed. */
+const EXIT_GRACE_MS = 10_000;
+
+const reportSchema = z.discriminatedUnion('state', [
+  z.object({ state: z.enum(['ready', 'draining']) }),
+  z.object({ state: z.literal('failed'), cause: z.string() }),
+]);
+export type Report = z.infer<typeof reportSchema>;
+
+function lifeOf(name: string, env: Environment, launch: () => ChildProcess): Run {
+  const graceMs = Math.min(setting(env, 'SLUICE_DRAIN_TIMEOUT_MS') + EXIT_GRACE_MS, 2 ** 31 - 1);
+  return async (stop, onReady) => {
+    const child = launch();
+    let cause: string | undefined;
+    child.on('message', (message) => {
+      const report = reportSchema.safeParse(message).data;
+      if (report?.state === 'ready') onReady();
+      if (report?.state === 'failed') cause = report.cause;
+    });
+    const how = await ending(child, { when: stop, signal: 'SIGTERM', graceMs });
+    throw new Error(cause ?? `The ${name} process ${how}.`);
+  };
+}
+
+export function superviseControl(listen: Address, env: Environment, log: Logger): Supervised {
+  // Detached, or a terminal's Ctrl+C would stop it under the gateways that are still draining.
+  const launch = (): ChildProcess =>
+    fork(PROGRAM, ['control', formatAddress(listen)], { env, execArgv: [], stdio: STDIO, detached: true });
+  return supervise('control', lifeOf('control', env, launch), log);
+}
+
+export interface GatewayGroup {
+  count: number;
+  /** With a real port: every gateway must ask for the same address to share it. */
+  listen: Address;
+  env: Environment;
+  /** Called when the address becomes ours. What it returns is called when the last gateway has let go of it. */
+  onListening: () => () => void;
+}
+
+export function superviseGateways({ count, listen, env, onListening }: GatewayGroup, log: Logger): Supervised {
+  // One gateway accepts its own connections. Among several, the kernel would give most to one, so we deal them out.
+  cluster.schedulingPolicy = count === 1 ? cluster.SCHED_NONE : cluster.SCHED_RR;
+  cluster.setupPrimary({
+    exec: PROGRAM,
+    args: ['gateway', formatAddress(listen)],
+    execArgv: GATEWAY_NODE_FLAGS,
+    stdio: STDIO,
+  });
+
+  const listening = new Set<ChildProcess>();
+  let release: (() => void) | undefined;
+  function launch(): ChildProcess {
+    // cluster.fork adds to our own environment, and drops what is undefined.
+    const withheld = Object.keys(process.env).filter((name) => name === 'SLUICE_DATABASE_URL' || name.startsWith('PG'));
+    const worker = cluster.fork({ ...env, ...Object.fromEntries(withheld.map((name) => [name, undefined])) });
+    // A message to a dying gateway fails; its exit is what gets reported.
+    worker.on('error', (error) => log.debug({ err: error }, 'lost the channel to a gateway'));
+    worker.once('listening', () => {
+      if (listening.size === 0) release = onListening();
+      listening.add(worker.process);
+    });
+    function letGo(): void {
+      if (listening.delete(worker.process) && listening.size === 0) release?.();
+    }
+    worker.once('exit', letGo).on('message', (message) => {
+      if (reportSchema.safeParse(message).data?.state === 'draining') letGo();
+    });
+    return worker.process;
+  }
+
+  const run = lifeOf('gateway', env, launch);
+  const gateways = Array.from({ length: count }, () => supervise('gateway', run, log));
+  return {
+    ready: Promise.all(gateways.map(({ ready }) => ready)).then(() => undefined),
+    async stop() {
+      await Promise.all(gateways.map((gateway) => gateway.stop()));
+    },
+  };
+}

@@ -1,0 +1,22 @@
+// The program of serve's children: role-process.js ROLE HOST:PORT
+import { messageOf } from '../../shared/errors.js';
+import { stopRequested } from '../processes/signals.js';
+import { runRole } from '../roles.js';
+import type { Report } from './children.js';
+
+function report(message: Report, then?: () => void): void {
+  process.send?.(message, undefined, {}, then);
+}
+
+// The channel closes when serve ends, also by SIGKILL, and perhaps before this line has run.
+process.on('disconnect', () => process.exit(1));
+if (!process.connected) process.exit(1);
+
+void stopRequested().then(() => report({ state: 'draining' }));
+
+const [role, listen] = process.argv.slice(2);
+try {
+  await runRole(role === 'control' ? 'control' : 'gateway', listen, () => report({ state: 'ready' }));
+} catch (error) {
+  report({ state: 'failed', cause: messageOf(error) }, () => process.exit(1));
+}

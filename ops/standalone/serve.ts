@@ -1,0 +1,131 @@
+import { randomBytes } from 'node:crypto';
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { createLogger, type Logger } from '../../shared/node/log.js';
+import { drain, listen } from '../../shared/node/role.js';
+import {
+  type Address,
+  type Environment,
+  formatAddress,
+  gatewaySettings,
+  parseAddress,
+  setting,
+} from '../../shared/node/settings.js';
+import { initialise } from '../init.js';
+import { openCluster } from '../postgres/cluster.js';
+import { startPostgres } from '../postgres/server.js';
+import { stopRequested } from '../processes/signals.js';
+import type { Supervised } from '../processes/supervise.js';
+import { superviseControl, superviseGateways } from './children.js';
+import { claimDataDirectory } from './data-directory.js';
+import { joinVariables, readGatewayEnv, writeGatewayEnv } from './gateway-env.js';
+import { announce, TOKEN_FILE } from './local.js';
+
+export const FIRST_REPOSITORY = 'releases';
+
+const LOOPBACK = '127.0.0.1';
+const LOOPBACK_OF: Record<string, string> = { '0.0.0.0': LOOPBACK, '::': '::1' };
+
+export interface ServeOptions {
+  data: string;
+  listen: string;
+  gateways: number;
+}
+
+export interface Serving {
+  /** Where a client on this machine reaches it. */
+  url: string;
+  listen: string;
+  dataDirectory: string;
+  tokenFile: string;
+  gatewayEnvFile: string;
+}
+
+/** Checks that the address is free, and gives it a real port. */
+async function probe(address: Address): Promise<Address> {
+  const server = createServer();
+  const bound = await listen(server, address);
+  await drain(server, 0);
+  return bound;
+}
+
+/** Gateways that joined earlier know the saved address, so control keeps it if it can. */
+async function controlAddress(savedUrl: string | undefined, avoid: Address, log: Logger): Promise<Address> {
+  const port = Number(URL.parse(savedUrl ?? '')?.port ?? 0);
+  const kept = port === avoid.port ? undefined : await probe({ host: LOOPBACK, port }).catch(() => undefined);
+  if (!kept && port !== 0)
+    log.warn({ port }, "control's port is taken: restart joined gateways with the new gateway.env");
+  return kept ?? probe({ host: LOOPBACK, port: 0 });
+}
+
+/** `enlist` takes a started part into the order of shutdown, and resolves when it is ready. */
+async function start(
+  options: ServeOptions,
+  env: Environment,
+  log: Logger,
+  enlist: (part: Supervised) => Promise<void>,
+): Promise<Serving> {
+  const given = (name: string): boolean => Boolean(env[name]?.trim());
+  const wanted = parseAddress(options.listen);
+  const dataDirectory = await claimDataDirectory(options.data);
+  const tokenFile = join(dataDirectory, TOKEN_FILE);
+  const gatewayEnvFile = join(dataDirectory, 'gateway.env');
+  await probe(wanted);
+
+  const saved = await readGatewayEnv(gatewayEnvFile);
+  const control = await controlAddress(saved.SLUICE_CONTROL_URL, wanted, log);
+  const store = given('SLUICE_STORE') ? setting(env, 'SLUICE_STORE') : join(dataDirectory, 'blobs');
+  const variables = joinVariables({
+    controlUrl: `http://${formatAddress(control)}`,
+    clusterSecret: given('SLUICE_CLUSTER_SECRET')
+      ? setting(env, 'SLUICE_CLUSTER_SECRET')
+      : (saved.SLUICE_CLUSTER_SECRET ?? randomBytes(32).toString('base64url')),
+    store,
+  });
+  const shared = { ...env, ...variables };
+  const { tls } = gatewaySettings(shared, options.listen);
+
+  let databaseUrl: string;
+  if (given('SLUICE_DATABASE_URL')) {
+    databaseUrl = setting(env, 'SLUICE_DATABASE_URL');
+  } else {
+    const postgres = await startPostgres(await openCluster(join(dataDirectory, 'postgres')), log);
+    await enlist(postgres);
+    databaseUrl = postgres.url;
+  }
+  await initialise({ databaseUrl, store, tokenFile, repositories: [FIRST_REPOSITORY] });
+  await writeGatewayEnv(gatewayEnvFile, variables);
+
+  await enlist(superviseControl(control, { ...shared, SLUICE_DATABASE_URL: databaseUrl }, log));
+
+  const address = await probe(wanted);
+  const local = formatAddress({ ...address, host: LOOPBACK_OF[address.host] ?? address.host });
+  const url = `${tls ? 'https' : 'http'}://${local}`;
+  const onListening = (): (() => void) => announce(dataDirectory, url);
+  await enlist(superviseGateways({ count: options.gateways, listen: address, env: shared, onListening }, log));
+  return { url, listen: formatAddress(address), dataDirectory, tokenFile, gatewayEnvFile };
+}
+
+/** Runs everything on this machine until SIGTERM or SIGINT, then stops the parts in reverse order. */
+export async function serve(options: ServeOptions, onReady: (serving: Serving) => void): Promise<void> {
+  const log = createLogger('serve', setting(process.env, 'SLUICE_LOG_LEVEL'));
+  const started: Supervised[] = [];
+  const stopping = new AbortController();
+  const stop = stopRequested().then(() => stopping.abort());
+
+  async function enlist(part: Supervised): Promise<void> {
+    started.push(part);
+    await Promise.race([part.ready, stop]);
+    stopping.signal.throwIfAborted();
+  }
+
+  try {
+    onReady(await start(options, process.env, log, enlist));
+    await stop;
+    log.info('draining');
+  } catch (error) {
+    if (!stopping.signal.aborted) throw error;
+  } finally {
+    for (const part of started.reverse()) await part.stop();
+  }
+}
