@@ -16,6 +16,8 @@ export const MAX_MANIFEST_BYTES = MiB;
 export const MAX_ARCHIVE_ENTRIES = 1_000_000;
 export const MAX_ARCHIVE_DIRECTORY_BYTES = 256 * MiB;
 export const MAX_ARCHIVE_DECLARED_BYTES = 16 * 1024 * GiB;
+export const MAX_ARCHIVE_SYMLINK_BYTES = 64 * MiB;
+export const MAX_SYMLINK_TARGET_BYTES = 4 * KiB;
 
 /** A download is cut when its reader has taken nothing for this long. */
 export const STALLED_READER_MS = 5 * 60_000;

@@ -15,9 +15,17 @@ export function toStrictJson(bytes: Uint8Array, fileName: string, maxBytes = MAX
   const text = decode(bytes, fileName);
   if (text.trim() === '') throw new SluiceError('invalid_json', `${fileName} is empty.`);
 
-  const tokens: string[] = [];
+  // Tokens that touch are copied as one run: a string for each took 60 MiB on a file of 1 MiB.
+  const runs: string[] = [];
+  let [start, end] = [0, 0];
   let depth = 0;
-  const copy = (offset: number, length: number): void => void tokens.push(text.slice(offset, offset + length));
+  const copy = (offset: number, length: number): void => {
+    if (offset !== end) {
+      runs.push(text.slice(start, end));
+      start = offset;
+    }
+    end = offset + length;
+  };
   const open = (offset: number, length: number): void => {
     // The parser recurses, so it has to be stopped on the way down.
     if (++depth > MAX_JSON_DEPTH) {
@@ -27,7 +35,7 @@ export function toStrictJson(bytes: Uint8Array, fileName: string, maxBytes = MAX
   };
   const close = (offset: number, length: number): void => {
     depth--;
-    if (tokens.at(-1) === ',') tokens.pop();
+    if (text[end - 1] === ',') end--;
     copy(offset, length);
   };
 
@@ -51,7 +59,7 @@ export function toStrictJson(bytes: Uint8Array, fileName: string, maxBytes = MAX
     },
     { allowTrailingComma: true },
   );
-  return tokens.join('');
+  return runs.join('') + text.slice(start, end);
 }
 
 function decode(bytes: Uint8Array, fileName: string): string {

@@ -1,11 +1,5 @@
-import { KiB, MAX_ARCHIVE_ENTRIES } from '../../shared/limits.js';
-import {
-  checkEntryName,
-  checkTotal,
-  entryRefusal,
-  MAX_SYMLINK_TARGET_BYTES,
-  segmentsOf,
-} from '../../shared/packages/entries.js';
+import { KiB, MAX_ARCHIVE_ENTRIES, MAX_SYMLINK_TARGET_BYTES } from '../../shared/limits.js';
+import { checkEntryName, checkTotal, entryRefusal, segmentsOf } from '../../shared/packages/entries.js';
 import { childOf, fingerprintOf, PathIndex, ROOT } from '../../shared/packages/path-index.js';
 import { quote } from '../../shared/packages/quote.js';
 import { Symlinks } from '../../shared/packages/symlinks.js';

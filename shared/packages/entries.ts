@@ -1,10 +1,15 @@
 import { type Reason, SluiceError } from '../errors.js';
-import { GiB, MAX_ARCHIVE_DECLARED_BYTES, MAX_ARCHIVE_DIRECTORY_BYTES, MAX_ARCHIVE_ENTRIES, MiB } from '../limits.js';
+import {
+  GiB,
+  MAX_ARCHIVE_DECLARED_BYTES,
+  MAX_ARCHIVE_DIRECTORY_BYTES,
+  MAX_ARCHIVE_ENTRIES,
+  MAX_ARCHIVE_SYMLINK_BYTES,
+  MiB,
+} from '../limits.js';
 import { quote } from './quote.js';
 
 export const CONTENT_FOLDER = 'package';
-export const MAX_SYMLINK_TARGET_BYTES = 4096;
-const MAX_ARCHIVE_SYMLINK_BYTES = 64 * MiB;
 
 /** Installers cut `package/` off a name and join the rest to a folder, so the rest must not be absolute either. */
 const ABSOLUTE = /^(package[\\/])?([\\/]|[a-z]:)/i;

@@ -1,4 +1,4 @@
-import { type JSONPath, visit } from 'jsonc-parser';
+import { visit } from 'jsonc-parser';
 import { SluiceError } from '../errors.js';
 import { MAX_MANIFEST_BYTES } from '../limits.js';
 import { toStrictJson } from '../typed-json.js';
@@ -51,13 +51,25 @@ export function checkNotVirtual({ json }: Manifest): void {
 /** Unlike `JSON.parse`, this shows a key that is given twice. */
 function membersOf(json: string): Member[] {
   const members: Member[] = [];
-  const add = (value: unknown, [key, deeper]: JSONPath): void => {
-    if (typeof key === 'string' && deeper === undefined) members.push([key, value]);
+  let key = '';
+  let depth = 0;
+  const add = (value: unknown): void => {
+    if (depth === 1) members.push([key, value]);
+  };
+  const open = (): void => {
+    add({});
+    depth++;
+  };
+  const close = (): void => {
+    depth--;
   };
   visit(json, {
-    onLiteralValue: (value: unknown, _offset, _length, _line, _column, path) => add(value, path()),
-    onObjectBegin: (_offset, _length, _line, _column, path) => add({}, path()),
-    onArrayBegin: (_offset, _length, _line, _column, path) => add([], path()),
+    onObjectProperty: (property) => void (key = property),
+    onLiteralValue: add,
+    onObjectBegin: open,
+    onArrayBegin: open,
+    onObjectEnd: close,
+    onArrayEnd: close,
   });
   return members;
 }
