@@ -63,6 +63,7 @@ create table blobs (
   created_at timestamptz not null default clock_timestamp(),
   unused_since timestamptz
 );
+create index on blobs (size);
 
 -- One row for each key in the store, from before its first byte until after its removal.
 create table segments (

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
-import type { Content, Publication } from '../../shared/internal/writes.js';
+import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
 import { formatIdentity, packageKey } from '../../shared/packages/identity.js';
 import { isPrerelease, versionKey } from '../../shared/packages/version.js';
 import type { Caller } from '../access/callers.js';
@@ -60,6 +60,25 @@ export function checkPublication(
     throw new SluiceError('version_exists', message);
   }
   requireRight(caller, repository, 'overwrite', objectOf(name));
+}
+
+/** Whether the bytes could be those that a name has already. A package's name is unknown until they have arrived. */
+export async function mayBeRepeat(
+  sql: Queries,
+  repositoryId: number,
+  target: WriteRequest['target'],
+  { size, sha256 }: Fingerprint,
+): Promise<boolean> {
+  if (size === undefined) return false;
+  if (target.kind === 'asset') {
+    const current = await findAsset(sql, { repositoryId, path: target.path });
+    return current?.size === size && (sha256 ?? current.sha256) === current.sha256;
+  }
+  const alike = await sql`
+    select from blobs b join artifacts a on a.blob_id = b.id
+    where b.size = ${size} and b.sha256 = coalesce(${sha256 ?? null}, b.sha256)
+      and a.repository_id = ${repositoryId} and a.package_id is not null and a.deleted_at is null limit 1`;
+  return alike.length > 0;
 }
 
 type NewRow = Omit<AssetRow, 'kind' | 'path' | 'revision' | 'createdAt'>;
@@ -136,7 +155,7 @@ export async function publish(
   tx: Transaction,
   publisher: Publisher,
   content: Content,
-  storeBlob: () => Promise<void>,
+  storeBlob: (use: 'new artifact' | 'repair') => Promise<void>,
 ): Promise<Publication> {
   const { caller, actor, repository } = publisher;
   const { blob, name, checked } = content;
@@ -146,12 +165,12 @@ export async function publish(
   if (current?.sha256 === blob.sha256) {
     if (checked?.blobId !== current.blobId) return { outcome: 'duplicate', blob: blobOf(current) };
     if (checked.intact) return { outcome: 'unchanged', artifact: showArtifact(current) };
-    await storeBlob();
+    await storeBlob('repair');
     await repair(tx, publisher, current, blob.id);
     return { outcome: 'repaired', artifact: showArtifact(current) };
   }
 
-  await storeBlob();
+  await storeBlob('new artifact');
   const row: NewRow = {
     ...blob,
     id: randomUUID(),

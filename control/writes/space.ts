@@ -9,6 +9,8 @@ export interface Owner {
   principalId: number | null;
 }
 
+export const NOBODY: Owner = { repositoryId: null, principalId: null };
+
 export interface Usage {
   used?: number;
   reserved?: number;
@@ -56,6 +58,10 @@ export class Space {
     granted = Math.min(granted, this.#roomForReservations(needed), await this.#roomOnStore(needed, granted, freeBytes));
     this.adjust(owner, { reserved: granted });
     return granted;
+  }
+
+  async requireQuota(owner: Owner, needed: number): Promise<void> {
+    for (const account of this.#accountsOf(owner)) await this.#roomInQuota(account, needed);
   }
 
   adjust(owner: Owner, { used = 0, reserved = 0 }: Usage): void {

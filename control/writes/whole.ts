@@ -1,3 +1,4 @@
+import { SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
 import type { Answer, Client } from '../../shared/internal/call.js';
 import {
@@ -19,7 +20,7 @@ import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, type RepositoryRow, visibleRepository } from '../repositories/repositories.js';
-import { checkPublication, publish, type Publisher } from './publish.js';
+import { checkPublication, mayBeRepeat, publish, type Publisher } from './publish.js';
 import {
   findSegments,
   type NewSegment,
@@ -29,6 +30,7 @@ import {
   storeSegment,
   sweepAgain,
 } from './segments.js';
+import { NOBODY, type Owner } from './space.js';
 
 /** A body of unknown size doubles its reservation as it grows, by steps within these bounds. */
 const FIRST_STEP_BYTES = MiB;
@@ -86,8 +88,15 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     else checkPublication(publisher, target, currentAsset({ ...owner, path: target.path }), item);
 
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
-    const reserved = await tx.space.reserve(owner, demand);
-    segments.push({ ...claim, ...owner, reserved });
+    let payer: Owner = owner;
+    const reserved = await tx.space.reserve(owner, demand).catch(async (refusal: unknown) => {
+      // A repeat must succeed although the first attempt filled the quota. If it is none, its commit is refused.
+      const overQuota = refusal instanceof SluiceError && refusal.reason === 'quota';
+      if (!overQuota || !(await mayBeRepeat(tx.sql, repository.id, target, item))) throw refusal;
+      payer = NOBODY;
+      return tx.space.reserve(payer, demand);
+    });
+    segments.push({ ...claim, ...payer, reserved });
     return { reserved, principal: caller.name };
   }
 
@@ -128,9 +137,16 @@ async function commit(tx: Transaction, items: Commit[]): Promise<Answer<Publicat
     const { content } = item;
     if (!segment) await sweepAgain(tx.sql, content.blob.id);
     const before = segment?.state === 'stored' ? await publishedBefore(tx.sql, content) : undefined;
-    return (
-      before ?? publish(tx, publisherOf(item), content, () => storeSegment(tx, requireWriting(segment), content.blob))
-    );
+    if (before) return before;
+    const publisher = publisherOf(item);
+    return publish(tx, publisher, content, async (use) => {
+      const writing = requireWriting(segment);
+      if (use === 'new artifact' && writing.repositoryId === null) {
+        const owner = { repositoryId: publisher.repository.id, principalId: publisher.caller.id };
+        await tx.space.requireQuota(owner, content.blob.size);
+      }
+      await storeSegment(tx, writing, content.blob);
+    });
   }
 
   const answers: Answer<Publication>[] = [];

@@ -20,6 +20,8 @@ const OPTIONS = {
 };
 
 const PROXY_REQUEST_ID = /^[\w-]{8,64}$/;
+/** People paste a key where its id belongs. */
+const API_KEY = /sluice_[\w-]{43}/g;
 const CLIENT_CLOSED = 499;
 
 function openExchange(
@@ -37,7 +39,8 @@ function openExchange(
 
 /** Logs the path without its query, and no header: either may hold a credential. */
 function logExchange({ log }: Gateway, exchange: Exchange, startedAt: number, error: SluiceError | undefined): void {
-  const { req, res, requestId, path, address, principal, received, sent } = exchange;
+  const { req, res, requestId, address, principal, received, sent } = exchange;
+  const path = exchange.path.replace(API_KEY, '[key]');
   const status = res.headersSent ? res.statusCode : CLIENT_CLOSED;
   const ms = Math.round(performance.now() - startedAt);
   const record = {

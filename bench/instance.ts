@@ -1,0 +1,24 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { Environment } from '../shared/node/settings.js';
+import { freePort, type Server, shell, startServer } from './programs.js';
+
+export const SLUICE = fileURLToPath(new URL('../cli/main.js', import.meta.url));
+
+export interface Instance extends Server {
+  url: string;
+  token: string;
+}
+
+/** A throwaway `sluice serve` with its default settings, in `data`. */
+export async function startInstance(data: string, log: number, env: Environment = {}): Promise<Instance> {
+  const listen = `127.0.0.1:${await freePort()}`;
+  const url = `http://${listen}`;
+  const server = await startServer(process.execPath, [SLUICE, 'serve', '--data', data, '--listen', listen], {
+    env,
+    log,
+    isReady: () => shell('curl -fsS "$URL/health/ready"', { URL: url }),
+  });
+  return { ...server, url, token: (await readFile(join(data, 'admin.token'), 'utf8')).trim() };
+}

@@ -1,0 +1,52 @@
+import { MiB } from '../../shared/limits.js';
+
+export interface Side {
+  name: string;
+  /** One run's rate. It throws when the bytes were not right. */
+  run: (round: number) => Promise<number>;
+}
+
+export interface Comparison {
+  work: string;
+  unit: string;
+  ours: Side['run'];
+  peer: Side;
+  /** The ratio to reach. */
+  target: number;
+}
+
+export interface Result extends Omit<Comparison, 'ours' | 'peer'> {
+  peerName: string;
+  ours: number;
+  peer: number;
+  ratio: number;
+}
+
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
+}
+
+export async function mibPerSecond(bytes: number, work: () => Promise<unknown>): Promise<number> {
+  const startedAt = performance.now();
+  await work();
+  return bytes / MiB / ((performance.now() - startedAt) / 1000);
+}
+
+/** Runs both sides in pairs, taking turns to go first, after one pair that only warms them up. */
+export async function compare({ ours, peer, ...comparison }: Comparison, rounds: number): Promise<Result> {
+  const pairs: { ours: number; peer: number }[] = [];
+  for (let round = 0; round <= rounds; round++) {
+    const pair =
+      round % 2 === 0
+        ? { ours: await ours(round), peer: await peer.run(round) }
+        : { peer: await peer.run(round), ours: await ours(round) };
+    if (round > 0) pairs.push(pair);
+  }
+  return {
+    ...comparison,
+    peerName: peer.name,
+    ours: median(pairs.map((pair) => pair.ours)),
+    peer: median(pairs.map((pair) => pair.peer)),
+    ratio: median(pairs.map((pair) => pair.ours / pair.peer)),
+  };
+}

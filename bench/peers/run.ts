@@ -1,0 +1,25 @@
+// `npm run bench [-- PATTERN]` measures Sluice beside its peers. A run of everything rewrites docs/performance.md.
+import { shell } from '../programs.js';
+import { compare, type Result } from './comparison.js';
+import { largeFileComparisons } from './large-files.js';
+import { formatRow, writePerformancePage } from './report.js';
+import { withStage } from './stage.js';
+
+const ROUNDS = 5;
+
+const [pattern] = process.argv.slice(2);
+const wanted = new RegExp(pattern ?? '', 'i');
+
+await withStage(async (stage) => {
+  const results: Result[] = [];
+  for (const comparison of await largeFileComparisons(stage)) {
+    if (!wanted.test(comparison.work)) continue;
+    const result = await compare(comparison, ROUNDS);
+    console.log(formatRow(result));
+    results.push(result);
+  }
+  if (results.some(({ ratio, target }) => ratio < target)) process.exitCode = 1;
+  if (pattern !== undefined) return;
+  const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
+  await writePerformancePage(results, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);
+});

@@ -1,0 +1,49 @@
+// Loaded with --require into every thread of a real Sluice. For files below FAULTY_DISK_STORE it journals what has
+// been synced, so that a test can take away the rest, and it fails the calls that the test names in a file.
+const fs = require('node:fs');
+const { syncBuiltinESMExports } = require('node:module');
+const { dirname, join } = require('node:path');
+
+const { FAULTY_DISK_STORE: store, FAULTY_DISK_STATE: state } = process.env;
+
+const journal = (entry) => fs.appendFileSync(join(state, 'journal'), `${JSON.stringify(entry)}\n`);
+
+/** A fault file holds `{code, afterBytes}`, and fires once. */
+function injectFault(call, path, bytes) {
+  const file = join(state, `fail-${call}`);
+  if (!fs.existsSync(file)) return;
+  const { code, afterBytes = 0 } = JSON.parse(fs.readFileSync(file, 'utf8'));
+  if (bytes < afterBytes) return;
+  fs.rmSync(file);
+  journal({ failed: call, path });
+  throw Object.assign(new Error(`${code}: injected`), { code });
+}
+
+function watch(handle, path) {
+  const { write } = handle;
+  handle.write = async (...args) => {
+    injectFault('write', path, fs.fstatSync(handle.fd).size);
+    return write.apply(handle, args);
+  };
+  for (const name of ['sync', 'datasync']) {
+    const sync = handle[name];
+    handle[name] = async () => {
+      // A sync covers only what was there when it began.
+      const stats = fs.fstatSync(handle.fd);
+      const covered = stats.isDirectory() ? { names: fs.readdirSync(path) } : { size: stats.size };
+      injectFault(stats.isDirectory() ? 'directory-sync' : 'sync', path, stats.size);
+      await sync.call(handle);
+      journal({ synced: path, ...covered });
+    };
+  }
+}
+
+const { open } = fs.promises;
+fs.promises.open = async (path, ...rest) => {
+  const handle = await open(path, ...rest);
+  if (typeof path !== 'string' || !path.startsWith(store)) return handle;
+  if (rest[0] === 'wx') journal({ created: path, directory: dirname(path) });
+  watch(handle, path);
+  return handle;
+};
+syncBuiltinESMExports();
