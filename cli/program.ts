@@ -4,10 +4,11 @@ import { z } from 'zod';
 import { addGetCommand } from './commands/get.js';
 import { addKeyCommands } from './commands/key.js';
 import { addLsCommand } from './commands/ls.js';
-import { addFetchCommand, addPublishCommand } from './commands/packages.js';
+import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
 import { addPrincipalCommands } from './commands/principal.js';
 import { addPutCommand } from './commands/put.js';
 import { addRepoCommands } from './commands/repo.js';
+import { addServerCommands } from './commands/server.js';
 import { examples } from './help.js';
 
 const ABOUT_CONNECTING = `
@@ -49,5 +50,7 @@ export function createProgram(args: string[]): Command {
   program.commandsGroup('Administration:');
   [addRepoCommands, addPrincipalCommands, addKeyCommands].forEach((add) => add(program));
   program.commands.forEach(addConnectionFlags);
+  addPackCommand(program.commandsGroup('Files and packages:'));
+  addServerCommands(program.commandsGroup('Servers:'));
   return program;
 }

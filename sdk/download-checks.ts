@@ -1,3 +1,4 @@
+import { contentTag } from '../shared/etags.js';
 import { SluiceIntegrityError } from './errors.js';
 import type { HttpResponse } from './platform.js';
 
@@ -12,10 +13,6 @@ export interface Expected {
 export interface ByteRange {
   start: number;
   end?: number | undefined;
-}
-
-export function etagOf(sha256: string): string {
-  return `"sha256:${sha256}"`;
 }
 
 /** Says why an answer is not the stored bytes of `range`, or of the whole file when there is none. */
@@ -40,7 +37,7 @@ export function artifactProblem(
 ): SluiceIntegrityError | undefined {
   const problem = rangeProblem(reply, offset > 0 ? { start: offset } : undefined);
   if (problem) return problem;
-  if (reply.header('etag') !== etagOf(expected.sha256)) {
+  if (reply.header('etag') !== contentTag(expected.sha256)) {
     return new SluiceIntegrityError('etag_mismatch', `The download's ETag is not the artifact's. ${ADVICE}`);
   }
   // A proxy may leave out the length, and the bytes are counted anyway.

@@ -1,9 +1,11 @@
-import { ARTIFACT, type Artifact, catalogOperations } from '../shared/api/catalog.js';
+import { byteOperations } from '../shared/api/bytes.js';
+import { type Artifact, catalogOperations } from '../shared/api/catalog.js';
+import { contentTag } from '../shared/etags.js';
 import { callOnce } from './api.js';
 import type { Reply } from './attempt.js';
 import type { Budget } from './budget.js';
 import type { Connection } from './connection.js';
-import { artifactProblem, type ByteRange, etagOf, type Expected, rangeProblem, wrongSize } from './download-checks.js';
+import { artifactProblem, type ByteRange, type Expected, rangeProblem, wrongSize } from './download-checks.js';
 import { SluiceClientError, SluiceIntegrityError, SluiceNetworkError } from './errors.js';
 import { hashSource } from './hashing.js';
 import type { TransferOptions } from './options.js';
@@ -34,7 +36,12 @@ function requestContent(
     range: range && `bytes=${range.start}-${range.end ?? ''}`,
     'if-range': range && ifRange,
   };
-  return connection.send({ method: 'GET', path: pathOf(`${ARTIFACT}/content`, { repository, id }), headers, signal });
+  return connection.send({
+    method: 'GET',
+    path: pathOf(byteOperations.downloadArtifact.path, { repository, id }),
+    headers,
+    signal,
+  });
 }
 
 function unless(problem: Error | undefined, reply: Reply): Reply {
@@ -135,7 +142,7 @@ export class Download {
 
   async #open(offset: number): Promise<Reply> {
     const range = offset > 0 ? { start: offset } : undefined;
-    const request = { range, ifRange: etagOf(this.target.sha256), signal: this.options.signal };
+    const request = { range, ifRange: contentTag(this.target.sha256), signal: this.options.signal };
     const reply = await requestContent(this.connection, this.target, request);
     return unless(artifactProblem(reply, this.target, offset), reply);
   }

@@ -1,6 +1,6 @@
 import type { z } from 'zod';
+import { byteOperations } from '../shared/api/bytes.js';
 import { AssetArtifact, PackageArtifact } from '../shared/api/catalog.js';
-import { REPOSITORY } from '../shared/api/fields.js';
 import { assetPathProblem } from '../shared/asset-path.js';
 import type { Connection } from './connection.js';
 import { SluiceClientError, SluiceIntegrityError } from './errors.js';
@@ -28,11 +28,11 @@ export interface Destination<Artifact> {
 export function assetDestination(repository: string, path: string): Destination<AssetArtifact> {
   const problem = assetPathProblem(path.normalize('NFC'));
   if (problem !== undefined) throw new SluiceClientError('invalid_argument', `The asset path ${problem}.`);
-  return { path: pathOf(`${REPOSITORY}/asset/content`, { repository, path }), answer: AssetArtifact };
+  return { path: pathOf(byteOperations.uploadAsset.path, { repository, path }), answer: AssetArtifact };
 }
 
 export function packageDestination(repository: string): Destination<PackageArtifact> {
-  return { path: pathOf(`${REPOSITORY}/packages/content`, { repository }), answer: PackageArtifact };
+  return { path: pathOf(byteOperations.uploadPackage.path, { repository }), answer: PackageArtifact };
 }
 
 /**

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import type { PackOptions } from '../../sdk/node/pack.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
 import { save } from '../files/save.js';
@@ -6,12 +7,24 @@ import { withInput } from '../files/upload-input.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
-import { formatBytes } from '../terminal/text.js';
+import { counted, formatBytes } from '../terminal/text.js';
+
+type PackFlags = Pick<PackOptions, 'out' | 'group' | 'name' | 'version' | 'force'>;
 
 interface FetchFlags {
   force?: boolean;
   stage?: string;
   prerelease?: boolean;
+}
+
+async function packFolder({ signal, status }: Context, directory: string, flags: PackFlags): Promise<Result> {
+  const [{ pack }] = await Promise.all([import('../../sdk/node/pack.js'), status.enableBar()]);
+  const onProgress = (doneBytes: number): void => status.update({ phase: 'packing', doneBytes, totalBytes: undefined });
+  const { file, identity, files, size, sha256 } = await pack(directory, { ...flags, signal, onProgress });
+  return {
+    value: { file, ...identity, files, size: String(size), sha256 },
+    lines: [`Packed ${formatIdentity(identity)} as ${file} (${counted(files, 'file')}, ${formatBytes(size)})`],
+  };
 }
 
 async function publish(context: Context, file: string, where: string): Promise<Result> {
@@ -35,6 +48,21 @@ async function fetchPackage(
   const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
   const client = await context.connect();
   return save(context, client, await client.api.resolvePackage(wanted, context.patiently), { out, force });
+}
+
+export function addPackCommand(program: Command): void {
+  program
+    .command('pack')
+    .summary('make a package of a folder')
+    .description("Make a UPack package of a folder. The flags override the folder's upack.json, or stand in for it.")
+    .argument('<dir>', 'the folder')
+    .option('--group <group>', "the package's group")
+    .option('--name <name>', "the package's name")
+    .option('--version <version>', "the package's version")
+    .option('-o, --out <path>', 'a file or a folder (default: NAME-VERSION.upack, here)')
+    .option('-f, --force', 'replace that file')
+    .addHelpText('after', examples('sluice pack dist', 'sluice pack dist --group web --name shop --version 1.4.0'))
+    .action(action(packFolder));
 }
 
 export function addPublishCommand(program: Command): void {

@@ -38,7 +38,7 @@ export async function runBatch<Item>(
   const options = await context.transfer();
   const totalBytes = tasks.reduce((sum, task) => sum + task.size, 0);
   const done: [index: number, item: Item][] = [];
-  const errors: [path: string, error: unknown][] = [];
+  const errors: { index: number; path: string; error: unknown }[] = [];
   let doneBytes = 0;
   let halted = false;
   const stopped = (): boolean => halted || context.signal.aborted;
@@ -56,7 +56,7 @@ export async function runBatch<Item>(
       done.push([index, await task.run({ ...options, onProgress })]);
     } catch (error) {
       if (!stopped()) context.status.note(`sluice: ${task.path}: ${failureOf(error).message}`);
-      errors.push([task.path, error]);
+      errors.push({ index, path: task.path, error });
       halted ||= isGeneral(error);
     }
     advance(task.size);
@@ -70,11 +70,12 @@ export async function runBatch<Item>(
   await queue.onIdle();
   context.signal.throwIfAborted();
 
+  const [first] = errors.sort((a, b) => a.index - b.index);
   return {
     items: done.sort(([a], [b]) => a - b).map(([, item]) => item),
-    failed: errors.map(([path, error]) => ({ path, ...failureOf(error) })),
+    failed: errors.map(({ path, error }) => ({ path, ...failureOf(error) })),
     notTried: tasks.length - done.length - errors.length,
-    exitCode: errors[0] ? exitCodeOf(errors[0][1]) : EXIT.done,
+    exitCode: first ? exitCodeOf(first.error) : EXIT.done,
   };
 }
 

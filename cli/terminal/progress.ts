@@ -1,11 +1,13 @@
 import type { SingleBar } from 'cli-progress';
-import type { Progress } from '../../sdk/options.js';
+import type { Progress as TransferProgress } from '../../sdk/options.js';
 import { printNote } from './print.js';
 import { formatBytes, formatDuration } from './text.js';
 
 const SPEED_WINDOW_MS = 5000;
 const MAX_BAR_COLUMNS = 30;
-const LABELS = { hashing: 'Checking', sending: 'Sending', receiving: 'Receiving' };
+const LABELS = { hashing: 'Checking', sending: 'Sending', receiving: 'Receiving', packing: 'Packing' };
+
+type Progress = Omit<TransferProgress, 'phase'> & { phase: keyof typeof LABELS };
 
 /** The figures give way to a narrow terminal last, and the bar first. */
 export function progressLine(progress: Progress, bytesPerSecond: number | undefined, columns: number): string {

@@ -1,3 +1,4 @@
 export * from '../exports.js';
 export { type NodeClientOptions, SluiceClient } from './client.js';
 export type { DownloadedFile, FileDownloadOptions } from './download-file.js';
+export { pack, type PackOptions, type PackResult } from './pack.js';
