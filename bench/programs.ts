@@ -49,7 +49,8 @@ export async function startServer(
     await exited;
   };
 
-  for (const deadline = performance.now() + START_TIMEOUT_MS; ; await sleep(50)) {
+  for (const deadline = performance.now() + START_TIMEOUT_MS; ;) {
+    await sleep(50);
     try {
       await isReady();
       return { child, stop };
