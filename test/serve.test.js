@@ -91,6 +91,11 @@ t.test('with another database and a certificate', async (t) => {
   t.notOk(names.includes('SLUICE_DATABASE_URL') || names.includes('PGPASSWORD'), 'gateways get no way to the database');
 });
 
+t.test('a gateway that cannot start ends serve with its cause', async (t) => {
+  const result = await serveOn(scratchDirectory(), { SLUICE_TLS_CERT: SLUICE, SLUICE_TLS_KEY: SLUICE });
+  t.match(result, { status: 2, stderr: /^sluice: SLUICE_TLS_CERT and SLUICE_TLS_KEY must be/m });
+});
+
 t.test('a wrong setting is named before a database is made', async (t) => {
   const occupant = createServer().listen(0, '127.0.0.1');
   await once(occupant, 'listening');

@@ -3,7 +3,7 @@ import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import type { Logger } from '../../shared/node/log.js';
-import { type Address, type Environment, formatAddress, setting } from '../../shared/node/settings.js';
+import { type Address, type Environment, formatAddress, setting, SettingsError } from '../../shared/node/settings.js';
 import { ending } from '../processes/ending.js';
 import { type Run, supervise, type Supervised } from '../processes/supervise.js';
 
@@ -17,7 +17,7 @@ const EXIT_GRACE_MS = 10_000;
 
 const reportSchema = z.discriminatedUnion('state', [
   z.object({ state: z.enum(['ready', 'draining']) }),
-  z.object({ state: z.literal('failed'), cause: z.string() }),
+  z.object({ state: z.literal('failed'), cause: z.string(), inSettings: z.boolean() }),
 ]);
 export type Report = z.infer<typeof reportSchema>;
 
@@ -25,14 +25,14 @@ function lifeOf(name: string, env: Environment, launch: () => ChildProcess): Run
   const graceMs = Math.min(setting(env, 'SLUICE_DRAIN_TIMEOUT_MS') + EXIT_GRACE_MS, 2 ** 31 - 1);
   return async (stop, onReady) => {
     const child = launch();
-    let cause: string | undefined;
+    let cause: Error | undefined;
     child.on('message', (message) => {
       const report = reportSchema.safeParse(message).data;
       if (report?.state === 'ready') onReady();
-      if (report?.state === 'failed') cause = report.cause;
+      if (report?.state === 'failed') cause = new (report.inSettings ? SettingsError : Error)(report.cause);
     });
     const how = await ending(child, { when: stop, signal: 'SIGTERM', graceMs });
-    throw new Error(cause ?? `The ${name} process ${how}.`);
+    throw cause ?? new Error(`The ${name} process ${how}.`);
   };
 }
 

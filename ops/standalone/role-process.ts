@@ -1,5 +1,6 @@
 // The program of serve's children: role-process.js ROLE HOST:PORT
 import { messageOf } from '../../shared/errors.js';
+import { SettingsError } from '../../shared/node/settings.js';
 import { stopRequested } from '../processes/signals.js';
 import { runRole } from '../roles.js';
 import type { Report } from './children.js';
@@ -18,5 +19,5 @@ const [role, listen] = process.argv.slice(2);
 try {
   await runRole(role === 'control' ? 'control' : 'gateway', listen, () => report({ state: 'ready' }));
 } catch (error) {
-  report({ state: 'failed', cause: messageOf(error) }, () => process.exit(1));
+  report({ state: 'failed', cause: messageOf(error), inSettings: error instanceof SettingsError }, () => process.exit(1));
 }
