@@ -3,6 +3,7 @@ import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
 import { readStamp, stampStore } from '../gateway/store/stamp.js';
 import { SettingsError } from '../shared/node/settings.js';
+import { databaseProblem } from './database-problem.js';
 import { ifPresent, writeSecretFile } from './files.js';
 
 const KEY_SECRET = /^sluice_[\w-]{43}$/;
@@ -52,10 +53,14 @@ async function adminSecret(tokenFile: string): Promise<string> {
 
 /** Migrates, stamps the store and creates the first admin. Seeding comes last, so a run that is cut can be repeated. */
 export function initialise({ databaseUrl, store, tokenFile, repositories }: InitOptions): Promise<InitResult> {
+  let opened = false;
   return withInstallation(databaseUrl, async (installation) => {
+    opened = true;
     const seeded = await installation.isSeeded();
     await bindStore(store, installation.id, seeded);
     if (!seeded) await installation.seed({ adminSecret: await adminSecret(tokenFile), repositories });
     return { installationId: installation.id, created: !seeded };
+  }).catch((error: unknown) => {
+    throw opened ? error : databaseProblem(error);
   });
 }

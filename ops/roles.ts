@@ -1,6 +1,7 @@
 import { createLogger, type Logger } from '../shared/node/log.js';
 import type { RunningRole } from '../shared/node/role.js';
 import { controlSettings, type Environment, gatewaySettings, setting } from '../shared/node/settings.js';
+import { databaseProblem } from './database-problem.js';
 import { stopRequested } from './processes/signals.js';
 
 export type Role = 'control' | 'gateway';
@@ -10,7 +11,9 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
   if (role === 'control') {
     const settings = controlSettings(env, listen);
     const { startControl } = await import('../control/start.js');
-    return startControl(settings, log);
+    return startControl(settings, log).catch((error: unknown) => {
+      throw databaseProblem(error);
+    });
   }
   const settings = gatewaySettings(env, listen);
   const { startGateway } = await import('../gateway/start.js');

@@ -82,3 +82,17 @@ t.test('each command names the setting that it lacks', async (t) => {
     t.match(await runToEnd(process.execPath, [SLUICE, command]), { status: 2, stderr: `${name} is not set` });
   }
 });
+
+t.test('a database that does not answer is named, without its password', async (t) => {
+  const cwd = scratchDirectory();
+  const env = {
+    SLUICE_DATABASE_URL: `postgres://sluice:not-for-logs@${encodeURIComponent(cwd)}/sluice`,
+    SLUICE_STORE: cwd,
+    SLUICE_CLUSTER_SECRET: 'a-secret-for-this-test',
+  };
+  for (const args of [['init'], ['control', '--listen', '127.0.0.1:0']]) {
+    const result = await runToEnd(process.execPath, [SLUICE, ...args], { cwd, env });
+    t.match(result, { status: 1, stderr: /Cannot open the database: .*Check SLUICE_DATABASE_URL/ });
+    t.notMatch(result.stderr, 'not-for-logs');
+  }
+});

@@ -19,5 +19,7 @@ const [role, listen] = process.argv.slice(2);
 try {
   await runRole(role === 'control' ? 'control' : 'gateway', listen, () => report({ state: 'ready' }));
 } catch (error) {
-  report({ state: 'failed', cause: messageOf(error), inSettings: error instanceof SettingsError }, () => process.exit(1));
+  report({ state: 'failed', cause: messageOf(error), inSettings: error instanceof SettingsError }, () =>
+    process.exit(1),
+  );
 }
