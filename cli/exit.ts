@@ -1,3 +1,4 @@
+import { getSystemErrorMap } from 'node:util';
 import { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '../sdk/errors.js';
 import { isTemporary } from '../sdk/retry-rules.js';
 import { codeOf, messageOf, SluiceError } from '../shared/errors.js';
@@ -74,9 +75,17 @@ export interface Failure {
   details?: unknown;
 }
 
+/** "out/a: no such file or directory", without the name of the call that failed. */
+function systemMessage(error: unknown): string | undefined {
+  if (!(error instanceof Error && 'errno' in error && typeof error.errno === 'number')) return undefined;
+  const [, description] = getSystemErrorMap().get(error.errno) ?? [];
+  if (!description || !('path' in error) || typeof error.path !== 'string') return undefined;
+  return `${error.path}: ${description}.`;
+}
+
 export function failureOf(error: unknown): Failure {
   const code = error instanceof SettingsError ? 'invalid_input' : (codeOf(error) ?? 'error');
-  const message = messageOf(error);
+  const message = systemMessage(error) ?? messageOf(error);
   if (error instanceof SluiceHttpError) {
     return { code, message, reason: error.reason, requestId: error.requestId, details: error.details };
   }

@@ -1,6 +1,6 @@
-import { MiB } from '../shared/limits.js';
+import { KiB } from '../shared/limits.js';
 
-export const CHUNK_BYTES = MiB;
+export const CHUNK_BYTES = 256 * KiB;
 
 /** Bytes to read from their start, again for each attempt, so that a retry buffers nothing. */
 export interface Source {

@@ -10,7 +10,7 @@ import { upack } from '#test/zip.js';
 const serve = await startServe();
 t.teardown(() => serve.stop());
 const client = new SluiceClient(serve.url, () => serve.token);
-const { cwd, run, json } = shell({ SLUICE_BASE_URL: serve.url, SLUICE_TOKEN: serve.token });
+const { cwd, start, run, json } = shell({ SLUICE_BASE_URL: serve.url, SLUICE_TOKEN: serve.token });
 
 t.test('with no settings the local server is used, and its key goes nowhere else', async (t) => {
   const local = shell({ SLUICE_DATA: serve.data });
@@ -64,6 +64,19 @@ t.test('a repository is created, changed, and deleted only when confirmed', asyn
   t.match(await run(['repo', 'delete', 'nightly'], { input: 'y\n' }), { status: 2, stderr: /--yes/ });
   t.match(await run(['repo', 'delete', 'nightly', '--yes']), { status: 0 });
   t.match(await run(['repo', 'show', 'nightly']), { status: 3 });
+});
+
+t.test('on a terminal a deletion is asked about, and the command ends once it is answered', async (t) => {
+  await client.api.createRepository({ body: { name: 'asked' } });
+  const env = { NODE_OPTIONS: '--import=data:text/javascript,process.stdin.isTTY=process.stderr.isTTY=true' };
+  function answered(reply) {
+    const { child, done } = start(['repo', 'delete', 'asked'], { env });
+    child.stderr.once('data', () => reply(child));
+    return done;
+  }
+  t.match(await answered((child) => child.stdin.write('\n')), { status: 1, stderr: /repository asked\? \[y\/N\]/ });
+  t.match(await answered((child) => child.kill('SIGINT')), { status: 130 });
+  t.match(await answered((child) => child.stdin.write('y\n')), { status: 0, stdout: /Deleted/ });
 });
 
 t.test("a key has its principal's rights until it is revoked", async (t) => {

@@ -9,9 +9,8 @@ export async function confirm(step: string, signal: AbortSignal): Promise<void> 
   }
   process.stderr.write(`${safe(step)}? [y/N] `);
   // With `terminal` off the terminal itself edits the line, and Ctrl+C stays a signal.
-  for await (const answer of createInterface({ input: process.stdin, terminal: false, signal })) {
-    if (/^y(es)?$/i.test(answer.trim())) return;
-    break;
-  }
-  throw new CliError('declined', 'Nothing was changed.');
+  const input = createInterface({ input: process.stdin, terminal: false, signal });
+  const answer = await input[Symbol.asyncIterator]().next();
+  input.close();
+  if (answer.done || !/^y(es)?$/i.test(answer.value.trim())) throw new CliError('declined', 'Nothing was changed.');
 }

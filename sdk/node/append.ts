@@ -1,7 +1,7 @@
 import type { FileHandle } from 'node:fs/promises';
 import { MiB } from '../../shared/limits.js';
 
-const MAX_QUEUED_BYTES = 4 * MiB;
+const MAX_QUEUED_BYTES = MiB;
 /** Syncing along the way keeps the last sync short. */
 const SYNC_EVERY_BYTES = 64 * MiB;
 

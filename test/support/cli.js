@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
-import { buffer, text } from 'node:stream/consumers';
+import { buffer } from 'node:stream/consumers';
 import { cleanEnvironment } from './processes.js';
 import { scratchDirectory } from './scratch.js';
 import { SLUICE } from './serve.js';
@@ -17,9 +17,14 @@ export function shell(env = {}) {
     const environment = cleanEnvironment({ SLUICE_DATA: cwd, ...env, ...options.env });
     const child = spawn(process.execPath, [SLUICE, ...args], { cwd, env: environment });
     child.stdin.on('error', () => undefined);
-    const done = Promise.all([once(child, 'close'), buffer(child.stdout), text(child.stderr)]).then(
-      ([[status, signal], bytes, stderr]) => ({ status: status ?? signal, stdout: String(bytes), stderr, bytes }),
-    );
+    let stderr = '';
+    child.stderr.setEncoding('utf8').on('data', (text) => (stderr += text));
+    const done = Promise.all([once(child, 'close'), buffer(child.stdout)]).then(([[status, signal], bytes]) => ({
+      status: status ?? signal,
+      stdout: String(bytes),
+      stderr,
+      bytes,
+    }));
     return { child, done };
   }
 
