@@ -2,7 +2,10 @@ import { Loop } from '../shared/node/loop.js';
 import { forgetSilentGateways } from './gateways/presence.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
+import { forgetFinishedJobs, reclaimLapsedJobs } from './jobs/queue.js';
+import { expireUploads, forgetEndedUploads } from './uploads/expiry.js';
 
+const SECOND_MS = 1000;
 const MINUTE_MS = 60_000;
 
 /** Background work that needs only rows. Every replica runs it; each step is harmless to repeat. */
@@ -10,7 +13,12 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
   const every = (pauseMs: number, name: string, step: () => Promise<void>): Loop =>
     new Loop(name, () => pauseMs, step, log);
   const loops = [
-    every(MINUTE_MS, 'expiring saved results', () => expireSavedResults(database.writes)),
+    every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
+    every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),
+    every(MINUTE_MS, 'forgetting old records', async () => {
+      for (const forget of [expireSavedResults, forgetEndedUploads, forgetFinishedJobs])
+        await database.write((tx) => forget(tx.sql));
+    }),
     every(MINUTE_MS, 'forgetting gateways', () => forgetSilentGateways(database.leases)),
   ];
   return {

@@ -8,7 +8,12 @@ import { gatewayRoutes } from './gateways/routes.js';
 import { historyRoutes } from './history/routes.js';
 import type { InternalRoute } from './http/internal.js';
 import type { Route } from './http/route.js';
+import { jobRoutes } from './jobs/routes.js';
+import { workerRoutes } from './jobs/worker-routes.js';
 import { repositoryRoutes } from './repositories/routes.js';
+import { partRoutes } from './uploads/parts.js';
+import { uploadRoutes } from './uploads/routes.js';
+import { finishUploadRoute } from './uploads/verification.js';
 import { sweepRoute } from './writes/sweep.js';
 import { wholeWriteRoutes } from './writes/whole.js';
 
@@ -18,8 +23,18 @@ export const publicRoutes: Route[] = [
   ...keyRoutes,
   ...catalogRoutes,
   ...stageRoutes,
+  ...uploadRoutes,
+  ...jobRoutes,
   ...historyRoutes,
   ...adminRoutes,
 ];
 
-export const internalRoutes: InternalRoute[] = [lookupRoute, ...wholeWriteRoutes, sweepRoute, ...gatewayRoutes];
+export const internalRoutes: InternalRoute[] = [
+  lookupRoute,
+  ...wholeWriteRoutes,
+  ...partRoutes,
+  finishUploadRoute,
+  ...workerRoutes,
+  sweepRoute,
+  ...gatewayRoutes,
+];

@@ -16,6 +16,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
   const database = new Database(settings.databaseUrl);
   try {
     await migrate(database.writes);
+    await database.signals.listen(database.reads);
     const installationId = await readInstallationId(database.reads);
     const services = { database, installationId, clusterSecret: settings.clusterSecret, log };
     const handle = getRequestListener(createApp(services).fetch);
@@ -25,6 +26,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     return {
       url: `http://${formatAddress(address)}`,
       async stop() {
+        database.signals.close();
         await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);
         await database.close();
       },

@@ -7,6 +7,7 @@ import { formatAddress, type GatewaySettings, SettingsError } from '../shared/no
 import { ControlClient, GatewayRefused } from './cluster/client.js';
 import { Gateway } from './gateway.js';
 import { createServer } from './http/server.js';
+import { JobRunner } from './jobs/runner.js';
 import { LocalStore } from './store/local.js';
 
 const IDENTIFY_DEADLINE_MS = 5000;
@@ -54,12 +55,16 @@ export async function startGateway(settings: GatewaySettings, log: Logger): Prom
     // Control gives up the keys of a gateway that it has not heard of.
     await gateway.lease.renewSoon();
     const address = await listen(server, settings.listen);
+    const jobs = new JobRunner(gateway);
     return {
       url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
       inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openFiles }),
       async stop() {
         gateway.draining = true;
+        // A running "complete" may be waiting for this gateway to take its job.
+        const deadline = performance.now() + settings.drainTimeoutMs;
         await drain(server, settings.drainTimeoutMs);
+        await jobs.stop(Math.max(0, deadline - performance.now()));
         await gateway.sweeper.catchUp();
         await gateway.close();
       },

@@ -23,3 +23,17 @@ export const MAX_SYMLINK_TARGET_BYTES = 4 * KiB;
 export const STALLED_READER_MS = 5 * 60_000;
 /** An upload's deadline starts afresh with each of these. */
 export const UPLOAD_DEADLINE_STEP_BYTES = 64 * MiB;
+
+export const MAX_PARTS = 10_000;
+export const DEFAULT_PART_BYTES = 32 * MiB;
+export const MIN_PART_BYTES = MiB;
+export const MAX_PART_BYTES = 4 * GiB;
+export const UNSTARTED_UPLOAD_SECONDS = 15 * 60;
+/** From its last part. A session that has ended can be asked about for as long again. */
+export const UPLOAD_SESSION_SECONDS = 7 * 24 * 3600;
+export const COMPLETE_WAIT_MS = 30 * 60_000;
+export const MAX_POLL_SECONDS = 30;
+
+export const JOB_LEASE_MS = 10_000;
+export const MAX_JOB_ATTEMPTS = 8;
+export const FINISHED_JOB_DAYS = 7;

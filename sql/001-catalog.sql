@@ -68,7 +68,7 @@ create index on blobs (size);
 -- One row for each key in the store, from before its first byte until after its removal.
 create table segments (
   key uuid primary key,
-  state text not null check (state in ('writing', 'stored', 'deleting')),
+  state text not null check (state in ('writing', 'part', 'stored', 'deleting')),
   size bigint not null default 0,
   blob_id uuid references blobs,
   -- Until it is stored: whose space it takes.

@@ -51,18 +51,21 @@ export function addServerCommands(program: Command): void {
       );
     });
 
-  const roles = [
-    ['control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN],
-    ['gateway', 'run one gateway of a cluster', DEFAULT_GATEWAY_LISTEN],
-  ] as const;
-  for (const [role, description, listen] of roles) {
-    program
+  function addRole(role: 'control' | 'gateway', description: string, listen: string): Command {
+    return program
       .command(role)
       .description(description)
       .option('--listen <host:port>', 'where to listen', listen)
-      .action(async (options: { listen: string }) => {
+      .action(async (options: { listen: string; jobsOnly?: true }) => {
+        if (options.jobsOnly) process.env.SLUICE_JOBS_ONLY = 'true';
         const { runRole } = await import('../../ops/roles.js');
         await runRole(role, options.listen, (url) => print({ url }, `The ${role} is listening on ${url}\n`));
       });
   }
+
+  addRole('control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN);
+  addRole('gateway', 'run one gateway of a cluster', DEFAULT_GATEWAY_LISTEN).option(
+    '--jobs-only',
+    'run background jobs, and answer only health checks',
+  );
 }

@@ -2,6 +2,7 @@ import { Name } from '../../shared/api/fields.js';
 import { operations } from '../../shared/api/operations.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
+import { cancelUploadsOf } from '../uploads/sessions.js';
 import {
   deletePrincipal,
   getPrincipal,
@@ -46,6 +47,7 @@ export const principalRoutes: Route[] = [
     requireAdmin(caller);
     const current = await getPrincipal(tx.sql, params.name);
     expectVersion(current);
+    await cancelUploadsOf(tx, 'principal_id', current.id);
     await deletePrincipal(tx, actor, current);
     await keepAnAdmin(tx.sql);
     return undefined;

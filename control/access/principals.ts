@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { z } from 'zod';
 import type { Grant, Principal } from '../../shared/api/access.js';
 import { Name } from '../../shared/api/fields.js';
@@ -110,6 +111,7 @@ export async function updatePrincipal(
   changes: PrincipalChanges,
 ): Promise<PrincipalRow> {
   await applyChanges(tx.sql, current, changes);
+  if (isDeepStrictEqual(await getPrincipal(tx.sql, current.name), current)) return current;
   await tx.sql`update principals set version = version + 1 where id = ${current.id}`;
   const row = await getPrincipal(tx.sql, current.name);
   tx.record({ actor, type: 'principal.updated', object: row.name, data: showPrincipal(row) });

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { operations } from '../../shared/api/operations.js';
 import { requireAdmin } from '../access/rights.js';
 import { changing, type Route, serving } from '../http/route.js';
@@ -11,7 +12,9 @@ export const adminRoutes: Route[] = [
 
   changing(operations.updateLimits, async ({ caller, actor, body, expectVersion }, tx) => {
     requireAdmin(caller);
-    expectVersion(await readLimits(tx.sql));
+    const current = await readLimits(tx.sql);
+    expectVersion(current);
+    if (isDeepStrictEqual({ ...current, ...body }, current)) return showLimits(current);
     await storeLimits(tx.sql, body);
     tx.record({ actor, type: 'limits.updated', object: 'limits', data: body });
     return showLimits(await readLimits(tx.sql));

@@ -1,4 +1,5 @@
 import postgres, { type ISql, type Sql } from 'postgres';
+import { Signals } from './signals.js';
 import { Transaction } from './transaction.js';
 
 /** Anything that runs queries: a pool or a transaction. */
@@ -32,11 +33,15 @@ export class Database {
   /** For unlogged tables only: these connections must never wait for a standby. */
   readonly leases: Sql;
   readonly writes: Sql;
+  /** For claims and heartbeats, which do not take the installation's lock. */
+  readonly jobs: Sql;
+  readonly signals = new Signals();
 
   constructor(url: string) {
     this.reads = connect(url, 'reads', 6);
     this.leases = connect(url, 'leases', 2);
     this.writes = connect(url, 'writes', 3);
+    this.jobs = connect(url, 'jobs', 2);
   }
 
   /**
@@ -54,6 +59,8 @@ export class Database {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.reads, this.leases, this.writes].map((pool) => pool.end({ timeout: WAIT_SECONDS })));
+    await Promise.all(
+      [this.reads, this.leases, this.writes, this.jobs].map((pool) => pool.end({ timeout: WAIT_SECONDS })),
+    );
   }
 }

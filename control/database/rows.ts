@@ -9,6 +9,10 @@ export function decimalOrNull(count: number | null): string | null {
   return count === null ? null : String(count);
 }
 
+export function jsonOrNull(value: object | null): string | null {
+  return value === null ? null : JSON.stringify(value);
+}
+
 /** The value of a setting after a PATCH, in which `null` is a value and absence keeps the old one. */
 export function patched<Value>(change: Value | undefined, current: Value): Value {
   if (change === undefined) return current;

@@ -1,3 +1,4 @@
+import { SluiceError } from '../../shared/errors.js';
 import type { Renewal } from '../../shared/internal/renewal.js';
 import type { Queries } from '../database/database.js';
 
@@ -16,6 +17,14 @@ export async function recordRenewal(sql: Queries, { gateway, sequence, freeBytes
         when excluded.seen_at - g.seen_at > make_interval(secs => ${STEADY_GAP_SECONDS}) then excluded.seen_at
         else g.steady_since end
     where excluded.sequence > g.sequence`;
+}
+
+/** Control cannot see the store, and goes by the gateway that spoke last. */
+export async function reportedFreeBytes(sql: Queries): Promise<number> {
+  const [latest] = await sql<{ freeBytes: number }[]>`select free_bytes from gateways order by seen_at desc limit 1`;
+  if (!latest)
+    throw new SluiceError('store_unavailable', "No gateway has reported the store's free space. Try again shortly.");
+  return latest.freeBytes;
 }
 
 export async function forgetSilentGateways(sql: Queries): Promise<void> {

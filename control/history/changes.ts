@@ -13,7 +13,7 @@ export interface Actor {
 
 export const SYSTEM: Actor = { name: '(system)', keyId: null, address: null, requestId: null };
 
-/** Every change gets an audit record. One within a repository also gets an event. */
+/** Every change gets an audit record. One within a repository also gets an event, unless it is `auditOnly`. */
 export interface Change {
   actor: Actor;
   type: `${string}.${string}`;
@@ -21,6 +21,7 @@ export interface Change {
   data: object;
   repository?: { id: number; name: string };
   artifact?: Artifact;
+  auditOnly?: true;
 }
 
 export function artifactChange(
@@ -36,12 +37,12 @@ export function artifactChange(
 
 export async function appendChanges(sql: Queries, changes: readonly Change[]): Promise<void> {
   if (changes.length === 0) return;
-  const rows = changes.map(({ actor, type, object, data, repository, artifact }) => ({
+  const rows = changes.map(({ actor, type, object, data, repository, artifact, auditOnly }) => ({
     ...actor,
     type,
     object,
     data,
-    repositoryId: repository?.id,
+    repositoryId: auditOnly ? null : repository?.id,
     repository: repository?.name,
     artifactId: artifact?.id,
     guard: artifact && objectOf(artifact),
@@ -57,5 +58,5 @@ export async function appendChanges(sql: Queries, changes: readonly Change[]): P
     )
     insert into events (type, repository_id, repository, kind, object, artifact_id, data)
     select type, "repositoryId", repository, guard ->> 'kind', guard ->> 'key', "artifactId", data
-    from changes where repository is not null`;
+    from changes where "repositoryId" is not null`;
 }

@@ -45,6 +45,11 @@ function describeOperation(id: string, operation: Operation): RouteConfig {
 }
 
 function describeBytes(id: string, { method, path, summary, params, query }: ByteOperation): RouteConfig[] {
+  if (id === 'uploadPart') {
+    const request = { params, headers: z.object({ 'X-Checksum-Sha256': z.string() }), body: { content: binary } };
+    const responses = { 204: { description: 'Accepted' }, ...failure };
+    return [{ ...common(id, summary, 'runs-again'), method: 'put', path, request, responses }];
+  }
   if (method === 'PUT') {
     const taken = headers('X-Checksum-Sha256', 'Content-Digest', 'If-Match', 'If-None-Match');
     const request = { params, query, headers: taken, body: { content: binary } };

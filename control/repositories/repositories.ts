@@ -86,12 +86,12 @@ export async function updateRepository(
   current: RepositoryRow,
   changes: z.output<Operations['updateRepository']['body']>,
 ): Promise<RepositoryRow> {
+  const quotaBytes = patched(changes.quotaBytes, current.quotaBytes);
+  const allowVersionReplace = changes.allowVersionReplace ?? current.allowVersionReplace;
+  if (quotaBytes === current.quotaBytes && allowVersionReplace === current.allowVersionReplace) return current;
   const row = only(
     await tx.sql<RepositoryRow[]>`
-      update repositories set
-        quota_bytes = ${patched(changes.quotaBytes, current.quotaBytes)},
-        allow_version_replace = ${changes.allowVersionReplace ?? current.allowVersionReplace},
-        version = version + 1
+      update repositories set quota_bytes = ${quotaBytes}, allow_version_replace = ${allowVersionReplace}, version = version + 1
       where id = ${current.id} returning *`,
   );
   tx.record(repositoryChange(actor, 'repository.updated', row));

@@ -3,6 +3,7 @@ import { operations } from '../../shared/api/operations.js';
 import { requireAdmin, requireRight } from '../access/rights.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
+import { cancelUploadsOf } from '../uploads/sessions.js';
 import {
   deleteRepository,
   insertRepository,
@@ -38,6 +39,7 @@ export const repositoryRoutes: Route[] = [
     const repository = await openRepository(tx.sql, caller, params.repository);
     requireRight(caller, repository, 'manage', 'everywhere');
     expectVersion(repository);
+    await cancelUploadsOf(tx, 'repository_id', repository.id);
     await deleteRepository(tx, actor, repository);
     return undefined;
   }),

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
-import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
+import type { Content, Publication } from '../../shared/internal/writes.js';
 import { formatIdentity, packageKey } from '../../shared/packages/identity.js';
 import { isPrerelease, versionKey } from '../../shared/packages/version.js';
 import type { Caller } from '../access/callers.js';
@@ -20,6 +20,8 @@ export interface Publisher {
   actor: Actor;
   repository: RepositoryRow;
   conditions: Conditions;
+  /** The principal whose quota the bytes count against, where an admin completes another's upload. */
+  owner?: number;
 }
 
 /** A path, or a package's version. */
@@ -60,25 +62,6 @@ export function checkPublication(
     throw new SluiceError('version_exists', message);
   }
   requireRight(caller, repository, 'overwrite', objectOf(name));
-}
-
-/** Whether the bytes could be those that a name has already. A package's name is unknown until they have arrived. */
-export async function mayBeRepeat(
-  sql: Queries,
-  repositoryId: number,
-  target: WriteRequest['target'],
-  { size, sha256 }: Fingerprint,
-): Promise<boolean> {
-  if (size === undefined) return false;
-  if (target.kind === 'asset') {
-    const current = await findAsset(sql, { repositoryId, path: target.path });
-    return current?.size === size && (sha256 ?? current.sha256) === current.sha256;
-  }
-  const alike = await sql`
-    select from blobs b join artifacts a on a.blob_id = b.id
-    where b.size = ${size} and b.sha256 = coalesce(${sha256 ?? null}, b.sha256)
-      and a.repository_id = ${repositoryId} and a.package_id is not null and a.deleted_at is null limit 1`;
-  return alike.length > 0;
 }
 
 type NewRow = Omit<AssetRow, 'kind' | 'path' | 'revision' | 'createdAt'>;
@@ -177,7 +160,7 @@ export async function publish(
     blobId: blob.id,
     repositoryId: repository.id,
     repository: repository.name,
-    principalId: caller.id,
+    principalId: publisher.owner ?? caller.id,
   };
   if (current?.kind === 'package') await retireVersion(tx, publisher, current, row.id);
   const artifact = showArtifact(

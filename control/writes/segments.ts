@@ -1,3 +1,4 @@
+import type { PendingQuery, Row } from 'postgres';
 import { SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Claim } from '../../shared/internal/writes.js';
@@ -7,21 +8,25 @@ import type { Owner } from './space.js';
 
 export interface SegmentRow extends Owner {
   key: string;
-  state: 'writing' | 'stored' | 'deleting';
+  state: 'writing' | 'part' | 'stored' | 'deleting';
   reservedBytes: number;
 }
 
 export interface NewSegment extends Claim, Owner {
   reserved: number;
+  /** Of a part, whose space its session has reserved. */
+  size?: number;
 }
 
 /** Names the keys before any byte is written to them, so that whatever a crash leaves behind is known. */
 export async function registerSegments(sql: Queries, segments: readonly NewSegment[]): Promise<void> {
   if (segments.length === 0) return;
   await sql`
-    insert into segments (state, key, gateway_id, gateway_sequence, reserved_bytes, repository_id, principal_id)
-    select 'writing', * from json_to_recordset(${JSON.stringify(segments)}::text::json)
-      as s (key uuid, gateway uuid, sequence bigint, reserved bigint, "repositoryId" integer, "principalId" integer)`;
+    insert into segments (state, key, gateway_id, gateway_sequence, reserved_bytes, size, repository_id, principal_id)
+    select 'writing', key, gateway, sequence, reserved, coalesce(size, 0), "repositoryId", "principalId"
+    from json_to_recordset(${JSON.stringify(segments)}::text::json)
+      as s (key uuid, gateway uuid, sequence bigint, reserved bigint, size bigint, "repositoryId" integer, "principalId" integer)
+    on conflict (key) do nothing`;
 }
 
 export async function findSegments(sql: Queries, keys: readonly string[]): Promise<Map<string, SegmentRow>> {
@@ -53,4 +58,20 @@ export async function storeSegment(tx: Transaction, segment: SegmentRow, blob: S
     update segments set state = 'stored', blob_id = ${blob.id}, size = ${blob.layout === 'single' ? blob.size : 0},
       reserved_bytes = 0, repository_id = null, principal_id = null, gateway_id = null, gateway_sequence = null
     where key = ${segment.key}`;
+}
+
+export async function storeParts(sql: Queries, uploadId: string, blobId: string): Promise<void> {
+  await sql`
+    update segments set state = 'stored', blob_id = ${blobId}, repository_id = null, principal_id = null
+    where state = 'part' and key in (select key from upload_parts where upload_id = ${uploadId})`;
+}
+
+/** Hands keys to the sweeper, for good. Those of a blob are spared. The rest count as reserved until they are gone. */
+export async function discardSegments(tx: Transaction, keys: PendingQuery<Row[]>): Promise<void> {
+  const rows = await tx.sql<(Owner & { added: number })[]>`
+    update segments s set state = 'deleting', sweep_after = now(), reserved_bytes = greatest(s.reserved_bytes, s.size)
+    from segments before
+    where before.key = s.key and s.state in ('writing', 'part') and s.key in (${keys})
+    returning s.repository_id, s.principal_id, s.reserved_bytes - before.reserved_bytes as added`;
+  for (const row of rows) tx.space.adjust(row, { reserved: row.added });
 }

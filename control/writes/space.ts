@@ -39,6 +39,11 @@ interface Account {
   quota?: Quota | undefined;
 }
 
+function storeIsFull(needed: number, room: number): SluiceError {
+  const message = `The upload needs ${needed} more bytes, and the store has room for ${Math.max(0, room)}.`;
+  return new SluiceError('storage_full', `${message} An admin must free or add space.`);
+}
+
 /** The space counters as one transaction sees and changes them. The installation's lock keeps them still. */
 export class Space {
   readonly #accounts = new Map<string, Account>();
@@ -58,6 +63,12 @@ export class Space {
     granted = Math.min(granted, this.#roomForReservations(needed), await this.#roomOnStore(needed, granted, freeBytes));
     this.adjust(owner, { reserved: granted });
     return granted;
+  }
+
+  /** For bytes that were reserved earlier: something other than Sluice may have filled the disk since. */
+  requireFree(needed: number, freeBytes: number): void {
+    const room = freeBytes - this.limits.minFreeBytes;
+    if (needed > room) throw storeIsFull(needed, room);
   }
 
   async requireQuota(owner: Owner, needed: number): Promise<void> {
@@ -124,14 +135,13 @@ export class Space {
     let room = freeBytes - this.limits.minFreeBytes - this.reservedBefore - this.#reserved;
     // What unfinished uploads have written is both reserved and no longer free. Only a nearly full store needs the sum.
     if (room < wanted) room += await this.#unfinishedBytesOnStore();
-    if (needed <= room) return room;
-    const message = `The upload needs ${needed} more bytes, and the store has room for ${Math.max(0, room)}.`;
-    throw new SluiceError('storage_full', `${message} An admin must free or add space.`);
+    if (needed > room) throw storeIsFull(needed, room);
+    return room;
   }
 
   async #unfinishedBytesOnStore(): Promise<number> {
     const rows = await this.sql<{ bytes: number }[]>`
-      select coalesce(sum(coalesce((g.writing ->> s.key::text)::bigint, s.size)), 0)::bigint as bytes
+      select coalesce(sum(case s.state when 'writing' then (g.writing ->> s.key::text)::bigint else s.size end), 0)::bigint as bytes
       from segments s left join gateways g on g.id = s.gateway_id
       where s.state <> 'stored'`;
     return only(rows).bytes;

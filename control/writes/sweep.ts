@@ -3,7 +3,7 @@ import { sweep } from '../../shared/internal/writes.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
-import type { SegmentRow } from './segments.js';
+import { discardSegments, type SegmentRow } from './segments.js';
 
 const WRITER_SILENCE_SECONDS = 10;
 const KEYS_PER_SWEEP = 500;
@@ -45,7 +45,7 @@ export const sweepRoute: InternalRoute = internal(sweep, async ({ gateway, remov
   return database.write(async (tx) => {
     const { sql } = tx;
     await forgetRemoved(tx, removed);
-    await sql`update segments set state = 'deleting', sweep_after = now() where key in (${abandonedKeys(sql, gateway)})`;
+    await discardSegments(tx, abandonedKeys(sql, gateway));
     const rows = await sql<{ key: string }[]>`
       update segments set sweep_after = clock_timestamp() + make_interval(secs => ${SWEEP_LEASE_SECONDS})
       where key in (${dueKeys(sql)}) returning key`;

@@ -1,4 +1,3 @@
-import { SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
 import type { Answer, Client } from '../../shared/internal/call.js';
 import {
@@ -20,7 +19,8 @@ import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, type RepositoryRow, visibleRepository } from '../repositories/repositories.js';
-import { checkPublication, mayBeRepeat, publish, type Publisher } from './publish.js';
+import { checkPublication, publish, type Publisher } from './publish.js';
+import { reserveForTarget } from './reservation.js';
 import {
   findSegments,
   type NewSegment,
@@ -30,7 +30,6 @@ import {
   storeSegment,
   sweepAgain,
 } from './segments.js';
-import { NOBODY, type Owner } from './space.js';
 
 /** A body of unknown size doubles its reservation as it grows, by steps within these bounds. */
 const FIRST_STEP_BYTES = MiB;
@@ -83,19 +82,11 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     const { target, size, claim } = item;
     const publisher = publisherOf(item);
     const { caller, repository } = publisher;
-    const owner = { repositoryId: repository.id, principalId: caller.id };
     if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
-    else checkPublication(publisher, target, currentAsset({ ...owner, path: target.path }), item);
+    else checkPublication(publisher, target, currentAsset({ repositoryId: repository.id, path: target.path }), item);
 
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
-    let payer: Owner = owner;
-    const reserved = await tx.space.reserve(owner, demand).catch(async (refusal: unknown) => {
-      // A repeat must succeed although the first attempt filled the quota. If it is none, its commit is refused.
-      const overQuota = refusal instanceof SluiceError && refusal.reason === 'quota';
-      if (!overQuota || !(await mayBeRepeat(tx.sql, repository.id, target, item))) throw refusal;
-      payer = NOBODY;
-      return tx.space.reserve(payer, demand);
-    });
+    const { payer, reserved } = await reserveForTarget(tx, publisher, target, item, demand);
     segments.push({ ...claim, ...payer, reserved });
     return { reserved, principal: caller.name };
   }

@@ -60,16 +60,21 @@ export class ControlClient {
     call: C,
     request: z.input<C['request']>,
     deadlineMs: number,
+    signal?: AbortSignal,
   ): Promise<z.output<C['response']>> {
-    return this.post<C['response']>(call, JSON.stringify(request), deadlineMs);
+    return this.post<C['response']>(call, JSON.stringify(request), deadlineMs, signal);
   }
 
   async post<Response extends z.ZodType>(
     { path, response }: { path: string; response: Response },
     body: string,
     deadlineMs: number,
+    signal?: AbortSignal,
   ): Promise<z.output<Response>> {
+    signal?.throwIfAborted();
     const deadline = new AbortController();
+    const onAbort = (): void => deadline.abort(signal?.reason);
+    signal?.addEventListener('abort', onAbort);
     const timer = setTimeout(() => deadline.abort(new Error(`No answer to ${path} in ${deadlineMs} ms`)), deadlineMs);
     try {
       const answer = await this.#request({
@@ -87,6 +92,7 @@ export class ControlClient {
       throw error instanceof SluiceError ? error : controlUnavailable(error);
     } finally {
       clearTimeout(timer);
+      signal?.removeEventListener('abort', onAbort);
     }
   }
 

@@ -3,9 +3,11 @@ import { type ByteOperation, byteOperations } from '../../shared/api/bytes.js';
 import { API } from '../../shared/api/fields.js';
 import { parseAssetPath } from '../../shared/asset-path.js';
 import { methodNotAllowed, routeNotFound } from '../../shared/error-response.js';
+import { SluiceError } from '../../shared/errors.js';
 import { parseInput, parseQuery, percentDecode } from '../../shared/input.js';
 import { download } from '../downloads/download.js';
 import type { Gateway } from '../gateway.js';
+import { putPart } from '../uploads/part.js';
 import { putWhole } from '../uploads/put.js';
 import type { Exchange } from './exchange.js';
 import { forward } from './forward.js';
@@ -47,7 +49,7 @@ function bytes<O extends ByteOperation>(
   };
 }
 
-const ROUTES: Route[] = [
+const BYTE_ROUTES: Route[] = [
   bytes(byteOperations.downloadRaw, (gateway, exchange, { repository, path }, { revision }) =>
     download(gateway, exchange, repository, { by: 'path', path: parseAssetPath(path), revision }),
   ),
@@ -69,9 +71,15 @@ const ROUTES: Route[] = [
   bytes(byteOperations.downloadArtifact, (gateway, exchange, { repository, id }) =>
     download(gateway, exchange, repository, { by: 'id', id }),
   ),
+  bytes(byteOperations.uploadPart, putPart),
+];
+
+const HEALTH_ROUTES: Route[] = [
   { method: 'GET', pattern: patternOf('/health/live'), serve: answerLiveness },
   { method: 'GET', pattern: patternOf('/health/ready'), serve: answerReadiness },
 ];
+
+const ROUTES = [...BYTE_ROUTES, ...HEALTH_ROUTES];
 
 function isForControl(path: string): boolean {
   return path.startsWith(`${API}/`) && new URL(path, 'http://control').pathname.startsWith(`${API}/`);
@@ -80,13 +88,15 @@ function isForControl(path: string): boolean {
 export async function route(gateway: Gateway, exchange: Exchange): Promise<void> {
   const method = exchange.req.method === 'HEAD' ? 'GET' : exchange.req.method;
   const allowed: string[] = [];
-  for (const candidate of ROUTES) {
+  const { jobsOnly } = gateway.settings;
+  for (const candidate of jobsOnly ? HEALTH_ROUTES : ROUTES) {
     const match = candidate.pattern.exec(exchange.path);
     if (!match) continue;
     if (candidate.method === method) return candidate.serve(gateway, exchange, match.groups ?? {});
     allowed.push(candidate.method === 'GET' ? 'GET, HEAD' : candidate.method);
   }
   if (allowed.length > 0) throw methodNotAllowed(allowed);
+  if (jobsOnly) throw new SluiceError('route_not_found', 'This gateway only runs background jobs. Use another.');
   if (!isForControl(exchange.path)) throw routeNotFound();
   return forward(gateway, exchange);
 }

@@ -9,7 +9,8 @@ import type { PlacedSegment } from '../store/blob-reader.js';
 const OUTAGE_PATIENCE_MS = 30_000;
 const RETRY_MS = 250;
 
-export type Published = Exclude<Publication, { outcome: 'duplicate' }>;
+type Duplicate = Extract<Publication, { outcome: 'duplicate' }>;
+export type Published = Exclude<Publication, Duplicate>;
 
 /** For calls that are safe to repeat. */
 export async function throughOutage<Value>(call: () => Promise<Value>): Promise<Value> {
@@ -37,6 +38,21 @@ export async function nameContent(
   return { kind: 'package', identity, manifest: json };
 }
 
+function undefinedIfDamaged(error: unknown): undefined {
+  if (error instanceof SluiceError && error.reason === 'blob_damaged') return undefined;
+  throw error;
+}
+
+/** The SHA-256 of stored segments, unless one is missing or has the wrong length. */
+export function hashIfWhole(
+  { workers }: Gateway,
+  segments: readonly PlacedSegment[],
+  signal?: AbortSignal,
+): Promise<string | undefined> {
+  return workers.hash(segments, signal).catch(undefinedIfDamaged);
+}
+
+/** A copy that the disk cannot read is as good as damaged, since a sound one is at hand. */
 async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob): Promise<boolean> {
   try {
     return (await workers.hash(await blobs.readSegments(blob))) === blob.sha256;
@@ -47,15 +63,19 @@ async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob): Promise<
   }
 }
 
+function isDuplicate(answer: { outcome: string }): answer is Duplicate {
+  return answer.outcome === 'duplicate';
+}
+
 /** Commits the content. Where the name holds these bytes already, the stored copy is read first, and replaced if damaged. */
-export async function commitContent(
+export async function commitContent<Done extends { outcome: string }>(
   gateway: Gateway,
   content: Content,
-  commit: (content: Content) => Promise<Publication>,
-): Promise<Published> {
+  commit: (content: Content) => Promise<Done | Duplicate>,
+): Promise<Done> {
   for (let checked: Content['checked']; ;) {
-    const publication = await throughOutage(() => commit({ ...content, checked }));
-    if (publication.outcome !== 'duplicate') return publication;
-    checked = { blobId: publication.blob.id, intact: await isIntact(gateway, publication.blob) };
+    const answer = await throughOutage(() => commit({ ...content, checked }));
+    if (!isDuplicate(answer)) return answer;
+    checked = { blobId: answer.blob.id, intact: await isIntact(gateway, answer.blob) };
   }
 }

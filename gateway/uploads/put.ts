@@ -31,8 +31,10 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
     requireSha256(request.sha256, sha256);
     const name = await nameContent(gateway, target, [{ key: id, size, start: 0 }]);
 
-    const published = await commitContent(gateway, { blob: { id, size, sha256, layout: 'single' }, name }, (content) =>
-      gateway.commits.ask({ client, repository, conditions, content }),
+    const published = await commitContent<Published>(
+      gateway,
+      { blob: { id, size, sha256, layout: 'single' }, name },
+      (content) => gateway.commits.ask({ client, repository, conditions, content }),
     );
     leftOver = published.outcome === 'unchanged';
     return published;

@@ -11,10 +11,18 @@ export interface Room {
   extend: (needed: number) => Promise<number>;
 }
 
-/** Stores the request's body under the key, durably. Whatever happens, the worker has let go of the key when it ends. */
-export async function receive(gateway: Gateway, exchange: Exchange, key: OpenKey, room: Room): Promise<Written> {
-  const feed = new SegmentFeed(gateway.workers, gateway.blocks, key.claim.key);
-  key.progress = () => feed.written;
+/**
+ * Hashes the request's body and, given a key, stores it durably. Whatever happens, the worker has let go of the key
+ * when it ends.
+ */
+export async function receive(
+  gateway: Gateway,
+  exchange: Exchange,
+  key: OpenKey | undefined,
+  room: Room,
+): Promise<Written> {
+  const feed = new SegmentFeed(gateway.workers, gateway.blocks, key?.claim.key);
+  if (key) key.progress = () => feed.written;
   let allowed = room.bytes;
 
   async function extendThenPush(chunk: Buffer): Promise<void> {

@@ -24,7 +24,7 @@ export class SegmentFeed {
   constructor(
     workers: Workers,
     private readonly blocks: BlockPool,
-    key: string,
+    key: string | undefined,
   ) {
     this.#channel.port1.on('message', () => this.#acknowledge());
     this.#task = workers.write(key, this.#channel.port2).finally(() => this.#release());

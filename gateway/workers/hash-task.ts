@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { MessagePort } from 'node:worker_threads';
 import { MiB } from '../../shared/limits.js';
 import { BlobReader, type PlacedSegment } from '../store/blob-reader.js';
 import { LocalStore, type StoreLocation } from '../store/local.js';
@@ -9,12 +10,20 @@ export interface ReadTask {
   segments: readonly PlacedSegment[];
 }
 
-async function hashBlob(reader: BlobReader): Promise<string> {
+export interface HashTask extends ReadTask {
+  /** The task gives up when this closes. */
+  port: MessagePort;
+}
+
+async function hashBlob(reader: BlobReader, port: MessagePort): Promise<string> {
+  const stopped = new AbortController();
+  port.on('close', () => stopped.abort());
   const hash = createHash('sha256');
   const length = Math.min(MiB, reader.size);
   let [filling, spare] = [Buffer.allocUnsafeSlow(length), Buffer.allocUnsafeSlow(length)];
   let filled = spare.subarray(0, 0);
   for (let position = 0; position < reader.size; position += filled.length) {
+    stopped.signal.throwIfAborted();
     const next = filling.subarray(0, Math.min(length, reader.size - position));
     const reading = reader.read(next, position);
     // The read must have reached the disk's queue before hashing takes the thread.
@@ -27,7 +36,7 @@ async function hashBlob(reader: BlobReader): Promise<string> {
 }
 
 /** The SHA-256 of stored bytes. */
-export default function hashTask({ location, segments }: ReadTask): Promise<Outcome<string>> {
+export default function hashTask({ location, segments, port }: HashTask): Promise<Outcome<string>> {
   const reader = new BlobReader(new LocalStore(location), segments);
-  return outcomeOf(hashBlob(reader).finally(() => reader.close()));
+  return outcomeOf(hashBlob(reader, port).finally(() => reader.close()));
 }

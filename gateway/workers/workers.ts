@@ -1,11 +1,11 @@
 import { availableParallelism } from 'node:os';
-import type { MessagePort } from 'node:worker_threads';
+import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import { Piscina } from 'piscina';
 import { SluiceError } from '../../shared/errors.js';
 import type { Manifest } from '../../shared/packages/manifest.js';
 import type { PlacedSegment } from '../store/blob-reader.js';
 import type { StoreLocation } from '../store/local.js';
-import type { ReadTask } from './hash-task.js';
+import type { HashTask, ReadTask } from './hash-task.js';
 import { type Outcome, valueOf } from './outcome.js';
 import type { WriteTask, Written } from './write-task.js';
 
@@ -49,7 +49,7 @@ export class Workers {
     maxThreads: Math.min(MAX_WRITER_THREADS, Math.ceil(availableParallelism() / 2)),
     concurrentTasksPerWorker: UPLOADS_PER_THREAD,
   });
-  readonly #hashers = poolOf<ReadTask, string>('./hash-task.js', {
+  readonly #hashers = poolOf<HashTask, string>('./hash-task.js', {
     minThreads: 0,
     maxThreads: 1,
     concurrentTasksPerWorker: 8,
@@ -68,12 +68,23 @@ export class Workers {
   }
 
   /** Gives nothing when the feed was aborted. */
-  write(key: string, port: MessagePort): Promise<Written | undefined> {
+  write(key: string | undefined, port: MessagePort): Promise<Written | undefined> {
     return run(this.#writers, { location: this.location, key, port }, [port]);
   }
 
-  hash(segments: readonly PlacedSegment[]): Promise<string> {
-    return run(this.#hashers, { location: this.location, segments });
+  async hash(segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<string> {
+    signal?.throwIfAborted();
+    // Piscina would abort a task by ending its thread, and with it the other tasks there.
+    const { port1, port2: port } = new MessageChannel();
+    const stop = (): void => port1.close();
+    signal?.addEventListener('abort', stop);
+    try {
+      return await run(this.#hashers, { location: this.location, segments, port }, [port]);
+    } finally {
+      signal?.removeEventListener('abort', stop);
+      stop();
+      signal?.throwIfAborted();
+    }
   }
 
   checkPackage(segments: readonly PlacedSegment[]): Promise<Manifest> {

@@ -8,7 +8,8 @@ export type Feed = Uint8Array | 'finish' | 'abort';
 
 export interface WriteTask {
   location: StoreLocation;
-  key: string;
+  /** With none, the body is only hashed. */
+  key: string | undefined;
   port: MessagePort;
 }
 
@@ -36,20 +37,20 @@ async function write({ location, key, port }: WriteTask): Promise<Written | unde
   const next = inboxOf(port);
   const hash = createHash('sha256');
   let size = 0;
-  const writer = await new LocalStore(location).create(key);
+  const writer = key === undefined ? undefined : await new LocalStore(location).create(key);
   try {
     for (let feed = await next(); feed !== 'finish'; feed = await next()) {
       if (feed === 'abort') return undefined;
-      const writing = writer.write(feed);
+      const writing = writer?.write(feed);
       hash.update(feed);
       await writing;
       size += feed.length;
       port.postMessage(null);
     }
-    await writer.finish();
+    await writer?.finish();
     return { size, sha256: hash.digest('hex') };
   } finally {
-    await writer.close();
+    await writer?.close();
   }
 }
 

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { ARTIFACT, artifactById, AssetSelector, PackageSelector } from './catalog.js';
-import { inRepository, REPOSITORY } from './fields.js';
+import { Count, inRepository, REPOSITORY } from './fields.js';
+import { UPLOAD, uploadById } from './uploads.js';
 
 /** A route that carries bytes. Gateways serve these themselves. */
 export interface ByteOperation {
@@ -42,6 +43,13 @@ export const byteOperations = {
     ...packageContent,
     method: 'PUT',
     summary: 'Publish a package under the identity in its manifest',
+    query: noQuery,
+  },
+  uploadPart: {
+    method: 'PUT',
+    path: `${UPLOAD}/parts/{index}`,
+    summary: 'Send one part of an upload. Parts count from 0, and may come in any order and in parallel.',
+    params: uploadById.extend({ index: Count }),
     query: noQuery,
   },
   downloadArtifact: {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { assetPathProblem } from '../asset-path.js';
-import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE } from '../limits.js';
+import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_POLL_SECONDS } from '../limits.js';
 
 export const API = '/api/v1';
 export const REPOSITORY = `${API}/repositories/{repository}`;
@@ -54,6 +54,8 @@ export const paging = z.strictObject({
   limit: Count.pipe(z.int().min(1).max(MAX_PAGE_SIZE)).default(DEFAULT_PAGE_SIZE),
 });
 
+export const waiting = z.strictObject({ waitSeconds: Count.pipe(z.int().max(MAX_POLL_SECONDS)).default(0) });
+
 export interface Page<Item> {
   items: Item[];
   /** Give it as `after` to get the next page. Null at the end. */
@@ -76,3 +78,7 @@ export const ErrorBody = z
   })
   .meta({ id: 'Error' });
 export type ErrorBody = z.output<typeof ErrorBody>;
+
+/** An error that happened outside the request that reports it. `status` is what that request would have got. */
+export const Problem = ErrorBody.omit({ requestId: true }).extend({ status: z.int() }).meta({ id: 'Problem' });
+export type Problem = z.output<typeof Problem>;

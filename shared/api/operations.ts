@@ -2,13 +2,17 @@ import { accessOperations } from './access.js';
 import { adminOperations } from './admin.js';
 import { catalogOperations } from './catalog.js';
 import { historyOperations } from './history.js';
+import { jobOperations } from './jobs.js';
 import { repositoryOperations } from './repositories.js';
+import { uploadOperations } from './uploads.js';
 
 /** The JSON API, by operation id. The routes that carry bytes are in `bytes.ts`. */
 export const operations = {
   ...repositoryOperations,
   ...accessOperations,
   ...catalogOperations,
+  ...uploadOperations,
+  ...jobOperations,
   ...historyOperations,
   ...adminOperations,
 } as const;

@@ -95,6 +95,8 @@ const variables = z.object({
   SLUICE_CA_FILE: file.optional(),
   SLUICE_PUBLIC_URL: variable(origin).optional(),
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
+  SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),
+  SLUICE_JOBS_ONLY: z.stringbool('must be true or false').default(false),
   SLUICE_UPLOAD_IDLE_TIMEOUT_MS: milliseconds.default(30_000),
   SLUICE_UPLOAD_DEADLINE_MS: milliseconds.default(30 * 60_000),
 });
@@ -127,6 +129,8 @@ export interface GatewaySettings extends RoleSettings {
   ca: Buffer | undefined;
   publicUrl: string | undefined;
   trustedProxies: BlockList;
+  jobConcurrency: number;
+  jobsOnly: boolean;
   uploadIdleTimeoutMs: number;
   uploadDeadlineMs: number;
 }
@@ -156,6 +160,8 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     ca: setting(env, 'SLUICE_CA_FILE'),
     publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
+    jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),
+    jobsOnly: setting(env, 'SLUICE_JOBS_ONLY'),
     uploadIdleTimeoutMs: setting(env, 'SLUICE_UPLOAD_IDLE_TIMEOUT_MS'),
     uploadDeadlineMs: setting(env, 'SLUICE_UPLOAD_DEADLINE_MS'),
   };

@@ -11,7 +11,9 @@ import { stampStore } from '#gateway/store/stamp.js';
 import { controlSettings, gatewaySettings } from '#shared/node/settings.js';
 import { Client } from './http.js';
 import { startDatabase } from './postgres.js';
+import { launch } from './processes.js';
 import { scratchDirectory } from './scratch.js';
+import { SLUICE } from './serve.js';
 
 /** The keys of all objects in a local store. */
 export async function storedKeys(store) {
@@ -65,6 +67,21 @@ export async function startCluster(t, variables = {}) {
     admin: new Client(gateway.url, token),
     gateway,
     addGateway,
+
+    /** A gateway in a process of its own. */
+    async spawnGateway(extra = {}, flags = []) {
+      const child = launch(process.execPath, [SLUICE, 'gateway', '--listen', '127.0.0.1:0', ...flags], {
+        env: { ...env, ...extra },
+      });
+      gateways.add(child);
+      const [, url] = await child.printed(/listening on (\S+)\s/);
+      return {
+        url,
+        pid: child.pid,
+        logs: () => child.output.stderr,
+        stop: () => gateways.delete(child) && child.stop(),
+      };
+    },
     env,
     store,
     sql,

@@ -8,7 +8,7 @@ const { FAULTY_DISK_STORE: store, FAULTY_DISK_STATE: state } = process.env;
 
 const journal = (entry) => fs.appendFileSync(join(state, 'journal'), `${JSON.stringify(entry)}\n`);
 
-/** A fault file holds `{code, afterBytes}`, and fires once. */
+/** A fault file holds `{code, afterBytes}`, and fires once. The code SIGSTOP freezes the process instead. */
 function injectFault(call, path, bytes) {
   const file = join(state, `fail-${call}`);
   if (!fs.existsSync(file)) return;
@@ -16,7 +16,8 @@ function injectFault(call, path, bytes) {
   if (bytes < afterBytes) return;
   fs.rmSync(file);
   journal({ failed: call, path });
-  throw Object.assign(new Error(`${code}: injected`), { code });
+  if (code === 'SIGSTOP') process.kill(process.pid, code);
+  else throw Object.assign(new Error(`${code}: injected`), { code });
 }
 
 function watch(handle, path) {

@@ -1,0 +1,46 @@
+import {
+  CLAIM_WAIT_MS,
+  claimJob,
+  extendJob,
+  failJob,
+  type Hold,
+  registerKey,
+  type Work,
+} from '../../shared/internal/jobs.js';
+import type { Database } from '../database/database.js';
+import { internal, type InternalRoute } from '../http/internal.js';
+import { describeVerification } from '../uploads/verification.js';
+import { registerSegments } from '../writes/segments.js';
+import { NOBODY } from '../writes/space.js';
+import { claimNext, failAttempt, hasDueJob, NEW_JOBS, requireHold } from './queue.js';
+
+async function claim(database: Database, gatewayId: string): Promise<{ hold: Hold; work: Work } | null> {
+  if (!(await hasDueJob(database.reads))) return null;
+  return database.jobs.begin(async (sql) => {
+    const job = await claimNext(sql, gatewayId);
+    return job
+      ? { hold: { id: job.id, generation: job.generation }, work: await describeVerification(sql, job) }
+      : null;
+  });
+}
+
+export const workerRoutes: InternalRoute[] = [
+  internal(claimJob, ({ gateway }, database, { signal }) =>
+    database.signals.until(NEW_JOBS, { waitMs: CLAIM_WAIT_MS, signal }, () => claim(database, gateway), Boolean),
+  ),
+
+  internal(extendJob, async (hold, { jobs }) => {
+    await requireHold(jobs, hold);
+    return {};
+  }),
+
+  internal(failJob, async ({ hold, failure }, { jobs }) => {
+    await jobs.begin(async (sql) => failAttempt(sql, await requireHold(sql, hold), failure));
+    return {};
+  }),
+
+  internal(registerKey, async (claim, { jobs }) => {
+    await registerSegments(jobs, [{ ...claim, ...NOBODY, reserved: 0 }]);
+    return {};
+  }),
+];

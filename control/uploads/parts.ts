@@ -1,0 +1,110 @@
+import type { z } from 'zod';
+import { SluiceError } from '../../shared/errors.js';
+import { beginPart, commitPart, type PartAddress } from '../../shared/internal/parts.js';
+import { MAX_PARTS } from '../../shared/limits.js';
+import { partCount, partLength, takesParts } from '../../shared/upload-rules.js';
+import { authenticate, type Caller } from '../access/callers.js';
+import { requireRight } from '../access/rights.js';
+import type { Queries } from '../database/database.js';
+import type { Transaction } from '../database/transaction.js';
+import { internal, type InternalRoute } from '../http/internal.js';
+import { findSegments, registerSegments, requireWriting, sweepAgain } from '../writes/segments.js';
+import { moveUpload, openUpload, payerOf, setReservation, uploadEnded, type UploadRow } from './sessions.js';
+import { scopeOf } from './targets.js';
+
+export interface PartRow {
+  index: number;
+  key: string;
+  size: number;
+  sha256: string;
+}
+
+export async function partsFrom(sql: Queries, uploadId: string, index = 0, limit = MAX_PARTS): Promise<PartRow[]> {
+  return sql<PartRow[]>`
+    select index, key, size, sha256 from upload_parts
+    where upload_id = ${uploadId} and index >= ${index}::bigint order by index limit ${limit}`;
+}
+
+/** Finds the session and the part that it has accepted for this index, or refuses a part that it cannot take. */
+async function locatePart(
+  sql: Queries,
+  { client, repository: name, uploadId, index, sha256 }: PartAddress,
+  size: number | undefined,
+): Promise<{ caller: Caller; upload: UploadRow; accepted: PartRow | undefined }> {
+  const caller = await authenticate(sql, client.credential);
+  const { repository, upload } = await openUpload(sql, caller, { repository: name, id: uploadId });
+  requireRight(caller, repository, 'upload', scopeOf(upload.target));
+  if (upload.state === 'failed' || upload.state === 'cancelled' || upload.state === 'expired')
+    throw uploadEnded(upload);
+
+  const count = upload.size === null ? MAX_PARTS : Math.max(1, partCount(upload.size, upload.partSize));
+  if (index >= count)
+    throw new SluiceError('part_out_of_range', `This upload's parts are numbered from 0 to ${count - 1}.`);
+
+  const [next] = await partsFrom(sql, upload.id, index, 1);
+  const accepted = next?.index === index ? next : undefined;
+  if (accepted && accepted.sha256 !== sha256) {
+    throw new SluiceError(
+      'part_mismatch',
+      `Part ${index} was accepted with other bytes. If the file changed, start a new upload.`,
+    );
+  }
+  if (!accepted && !takesParts(upload.state)) throw uploadEnded(upload);
+  if (size !== undefined) checkLength(upload, index, size, next !== undefined && !accepted);
+  return { caller, upload, accepted };
+}
+
+function mostBytes({ size, partSize }: UploadRow, index: number): number {
+  return size === null ? partSize : partLength(size, partSize, index);
+}
+
+/** While a session's size is unknown, any part that has none after it may be the last, and so be short. */
+function checkLength(upload: UploadRow, index: number, size: number, isFollowed: boolean): void {
+  const most = mostBytes(upload, index);
+  if (size === most || (size < most && upload.size === null && !isFollowed)) return;
+  throw new SluiceError('size_mismatch', `Part ${index} must have ${most} bytes, not ${size}.`, {
+    details: { expected: String(most), actual: String(size) },
+  });
+}
+
+async function begin(
+  tx: Transaction,
+  request: z.output<typeof beginPart.request>,
+): Promise<z.output<typeof beginPart.response>> {
+  const { index, claim } = request;
+  const { caller, upload, accepted } = await locatePart(tx.sql, request, request.size);
+  const size = request.size ?? mostBytes(upload, index);
+  if (!accepted) {
+    const needed = index * upload.partSize + size - upload.reservedBytes;
+    if (needed > 0) {
+      const more = await tx.space.reserve(payerOf(upload), { needed, freeBytes: claim.freeBytes });
+      await setReservation(tx.sql, upload, upload.reservedBytes + more);
+    }
+    tx.space.requireFree(size, claim.freeBytes);
+    await registerSegments(tx.sql, [{ ...claim, ...payerOf(upload), reserved: 0, size }]);
+    await moveUpload(tx.sql, upload, 'uploading');
+  }
+  return { principal: caller.name, mostBytes: size, accepted: accepted !== undefined };
+}
+
+async function commit(tx: Transaction, request: z.output<typeof commitPart.request>): Promise<{ kept: boolean }> {
+  const { key, index, size, sha256 } = request;
+  const { upload, accepted } = await locatePart(tx.sql, request, size);
+  if (accepted) return { kept: accepted.key === key };
+  requireWriting((await findSegments(tx.sql, [key])).get(key));
+  await tx.sql`
+    with kept as (
+      update segments set state = 'part', size = ${size}, gateway_id = null, gateway_sequence = null where key = ${key}
+    )
+    insert into upload_parts (upload_id, index, key, size, sha256) values (${upload.id}, ${index}, ${key}, ${size}, ${sha256})`;
+  await moveUpload(tx.sql, upload, 'uploading');
+  return { kept: true };
+}
+
+export const partRoutes: InternalRoute[] = [
+  internal(beginPart, (request, database) => database.write((tx) => begin(tx, request))),
+  internal(commitPart, async (request, database) => {
+    await sweepAgain(database.jobs, request.key);
+    return database.write((tx) => commit(tx, request));
+  }),
+];

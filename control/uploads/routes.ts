@@ -1,0 +1,138 @@
+import { z } from 'zod';
+import { type Operations, operations } from '../../shared/api/operations.js';
+import { SluiceError } from '../../shared/errors.js';
+import { COMPLETE_WAIT_MS, UNSTARTED_UPLOAD_SECONDS } from '../../shared/limits.js';
+import { choosePartSize, hasEnded } from '../../shared/upload-rules.js';
+import type { Database } from '../database/database.js';
+import { only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import { reportedFreeBytes } from '../gateways/presence.js';
+import { decodeCursor, pageFrom } from '../http/paging.js';
+import { type Call, changing, type Route, serving } from '../http/route.js';
+import { getJob, showJobWithResult } from '../jobs/routes.js';
+import { openRepository } from '../repositories/repositories.js';
+import { reserveForTarget } from '../writes/reservation.js';
+import { startVerification } from './completion.js';
+import { partsFrom } from './parts.js';
+import {
+  artifactOfUpload,
+  endUpload,
+  failureOf,
+  openUpload,
+  selectUploads,
+  showUpload,
+  uploadEnded,
+  type UploadRow,
+} from './sessions.js';
+import { checkTarget } from './targets.js';
+
+type Completing = Pick<Call<Operations['completeUpload']>, 'caller' | 'actor' | 'params' | 'body'>;
+
+async function complete(tx: Transaction, { caller, actor, params, body }: Completing): Promise<string> {
+  const { repository, upload } = await openUpload(tx.sql, caller, params);
+  return startVerification(tx, { caller, actor, repository, conditions: {} }, upload, body);
+}
+
+async function afterVerification(
+  { reads, signals }: Database,
+  { caller, params, signal }: Pick<Call<Operations['getUpload']>, 'caller' | 'params' | 'signal'>,
+  waitMs: number,
+): Promise<UploadRow> {
+  const read = async (): Promise<UploadRow> => (await openUpload(reads, caller, params)).upload;
+  const hasStopped = (upload: UploadRow): boolean => upload.state !== 'verifying' || failureOf(upload) !== null;
+  const upload = await read();
+  return hasStopped(upload) ? upload : signals.until(upload.jobId ?? '', { waitMs, signal }, read, hasStopped);
+}
+
+export const uploadRoutes: Route[] = [
+  changing(operations.createUpload, async ({ caller, actor, params, body }, tx) => {
+    const { sql } = tx;
+    const { target, size, sha256 } = body;
+    const repository = await openRepository(sql, caller, params.repository);
+    const publisher = { caller, actor, repository, conditions: {} };
+    await checkTarget(sql, publisher, target, body);
+    const demand = { needed: size ?? 0, freeBytes: await reportedFreeBytes(sql) };
+    const { reserved, overQuota } = await reserveForTarget(tx, publisher, target, body, demand);
+    const { id } = only(
+      await sql<{ id: string }[]>`
+        insert into uploads (repository_id, principal_id, target, state, size, sha256, part_size, reserved_bytes, over_quota, expires_at)
+        values (${repository.id}, ${caller.id}, ${JSON.stringify(target)}::text::json, 'reserved', ${size ?? null}, ${sha256 ?? null},
+          ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota},
+          clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))
+        returning id`,
+    );
+    const upload = showUpload((await openUpload(sql, caller, { ...params, id })).upload);
+    tx.record({
+      actor,
+      type: 'upload.created',
+      repository,
+      object: id,
+      data: { target, size: upload.size },
+      auditOnly: true,
+    });
+    return upload;
+  }),
+
+  serving(operations.listUploads, async ({ caller, params, query }, { reads }) => {
+    const repository = await openRepository(reads, caller, params.repository);
+    const rows = await reads<UploadRow[]>`
+      ${selectUploads(reads)}
+      where u.repository_id = ${repository.id} and not u.ended and (${caller.admin} or u.principal_id = ${caller.id})
+        and u.position > ${decodeCursor(z.int(), query.after) ?? 0}
+      order by u.position limit ${query.limit + 1}`;
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.position,
+      (row) => showUpload(row),
+    );
+  }),
+
+  serving(operations.getUpload, async (call, database) => {
+    const upload = await afterVerification(database, call, call.query.waitSeconds * 1000);
+    return showUpload(upload, await artifactOfUpload(database.reads, upload));
+  }),
+
+  changing(operations.cancelUpload, async ({ caller, actor, params }, tx) => {
+    const { repository, upload } = await openUpload(tx.sql, caller, params);
+    if (upload.state === 'available')
+      throw new SluiceError('upload_ended', 'This upload is published, so it cannot be cancelled.');
+    if (hasEnded(upload.state)) return undefined;
+    await endUpload(tx, upload, 'cancelled');
+    tx.record({
+      actor,
+      type: 'upload.cancelled',
+      repository,
+      object: upload.id,
+      data: { target: upload.target },
+      auditOnly: true,
+    });
+    return undefined;
+  }),
+
+  serving(operations.listParts, async ({ caller, params, query }, { reads }) => {
+    const { upload } = await openUpload(reads, caller, params);
+    const rows = await partsFrom(reads, upload.id, decodeCursor(z.int(), query.after), query.limit + 1);
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.index + 1,
+      ({ index, size, sha256 }) => ({ index, size: String(size), sha256 }),
+    );
+  }),
+
+  serving(operations.completeUpload, async (call, database) => {
+    await database.write((tx) => complete(tx, call));
+    const upload = await afterVerification(database, call, COMPLETE_WAIT_MS);
+    const artifact = await artifactOfUpload(database.reads, upload);
+    if (artifact) return artifact;
+    const failure = failureOf(upload);
+    if (failure) throw SluiceError.fromFailure(failure);
+    if (hasEnded(upload.state)) throw uploadEnded(upload);
+    throw new SluiceError('overloaded', 'The upload is still being verified. Ask again.');
+  }),
+
+  changing(operations.completeUploadAsync, async (call, tx) =>
+    showJobWithResult(tx.sql, await getJob(tx.sql, call.caller, await complete(tx, call))),
+  ),
+];

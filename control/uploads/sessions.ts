@@ -1,0 +1,157 @@
+import type { PendingQuery, Row } from 'postgres';
+import type { Artifact } from '../../shared/api/catalog.js';
+import { Id } from '../../shared/api/fields.js';
+import type { JobState } from '../../shared/api/jobs.js';
+import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
+import { type Failure, SluiceError } from '../../shared/errors.js';
+import { UPLOAD_SESSION_SECONDS } from '../../shared/limits.js';
+import { mayBecome, type UploadState } from '../../shared/upload-rules.js';
+import type { Caller } from '../access/callers.js';
+import { findArtifact, showArtifact } from '../catalog/artifacts.js';
+import type { Queries } from '../database/database.js';
+import { decimalOrNull, jsonOrNull } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import type { Actor } from '../history/changes.js';
+import { showProblem } from '../http/problem.js';
+import { finishJob } from '../jobs/queue.js';
+import { openRepository, type RepositoryRow } from '../repositories/repositories.js';
+import { discardSegments } from '../writes/segments.js';
+import { NOBODY, type Owner } from '../writes/space.js';
+
+export interface UploadRow {
+  id: string;
+  position: number;
+  repositoryId: number;
+  repository: string;
+  principalId: number;
+  target: UploadTarget;
+  state: UploadState;
+  size: number | null;
+  sha256: string | null;
+  partSize: number;
+  reservedBytes: number;
+  overQuota: boolean;
+  completedBy: Actor | null;
+  jobId: string | null;
+  jobState: JobState | null;
+  jobFailure: Failure | null;
+  artifactId: string | null;
+  created: boolean | null;
+  failure: Failure | null;
+  createdAt: Date;
+  expiresAt: Date;
+}
+
+/** Begins a query for `UploadRow`s. The upload is `u`. */
+export function selectUploads(sql: Queries): PendingQuery<Row[]> {
+  return sql`
+    select u.*, r.name as repository, j.state as job_state, j.failure as job_failure
+    from uploads u join repositories r on r.id = u.repository_id left join jobs j on j.id = u.job_id`;
+}
+
+export async function findUpload(sql: Queries, id: string): Promise<UploadRow | undefined> {
+  return Id.safeParse(id).success ? (await sql<UploadRow[]>`${selectUploads(sql)} where u.id = ${id}`)[0] : undefined;
+}
+
+/** A session belongs to the principal that opened it, whichever of its keys is used. */
+export async function openUpload(
+  sql: Queries,
+  caller: Caller,
+  params: { repository: string; id: string },
+): Promise<{ repository: RepositoryRow; upload: UploadRow }> {
+  const [repository, upload] = await Promise.all([
+    openRepository(sql, caller, params.repository),
+    findUpload(sql, params.id),
+  ]);
+  if (upload?.repositoryId === repository.id && (caller.admin || upload.principalId === caller.id))
+    return { repository, upload };
+  throw new SluiceError('upload_not_found', `${caller.name} has no upload with this id in ${repository.name}.`);
+}
+
+export function payerOf(upload: UploadRow): Owner {
+  return upload.overQuota ? NOBODY : upload;
+}
+
+/** Why verification has stopped. A job that ran out of attempts leaves its session waiting for another try. */
+export function failureOf(upload: UploadRow): Failure | null {
+  return upload.state === 'verifying' && upload.jobState === 'failed' ? upload.jobFailure : upload.failure;
+}
+
+export async function artifactOfUpload(
+  sql: Queries,
+  { repositoryId, artifactId }: UploadRow,
+): Promise<Artifact | undefined> {
+  const row = artifactId === null ? undefined : await findArtifact(sql, repositoryId, artifactId);
+  return row && showArtifact(row);
+}
+
+export function showUpload(upload: UploadRow, artifact?: Artifact): Upload {
+  const { id, repository, target, state, sha256 } = upload;
+  return {
+    id,
+    repository,
+    target,
+    state,
+    size: decimalOrNull(upload.size),
+    sha256,
+    partSize: String(upload.partSize),
+    createdAt: upload.createdAt.toISOString(),
+    expiresAt: upload.expiresAt.toISOString(),
+    jobId: upload.jobId ?? undefined,
+    artifact,
+    created: upload.created ?? undefined,
+    error: showProblem(failureOf(upload)),
+  };
+}
+
+export function uploadEnded({ state, failure }: UploadRow): SluiceError {
+  const cause = failure ? ` ${failure.message}` : '';
+  return new SluiceError('upload_ended', `This upload is ${state}.${cause} Start a new one.`, { details: { state } });
+}
+
+/** The only way in which a session's state changes. Any sign of life gives it its full lifetime again. */
+export async function moveUpload(
+  sql: Queries,
+  upload: UploadRow,
+  state: UploadState,
+  failure: Failure | null = null,
+): Promise<void> {
+  if (state !== upload.state && !mayBecome(upload.state, state))
+    throw new Error(`An upload cannot go from ${upload.state} to ${state}`);
+  await sql`
+    update uploads set state = ${state}, failure = ${jsonOrNull(failure)}::text::json,
+      expires_at = clock_timestamp() + make_interval(secs => ${UPLOAD_SESSION_SECONDS})
+    where id = ${upload.id}`;
+}
+
+export async function setReservation(sql: Queries, upload: UploadRow, bytes: number): Promise<void> {
+  await sql`update uploads set reserved_bytes = ${bytes} where id = ${upload.id}`;
+  upload.reservedBytes = bytes;
+}
+
+/** Ends a session and its job. Parts that no blob has taken go to the sweeper, and hold their space until then. */
+export async function endUpload(
+  tx: Transaction,
+  upload: UploadRow,
+  end: 'available' | 'cancelled' | 'expired' | Failure,
+): Promise<void> {
+  const { sql } = tx;
+  if (typeof end === 'string') await moveUpload(sql, upload, end);
+  else await moveUpload(sql, upload, 'failed', end);
+  if (upload.state === 'verifying' && upload.jobId !== null) {
+    await finishJob(sql, upload.jobId, end === 'available' ? 'succeeded' : end === 'expired' ? 'cancelled' : end);
+  }
+  await discardSegments(tx, sql`select key from upload_parts where upload_id = ${upload.id}`);
+  tx.space.adjust(payerOf(upload), { reserved: -upload.reservedBytes });
+  await setReservation(sql, upload, 0);
+}
+
+/** Before a repository or a principal is deleted. */
+export async function cancelUploadsOf(
+  tx: Transaction,
+  owner: 'repository_id' | 'principal_id',
+  id: number,
+): Promise<void> {
+  const uploads = await tx.sql<UploadRow[]>`${selectUploads(tx.sql)} where u.${tx.sql(owner)} = ${id} and not u.ended`;
+  for (const upload of uploads) await endUpload(tx, upload, 'cancelled');
+}

@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { SluiceError } from '../../shared/errors.js';
+import { CLAIM_WAIT_MS, claimJob, extendJob, failJob, type Hold, type Work } from '../../shared/internal/jobs.js';
+import { JOB_LEASE_MS } from '../../shared/limits.js';
+import { Loop } from '../../shared/node/loop.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import { verifyUpload } from './verify-upload.js';
+
+const HEARTBEAT_MS = JOB_LEASE_MS / 5;
+const PAUSE_AFTER_FAILURE_MS = 250;
+
+/** Claims jobs from control and runs a few at a time. */
+export class JobRunner {
+  readonly #running = new Map<AbortController, Promise<void>>();
+  readonly #stopping = new AbortController();
+  readonly #loop: Loop;
+
+  constructor(private readonly gateway: Gateway) {
+    this.#loop = new Loop(
+      'claiming jobs',
+      () => PAUSE_AFTER_FAILURE_MS,
+      () => this.#claimWhileRoom(),
+      gateway.log,
+    );
+  }
+
+  /** Running jobs get `graceMs` to finish. The rest are handed back. */
+  async stop(graceMs: number): Promise<void> {
+    this.#stopping.abort();
+    await this.#loop.stop();
+    await Promise.race([Promise.all(this.#running.values()), sleep(graceMs, undefined, { ref: false })]);
+    for (const job of this.#running.keys()) job.abort(new SluiceError('shutting_down', 'Its gateway was stopped.'));
+    await Promise.all(this.#running.values());
+  }
+
+  async #claimWhileRoom(): Promise<void> {
+    const { control, lease, settings } = this.gateway;
+    const { signal } = this.#stopping;
+    try {
+      while (this.#running.size < settings.jobConcurrency) {
+        // A gateway without its store would spend the attempts of every job.
+        await lease.confirm();
+        const claimed = await control.call(
+          claimJob,
+          { gateway: lease.gatewayId },
+          CLAIM_WAIT_MS + WRITE_DEADLINE_MS,
+          signal,
+        );
+        if (claimed) this.#start(claimed.hold, claimed.work);
+      }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  }
+
+  #start(hold: Hold, work: Work): void {
+    const job = new AbortController();
+    const heartbeat = setInterval(() => {
+      this.gateway.control.call(extendJob, hold, HEARTBEAT_MS).catch((error: unknown) => {
+        if (error instanceof SluiceError && error.reason === 'job_lost') job.abort(error);
+      });
+    }, HEARTBEAT_MS);
+    const finished = this.#run(hold, work, job.signal).finally(() => {
+      clearInterval(heartbeat);
+      this.#running.delete(job);
+      void this.#loop.runSoon();
+    });
+    this.#running.set(job, finished);
+  }
+
+  async #run(hold: Hold, work: Work, signal: AbortSignal): Promise<void> {
+    const { control, log } = this.gateway;
+    const record = { job: hold.id, generation: hold.generation, kind: work.kind };
+    log.info(record, 'job started');
+    try {
+      await verifyUpload(this.gateway, hold, work, signal);
+      log.info(record, 'job finished');
+    } catch (thrown) {
+      const error = SluiceError.from(thrown);
+      log.warn({ ...record, reason: error.reason, err: error.cause }, 'job stopped');
+      // If control cannot be told, the lease lapses and has the same effect.
+      await control.call(failJob, { hold, failure: error.toFailure() }, HEARTBEAT_MS).catch(() => undefined);
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import { SluiceError } from '../../shared/errors.js';
+import { type Finding, finishUpload, type Hold, registerKey, type VerifyUpload } from '../../shared/internal/jobs.js';
+import type { Content } from '../../shared/internal/writes.js';
+import type { OpenKey } from '../cluster/lease.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import { placeSegments } from '../store/blob-reader.js';
+import { formatSegmentList } from '../store/segment-list.js';
+import { commitContent, hashIfWhole, nameContent, throughOutage } from '../uploads/publication.js';
+
+type Fault = Exclude<Finding, { found: 'sound' }>;
+
+/** The sender is to blame only if every part is still what it sent. */
+async function explainMismatch(
+  gateway: Gateway,
+  work: VerifyUpload,
+  actual: string | undefined,
+  signal: AbortSignal,
+): Promise<Fault> {
+  const indexes: number[] = [];
+  for (const part of work.parts) {
+    if ((await hashIfWhole(gateway, placeSegments([part]), signal)) !== part.sha256) indexes.push(part.index);
+  }
+  if (indexes.length > 0) return { found: 'damaged parts', indexes };
+  if (actual === undefined) throw new SluiceError('store_failed', 'The parts could not be read in one go.');
+  const message = `The parts together have the SHA-256 ${actual}, not the declared ${work.sha256}.`;
+  return {
+    found: 'wrong',
+    failure: { reason: 'sha256_mismatch', message, details: { expected: work.sha256, actual } },
+  };
+}
+
+async function inspect(
+  gateway: Gateway,
+  work: VerifyUpload,
+  signal: AbortSignal,
+): Promise<Fault | { name: Content['name'] }> {
+  const segments = placeSegments(work.parts);
+  const sha256 = await hashIfWhole(gateway, segments, signal);
+  if (sha256 !== work.sha256) return explainMismatch(gateway, work, sha256, signal);
+  try {
+    return { name: await nameContent(gateway, work.target, segments) };
+  } catch (error) {
+    if (error instanceof SluiceError && error.code === 'invalid_package')
+      return { found: 'wrong', failure: error.toFailure() };
+    throw error;
+  }
+}
+
+async function writeSegmentList({ control, store }: Gateway, { claim }: OpenKey, work: VerifyUpload): Promise<void> {
+  await throughOutage(() => control.call(registerKey, claim, WRITE_DEADLINE_MS));
+  const writer = await store.create(claim.key);
+  try {
+    await writer.write(Buffer.from(formatSegmentList(work.parts)));
+    await writer.finish();
+  } finally {
+    await writer.close();
+  }
+}
+
+/** Reads the parts back once, where they lie. The blob is their list, so nothing is copied. */
+export async function verifyUpload(
+  gateway: Gateway,
+  hold: Hold,
+  work: VerifyUpload,
+  signal: AbortSignal,
+): Promise<void> {
+  const { control } = gateway;
+  const result = await inspect(gateway, work, signal);
+  if ('found' in result) {
+    await throughOutage(() => control.call(finishUpload, { hold, finding: result }, WRITE_DEADLINE_MS));
+    return;
+  }
+
+  const key = await gateway.lease.openKey();
+  try {
+    await writeSegmentList(gateway, key, work);
+    const size = work.parts.reduce((sum, part) => sum + part.size, 0);
+    const blob = { id: key.claim.key, size, sha256: work.sha256, layout: 'list' } as const;
+    await commitContent(gateway, { blob, name: result.name }, (content) =>
+      control.call(finishUpload, { hold, finding: { found: 'sound', content } }, WRITE_DEADLINE_MS),
+    );
+  } finally {
+    key.close();
+  }
+}

@@ -1,0 +1,46 @@
+import { SluiceError } from '../../shared/errors.js';
+import { beginPart, commitPart, type PartAddress } from '../../shared/internal/parts.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import type { Exchange } from '../http/exchange.js';
+import { declaredSha256, requirePlainBody, requireSha256 } from './headers.js';
+import { throughOutage } from './publication.js';
+import { receive } from './receive.js';
+
+/** Each attempt has a key of its own, so one that stalls neither delays another nor can change it afterwards. */
+async function store(gateway: Gateway, exchange: Exchange, part: PartAddress): Promise<void> {
+  const { control } = gateway;
+  const key = await gateway.lease.openKey();
+  let leftOver = false;
+  try {
+    const attempt = { ...part, size: exchange.declaredSize, claim: key.claim };
+    const { principal, mostBytes, accepted } = await control.call(beginPart, attempt, WRITE_DEADLINE_MS);
+    exchange.principal = principal;
+    leftOver = !accepted;
+
+    const tooLong = new SluiceError('size_mismatch', `Part ${part.index} may have at most ${mostBytes} bytes.`);
+    const room = { bytes: mostBytes, extend: () => Promise.reject(tooLong) };
+    const { size, sha256 } = await receive(gateway, exchange, accepted ? undefined : key, room);
+    requireSha256(part.sha256, sha256);
+    if (accepted) return;
+
+    const written = { ...part, key: key.claim.key, size };
+    leftOver = !(await throughOutage(() => control.call(commitPart, written, WRITE_DEADLINE_MS))).kept;
+  } finally {
+    key.close();
+    if (leftOver) await gateway.sweeper.catchUp();
+  }
+}
+
+export async function putPart(
+  gateway: Gateway,
+  exchange: Exchange,
+  { repository, id, index }: { repository: string; id: string; index: number },
+): Promise<void> {
+  const header = (name: string): string | undefined => exchange.header(name);
+  requirePlainBody(header);
+  const sha256 = declaredSha256(header);
+  if (sha256 === undefined) throw new SluiceError('invalid_request', "Send the part's SHA-256 in X-Checksum-Sha256.");
+  await store(gateway, exchange, { client: exchange.client, repository, uploadId: id, index, sha256 });
+  exchange.writeHead(204, {});
+  exchange.res.end();
+}

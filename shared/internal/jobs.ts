@@ -1,0 +1,64 @@
+import { z } from 'zod';
+import { Id } from '../api/fields.js';
+import { Bytes, FailureBody, type InternalCall, StoredBlob } from './call.js';
+import { Claim, Content, WriteRequest } from './writes.js';
+
+/** A worker's hold on a job. Each claim, and each loss of one, raises the generation. */
+export const Hold = z.object({ id: Id, generation: z.int() });
+export type Hold = z.output<typeof Hold>;
+
+export const VerifyUpload = z.object({
+  kind: z.literal('verify-upload'),
+  target: WriteRequest.shape.target,
+  sha256: z.string(),
+  parts: z.array(z.object({ index: z.int(), key: Id, size: Bytes, sha256: z.string() })),
+});
+export type VerifyUpload = z.output<typeof VerifyUpload>;
+
+export const Work = z.discriminatedUnion('kind', [VerifyUpload]);
+export type Work = z.output<typeof Work>;
+
+export const CLAIM_WAIT_MS = 10_000;
+
+/** Waits a while for a job that reads bytes. */
+export const claimJob = {
+  path: '/internal/jobs/claim',
+  request: z.object({ gateway: Id }),
+  response: z.object({ hold: Hold, work: Work }).nullable(),
+} as const satisfies InternalCall;
+
+export const extendJob = {
+  path: '/internal/jobs/heartbeat',
+  request: Hold,
+  response: z.object({}),
+} as const satisfies InternalCall;
+
+/** Ends an attempt that may go better next time. */
+export const failJob = {
+  path: '/internal/jobs/fail',
+  request: z.object({ hold: Hold, failure: FailureBody }),
+  response: z.object({}),
+} as const satisfies InternalCall;
+
+/** Records a key that a job is about to write. */
+export const registerKey = {
+  path: '/internal/jobs/key',
+  request: Claim,
+  response: z.object({}),
+} as const satisfies InternalCall;
+
+export const Finding = z.discriminatedUnion('found', [
+  z.object({ found: z.literal('sound'), content: Content }),
+  z.object({ found: z.literal('wrong'), failure: FailureBody }),
+  z.object({ found: z.literal('damaged parts'), indexes: z.array(z.int()) }),
+]);
+export type Finding = z.output<typeof Finding>;
+
+export const finishUpload = {
+  path: '/internal/uploads/finish',
+  request: z.object({ hold: Hold, finding: Finding }),
+  response: z.discriminatedUnion('outcome', [
+    z.object({ outcome: z.literal('recorded') }),
+    z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
+  ]),
+} as const satisfies InternalCall;

@@ -1,0 +1,32 @@
+import { z } from 'zod';
+import { Id } from '../api/fields.js';
+import { Bytes, Client, type InternalCall } from './call.js';
+import { Claim } from './writes.js';
+
+const PartAddress = z.object({
+  client: Client,
+  repository: z.string(),
+  uploadId: z.string(),
+  index: z.int(),
+  sha256: z.string(),
+});
+export type PartAddress = z.output<typeof PartAddress>;
+
+/** Authorises one attempt at a part, and records its key. */
+export const beginPart = {
+  path: '/internal/parts/begin',
+  request: PartAddress.extend({ size: Bytes.optional(), claim: Claim }),
+  response: z.object({
+    principal: z.string(),
+    mostBytes: Bytes,
+    /** The session has this part. No key was recorded, and the body is only checked. */
+    accepted: z.boolean(),
+  }),
+} as const satisfies InternalCall;
+
+/** Accepts a synced part, unless another attempt came first. It may be asked again when a reply was lost. */
+export const commitPart = {
+  path: '/internal/parts/commit',
+  request: PartAddress.extend({ key: Id, size: Bytes }),
+  response: z.object({ kept: z.boolean() }),
+} as const satisfies InternalCall;

@@ -1,0 +1,103 @@
+import { expectSuccess, sha256, uniqueName } from './http.js';
+import { openSession } from './sessions.js';
+import { upack } from './zip.js';
+
+/** For each operation: makes what it needs, and gives the parts of a request that succeeds for an admin. */
+function recipes({ admin, sql }, { R, asset, version }) {
+  const none = () => ({});
+  const path = () => ({ query: { path: asset.path } });
+  const named = () => ({ query: { name: version.name } });
+  const byId = () => ({ params: { id: version.id, stage: 'prod' } });
+  const principal = async () => ({ params: { name: (await admin.principal([])).name } });
+  const session = () => openSession(admin, R, Buffer.from('x'));
+  const onSession = async () => ({ params: { id: (await (await session()).sendAll()).upload.id } });
+
+  return {
+    listRepositories: none,
+    createRepository: () => ({ body: { name: uniqueName('repo') } }),
+    getRepository: none,
+    updateRepository: () => ({ body: { quotaBytes: 2 ** 40 } }),
+    deleteRepository: async () => ({ params: { repository: (await admin.repository()).name } }),
+
+    getCaller: none,
+    listPrincipals: none,
+    createPrincipal: () => ({ body: { name: uniqueName('agent'), kind: 'service' } }),
+    getPrincipal: principal,
+    updatePrincipal: async () => ({
+      ...(await principal()),
+      body: { grants: [{ repository: '*', actions: ['read'] }] },
+    }),
+    deletePrincipal: principal,
+    listKeys: principal,
+    createKey: principal,
+    deleteKey: async () => ({ params: { id: (await admin.principal([])).keyId } }),
+
+    listAssets: none,
+    getAsset: path,
+    listRevisions: path,
+    listPackages: none,
+    listVersions: named,
+    resolvePackage: named,
+    getArtifact: byId,
+    stageVersion: byId,
+    unstageVersion: byId,
+
+    downloadRaw: () => ({ params: { path: asset.path } }),
+    downloadAsset: path,
+    downloadPackage: named,
+    downloadArtifact: byId,
+    uploadRaw: () => ({ params: { path: uniqueName('file') }, body: 'x' }),
+    uploadAsset: () => ({ query: { path: uniqueName('file') }, body: 'x' }),
+    uploadPackage: () => ({ body: upack({ name: uniqueName('app'), version: '1.0.0' }) }),
+
+    createUpload: () => ({ body: { target: { kind: 'asset', path: uniqueName('file') }, size: 1 } }),
+    listUploads: none,
+    getUpload: onSession,
+    cancelUpload: onSession,
+    listParts: onSession,
+    completeUpload: onSession,
+    completeUploadAsync: onSession,
+    uploadPart: async () => ({
+      params: { id: (await session()).upload.id, index: 0 },
+      body: 'x',
+      headers: { 'x-checksum-sha256': sha256('x') },
+    }),
+
+    getJob: async () => ({ params: { id: (await (await (await session()).sendAll()).start()).id } }),
+    listJobs: none,
+    async retryJob() {
+      const { upload } = await (await session()).sendAll();
+      const actor = { name: 'admin', keyId: (await admin.all('/api/v1/principals/admin/keys'))[0].id };
+      const [{ id }] =
+        await sql`insert into jobs (kind, subject, state) values ('verify-upload', ${upload.id}, 'failed') returning id`;
+      await sql`update uploads set state = 'verifying', job_id = ${id}, completed_by = ${sql.json(actor)} where id = ${upload.id}`;
+      return { params: { id } };
+    },
+
+    listEvents: none,
+    listAudit: none,
+    getLimits: none,
+    updateLimits: () => ({ body: { minFreeBytes: 2 ** 29 } }),
+  };
+}
+
+/** One valid request for each operation in the OpenAPI document. An operation without a recipe is an error. */
+export async function* sampleRequests(cluster) {
+  const { admin } = cluster;
+  const { R, name: repository } = await admin.repository();
+  const asset = expectSuccess(await admin.put(`${R}/raw/sample`, 'sample'));
+  const version = expectSuccess(await admin.put(`${R}/packages/content`, upack({ name: 'sample', version: '1.0.0' })));
+  const byOperation = recipes(cluster, { R, repository, asset, version });
+
+  for (const [template, methods] of Object.entries(expectSuccess(await admin.get('/api/v1/openapi.json')).paths)) {
+    for (const [method, described] of Object.entries(methods)) {
+      const id = described.operationId;
+      const recipe = byOperation[id.replace(/Headers$/, '')];
+      if (!recipe) throw new Error(`The operation ${id} needs a recipe in test/support/samples.js`);
+      const { params, query, body, headers } = await recipe();
+      const filled = template.replace(/\{(\w+)\}/g, (_, name) => ({ repository, ...params })[name]);
+      const path = query ? `${filled}?${new URLSearchParams(query)}` : filled;
+      yield { id, described, method: method.toUpperCase(), path, body, headers, repository };
+    }
+  }
+}
