@@ -2,6 +2,7 @@ import { MessageChannel } from 'node:worker_threads';
 import type { BlockPool } from '../buffers.js';
 import type { Workers } from '../workers/workers.js';
 import type { Feed, Written } from '../workers/write-task.js';
+import { free } from './free.js';
 
 const MAX_BLOCKS_UNDER_WAY = 4;
 /** A block that has not filled in this time goes out as it is, so a slow sender holds none while it waits. */
@@ -32,7 +33,7 @@ export class SegmentFeed {
     this.#task.catch(() => undefined);
   }
 
-  /** The caller waits for the promise, if there is one, before it pushes more. */
+  /** Takes the chunk over. The caller waits for the promise, if there is one, before it pushes more. */
   push(chunk: Buffer): Promise<void> | undefined {
     if (this.#ended) return this.#task.then(() => undefined);
     for (let rest = chunk; rest.length > 0;) {
@@ -41,12 +42,15 @@ export class SegmentFeed {
         this.#send(undefined, new Uint8Array(rest));
         return this.#roomFor(0);
       }
-      const copied = rest.copy(this.#block, this.#filled);
+      const copied = Math.min(rest.length, this.#block.length - this.#filled);
+      // `copy` moves shared memory word by word, and `fill` uses memcpy.
+      this.#block.fill(rest, this.#filled, this.#filled + copied);
       this.#filled += copied;
       rest = rest.subarray(copied);
       if (this.#filled === this.#block.length) this.#flush();
       else this.#fillTimer ??= setTimeout(() => this.#flush(), FILL_MS);
     }
+    free(chunk);
     return this.#underWay.length < MAX_BLOCKS_UNDER_WAY ? undefined : this.#roomFor(MAX_BLOCKS_UNDER_WAY - 1);
   }
 
