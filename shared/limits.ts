@@ -37,3 +37,10 @@ export const MAX_POLL_SECONDS = 30;
 export const JOB_LEASE_MS = 10_000;
 export const MAX_JOB_ATTEMPTS = 8;
 export const FINISHED_JOB_DAYS = 7;
+
+export const MAX_WEIGHT = 1000;
+export const MAX_SLOTS = 1_000_000;
+export const MAX_QUEUED = 100_000;
+export const MAX_ADMISSION_WAIT_SECONDS = 300;
+/** How long a gateway goes on without control. */
+export const OUTAGE_GRACE_MS = 120_000;

@@ -15,9 +15,11 @@ type PrincipalChanges = z.output<Operations['updatePrincipal']['body']>;
 
 export interface PrincipalRow extends Pick<
   Principal,
-  'name' | 'kind' | 'class' | 'admin' | 'disabled' | 'grants' | 'version'
+  'name' | 'kind' | 'class' | 'admin' | 'disabled' | 'grants' | 'weight' | 'maxDownloads' | 'maxUploads' | 'version'
 > {
   id: number;
+  downloadBytesPerSecond: number | null;
+  uploadBytesPerSecond: number | null;
   quotaBytes: number | null;
   usedBytes: number;
   reservedBytes: number;
@@ -32,6 +34,11 @@ export function showPrincipal(row: PrincipalRow): Principal {
     admin: row.admin,
     disabled: row.disabled,
     grants: row.grants,
+    weight: row.weight,
+    downloadBytesPerSecond: decimalOrNull(row.downloadBytesPerSecond),
+    uploadBytesPerSecond: decimalOrNull(row.uploadBytesPerSecond),
+    maxDownloads: row.maxDownloads,
+    maxUploads: row.maxUploads,
     quotaBytes: decimalOrNull(row.quotaBytes),
     usedBytes: String(row.usedBytes),
     reservedBytes: String(row.reservedBytes),
@@ -89,6 +96,11 @@ async function applyChanges(sql: Queries, current: PrincipalRow, changes: Princi
       class = ${changes.class ?? current.class},
       admin = ${changes.admin ?? current.admin},
       disabled = ${changes.disabled ?? current.disabled},
+      weight = ${changes.weight ?? current.weight},
+      download_bytes_per_second = ${patched(changes.downloadBytesPerSecond, current.downloadBytesPerSecond)},
+      upload_bytes_per_second = ${patched(changes.uploadBytesPerSecond, current.uploadBytesPerSecond)},
+      max_downloads = ${patched(changes.maxDownloads, current.maxDownloads)},
+      max_uploads = ${patched(changes.maxUploads, current.maxUploads)},
       quota_bytes = ${patched(changes.quotaBytes, current.quotaBytes)}
     where id = ${current.id}`;
   if (changes.grants) await replaceGrants(sql, current.id, changes.grants);

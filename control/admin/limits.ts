@@ -24,6 +24,10 @@ export async function storeLimits(sql: Queries, changes: object): Promise<void> 
 export function showLimits(limits: LiveLimits & { version: number }): Limits {
   return {
     ...limits,
+    downloadBytesPerSecond: decimalOrNull(limits.downloadBytesPerSecond),
+    uploadBytesPerSecond: decimalOrNull(limits.uploadBytesPerSecond),
+    totalBytesPerSecond: decimalOrNull(limits.totalBytesPerSecond),
+    gatewayBytesPerSecond: decimalOrNull(limits.gatewayBytesPerSecond),
     minFreeBytes: String(limits.minFreeBytes),
     maxReservedBytes: decimalOrNull(limits.maxReservedBytes),
   };

@@ -39,7 +39,7 @@ export class Database {
 
   constructor(url: string) {
     this.reads = connect(url, 'reads', 6);
-    this.leases = connect(url, 'leases', 2);
+    this.leases = connect(url, 'leases', 4);
     this.writes = connect(url, 'writes', 3);
     this.jobs = connect(url, 'jobs', 2);
   }

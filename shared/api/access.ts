@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { MAX_GRANTS } from '../limits.js';
+import { TRAFFIC_CLASSES } from '../traffic.js';
 import {
   API,
   AssetPath,
@@ -12,8 +13,11 @@ import {
   pageOf,
   paging,
   plain,
+  Rate,
+  Slots,
   Text,
   Time,
+  Weight,
 } from './fields.js';
 import type { Operation } from './operation.js';
 
@@ -30,7 +34,7 @@ export const Action = z.enum([
 ]);
 export type Action = z.output<typeof Action>;
 
-export const TrafficClass = z.enum(['deploy', 'interactive', 'ci', 'background']);
+export const TrafficClass = z.enum(TRAFFIC_CLASSES);
 export type TrafficClass = z.output<typeof TrafficClass>;
 
 export const PrincipalKind = z.enum(['service', 'user']);
@@ -59,6 +63,11 @@ export const Principal = z
     admin: z.boolean(),
     disabled: z.boolean(),
     grants: z.array(Grant),
+    weight: z.int(),
+    downloadBytesPerSecond: Decimal.nullable(),
+    uploadBytesPerSecond: Decimal.nullable(),
+    maxDownloads: z.int().nullable(),
+    maxUploads: z.int().nullable(),
     quotaBytes: Decimal.nullable(),
     usedBytes: Decimal,
     reservedBytes: Decimal,
@@ -73,6 +82,11 @@ const settings = z.strictObject({
   admin: z.boolean().optional(),
   disabled: z.boolean().optional(),
   grants: z.array(NewGrant).max(MAX_GRANTS).optional(),
+  weight: Weight.optional().describe('Its share against the other principals of its class'),
+  downloadBytesPerSecond: Rate.nullable().optional().describe('Over all its keys, connections and gateways'),
+  uploadBytesPerSecond: Rate.nullable().optional().describe('Over all its keys, connections and gateways'),
+  maxDownloads: Slots.nullable().optional().describe('A hard limit, in place of maxDownloadsPerPrincipal'),
+  maxUploads: Slots.nullable().optional().describe('A hard limit, in place of maxUploadsPerPrincipal'),
   quotaBytes: Count.nullable().optional(),
 });
 

@@ -1,20 +1,65 @@
 import { z } from 'zod';
-import { GiB } from '../limits.js';
-import { API, Count, Decimal, EditVersion, plain } from './fields.js';
+import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_QUEUED } from '../limits.js';
+import { TrafficClass } from './access.js';
+import { API, Count, Decimal, EditVersion, pageOf, plain, Rate, Slots, Weight } from './fields.js';
 import type { Operation } from './operation.js';
 
+const WaitSeconds = Count.pipe(z.int().max(MAX_ADMISSION_WAIT_SECONDS));
+
 export const LiveLimits = z.strictObject({
+  downloadBytesPerSecond: Rate.nullable().describe("The cluster's cap on downloads; null for none"),
+  uploadBytesPerSecond: Rate.nullable().describe("The cluster's cap on uploads; null for none"),
+  totalBytesPerSecond: Rate.nullable().describe("The cluster's cap on both directions together; null for none"),
+  gatewayBytesPerSecond: Rate.nullable().describe("Each gateway's cap in each direction; null for none"),
+  maxDownloads: Slots.describe('Downloads that may run at once'),
+  maxUploads: Slots.describe('Uploads that may run at once'),
+  maxDownloadsPerPrincipal: Slots.describe('Downloads that one principal may run while others wait'),
+  maxUploadsPerPrincipal: Slots.describe('Uploads that one principal may run while others wait'),
+  admissionWaitSeconds: WaitSeconds.describe('How long a direct request waits for a slot'),
+  maxQueued: Count.pipe(z.int().max(MAX_QUEUED)).describe('Requests and transfers that may wait, in each direction'),
   minFreeBytes: Count.describe('Free space that uploads must leave on the store'),
   maxReservedBytes: Count.nullable().describe('Space that all unfinished uploads may hold; null for the free space'),
 });
 export type LiveLimits = z.output<typeof LiveLimits>;
 
-export const DEFAULT_LIMITS: LiveLimits = { minFreeBytes: GiB, maxReservedBytes: null };
+export const DEFAULT_LIMITS: LiveLimits = {
+  downloadBytesPerSecond: null,
+  uploadBytesPerSecond: null,
+  totalBytesPerSecond: null,
+  gatewayBytesPerSecond: null,
+  maxDownloads: 1024,
+  maxUploads: 128,
+  maxDownloadsPerPrincipal: 256,
+  maxUploadsPerPrincipal: 32,
+  admissionWaitSeconds: 20,
+  maxQueued: 10_000,
+  minFreeBytes: GiB,
+  maxReservedBytes: null,
+};
 
 export const Limits = z
-  .object({ minFreeBytes: Decimal, maxReservedBytes: Decimal.nullable(), version: EditVersion })
+  .object({
+    downloadBytesPerSecond: Decimal.nullable(),
+    uploadBytesPerSecond: Decimal.nullable(),
+    totalBytesPerSecond: Decimal.nullable(),
+    gatewayBytesPerSecond: Decimal.nullable(),
+    maxDownloads: z.int(),
+    maxUploads: z.int(),
+    maxDownloadsPerPrincipal: z.int(),
+    maxUploadsPerPrincipal: z.int(),
+    admissionWaitSeconds: z.int(),
+    maxQueued: z.int(),
+    minFreeBytes: Decimal,
+    maxReservedBytes: Decimal.nullable(),
+    version: EditVersion,
+  })
   .meta({ id: 'Limits' });
 export type Limits = z.output<typeof Limits>;
+
+export const ClassSettings = z
+  .object({ name: TrafficClass, weight: z.int(), admissionWaitSeconds: z.int().nullable(), version: EditVersion })
+  .meta({ id: 'ClassSettings' });
+export type ClassSettings = z.output<typeof ClassSettings>;
 
 export const adminOperations = {
   getLimits: {
@@ -36,5 +81,26 @@ export const adminOperations = {
     body: LiveLimits.partial(),
     status: 200,
     response: Limits,
+  },
+  listClasses: {
+    ...plain,
+    method: 'GET',
+    path: `${API}/admin/classes`,
+    summary: 'List the traffic classes',
+    repeat: 'runs-again',
+    status: 200,
+    response: pageOf(ClassSettings),
+  },
+  updateClass: {
+    ...plain,
+    method: 'PATCH',
+    path: `${API}/admin/classes/{name}`,
+    summary: "Change a class's weight, or how long its direct requests wait (null: as the limits say)",
+    repeat: 'runs-again',
+    conditional: true,
+    params: z.object({ name: TrafficClass }),
+    body: z.strictObject({ weight: Weight.optional(), admissionWaitSeconds: WaitSeconds.nullable().optional() }),
+    status: 200,
+    response: ClassSettings,
   },
 } as const satisfies Record<string, Operation>;

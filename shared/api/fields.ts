@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { assetPathProblem } from '../asset-path.js';
-import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_POLL_SECONDS } from '../limits.js';
+import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE, MAX_POLL_SECONDS, MAX_SLOTS, MAX_WEIGHT } from '../limits.js';
 
 export const API = '/api/v1';
 export const REPOSITORY = `${API}/repositories/{repository}`;
@@ -24,6 +24,10 @@ export const Count = z
   .union([Decimal, z.int().nonnegative()], { error: 'must be a whole number, as digits or a JSON integer' })
   .transform(Number)
   .pipe(z.int('is too large'));
+
+export const Rate = Count.pipe(z.int().min(1, 'must be at least 1; null lifts the cap'));
+export const Slots = Count.pipe(z.int().min(1).max(MAX_SLOTS));
+export const Weight = Count.pipe(z.int().min(1).max(MAX_WEIGHT));
 
 export const Name = z
   .string()

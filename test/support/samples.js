@@ -76,6 +76,8 @@ function recipes({ admin, sql }, { R, asset, version }) {
 
     listEvents: none,
     listAudit: none,
+    listClasses: none,
+    updateClass: () => ({ params: { name: 'ci' }, body: { weight: 3 } }),
     getLimits: none,
     updateLimits: () => ({ body: { minFreeBytes: 2 ** 29 } }),
   };

@@ -1,0 +1,14 @@
+export const DIRECTIONS = ['download', 'upload'] as const;
+export type Direction = (typeof DIRECTIONS)[number];
+
+export const TRAFFIC_CLASSES = ['deploy', 'interactive', 'ci', 'background'] as const;
+export type TrafficClass = (typeof TRAFFIC_CLASSES)[number];
+
+/** Whose share some traffic counts against. A principal's transfers may run in a lower class than its own. */
+export interface Party {
+  principalId: number;
+  class: TrafficClass;
+}
+
+/** Sluice's own reading, such as verification. No principal has this id. */
+export const HOUSEKEEPING: Party = { principalId: 0, class: 'background' };
