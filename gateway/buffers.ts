@@ -18,8 +18,9 @@ export class BlockPool {
     return BLOCKS - this.#free.length;
   }
 
-  borrow(): Buffer | undefined {
-    return this.#free.pop();
+  /** Gives none unless `spare` blocks stay for others. */
+  borrow(spare = 0): Buffer | undefined {
+    return this.#free.length > spare ? this.#free.pop() : undefined;
   }
 
   /** Only once no socket, file or worker still uses it: the next borrower fills it with another client's bytes. */

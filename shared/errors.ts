@@ -7,6 +7,7 @@ export const ERRORS = {
   part_out_of_range: ['invalid_input', 400],
   method_not_allowed: ['invalid_input', 405],
   upload_stalled: ['invalid_input', 408],
+  length_required: ['invalid_input', 411],
   too_large: ['invalid_input', 413],
   unsupported_media_type: ['invalid_input', 415],
   range_not_satisfiable: ['invalid_input', 416],

@@ -64,6 +64,7 @@ create table blobs (
   unused_since timestamptz
 );
 create index on blobs (size);
+create index on blobs using hash (sha256);
 
 -- One row for each key in the store, from before its first byte until after its removal.
 create table segments (
@@ -75,6 +76,7 @@ create table segments (
   reserved_bytes bigint not null default 0,
   repository_id integer references repositories on delete set null,
   principal_id integer references principals on delete set null,
+  overdrawn_from integer, -- the repository whose quota it passed, as a possible repeat
   -- While it is written: by which gateway, and since which of that gateway's renewals.
   gateway_id uuid,
   gateway_sequence bigint,

@@ -31,6 +31,7 @@ create table uploads (
   reserved_bytes bigint not null,
   -- It was let in as a possible repeat, and counts against no quota.
   over_quota boolean not null,
+  conditions json not null, -- If-Match and If-None-Match, checked again at publication
   completed_by json, -- the actor, whose key is checked again at publication
   job_id uuid references jobs on delete set null,
   artifact_id uuid references artifacts on delete cascade,
@@ -54,3 +55,7 @@ create table upload_parts (
   sha256 text not null,
   primary key (upload_id, index)
 );
+
+-- For an attempt at a part.
+alter table segments add upload_id uuid, add part_index integer;
+create index on segments (upload_id, part_index) where state = 'writing';

@@ -180,3 +180,13 @@ t.test('migrations run once each, in order, also when two processes start at onc
   await t.rejects(migrate(sql, url), /syntax error/);
   t.same([...(await sql`select n from trial`)], [{ n: 1 }]);
 });
+
+t.test('unfinished JSON bodies are bounded together, and small calls still pass', async (t) => {
+  const hogs = Array.from({ length: 24 }, () =>
+    admin.as(undefined).open('POST', '/api/v1/repositories', { 'content-length': MiB }),
+  );
+  for (const req of hogs) req.write(Buffer.alloc(MiB - 1));
+  t.equal((await Promise.any(hogs.map((req) => req.response))).statusCode, 503);
+  t.equal((await admin.post('/api/v1/repositories', { name: 'small-call' })).status, 201);
+  for (const req of hogs) req.destroy();
+});

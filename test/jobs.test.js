@@ -98,3 +98,14 @@ t.test('the pause between attempts doubles up to a minute', async (t) => {
   );
   t.equal(backoffSeconds(3, 0), 1);
 });
+
+t.test('a lease that ran out while control was down is not taken from its worker', async (t) => {
+  const job = await (await readySession()).start();
+  const worker = await spawnWorker(t, 'sync', 'SIGSTOP');
+  await cluster.stopControl();
+  await sql`update jobs set due_at = now() where id = ${job.id}`;
+  await sql`update gateways set seen_at = now() - interval '11 s'`;
+  await cluster.startControl();
+  process.kill(worker.pid, 'SIGCONT');
+  t.has(await ended(job), { state: 'succeeded', attempts: 1 });
+});

@@ -89,7 +89,9 @@ t.test('size and hash may come at the end, and space is then reserved part by pa
   const session = await openSession(admin, R, bytes, UNKNOWN);
   t.equal(session.upload.size, null);
   await session.send(1);
-  t.equal((await admin.get(R)).body.reservedBytes, String(2 * MiB));
+  t.equal((await admin.get(R)).body.reservedBytes, String(MiB));
+  await session.send(3);
+  t.equal(outcome(await session.send(4, { body: 'after the short one' })), '422 size_mismatch');
   t.equal(outcome(await session.send(0, { body: 'short' })), '422 size_mismatch');
   await session.sendAll();
   t.equal(outcome(await session.complete()), '400 invalid_request');
@@ -265,4 +267,27 @@ t.test('parts survive a restart of control and of their gateway', async (t) => {
   );
   await Promise.all([1, 2, 3].map((index) => session.send(index)));
   t.equal((await session.complete()).body.sha256, sha256(bytes));
+});
+
+t.test('further attempts at a running part reserve room on the store', async (t) => {
+  const session = await openSession(admin, R, bytes);
+  await admin.patch('/api/v1/admin/limits', { maxReservedBytes: bytes.length + MiB });
+  t.teardown(() => admin.patch('/api/v1/admin/limits', { maxReservedBytes: null }));
+  const headers = { 'x-checksum-sha256': sha256(session.part(0)), 'content-length': MiB, expect: '100-continue' };
+  const attempts = [1, 2].map(() => admin.open('PUT', `${session.U}/parts/0`, headers));
+  await Promise.all(attempts.map((req) => once(req, 'continue')));
+  t.equal(outcome(await session.send(0)), '507 storage_full');
+  for (const req of attempts) t.equal((await readAnswer(await req.end(session.part(0)).response)).status, 204);
+});
+
+t.test('If-None-Match and If-Match hold until publication', async (t) => {
+  const target = { kind: 'asset', path: 'conditional' };
+  const create = (headers) => admin.post(`${R}/uploads`, { target, size: 0, sha256: sha256('') }, headers);
+  const [guarded, plain] = [await create({ 'if-none-match': '*' }), await create()];
+  await admin.put(`${R}/raw/conditional`, 'first');
+  const complete = ({ body }, headers) => admin.post(`${R}/uploads/${body.id}/complete`, {}, headers);
+  t.equal(outcome(await create({ 'if-none-match': '*' })), '412 precondition_failed');
+  t.equal(outcome(await complete(guarded)), '412 precondition_failed');
+  t.equal(outcome(await complete(plain, { 'if-match': '"other"' })), '412 precondition_failed');
+  t.equal(outcome(await complete(plain, { 'if-match': `"sha256:${sha256('first')}"` })), '200');
 });

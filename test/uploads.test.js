@@ -68,6 +68,11 @@ t.test('a wrong checksum publishes nothing and keeps what was there', async (t) 
   t.equal(outcome(await admin.put(path, 'evil', { 'content-digest': field('good') })), '422 sha256_mismatch');
   t.equal(outcome(await admin.put(path, 'evil', { 'x-checksum-sha256': 'abc' })), '400 invalid_request');
   t.equal(outcome(await admin.put(path, 'evil', { 'content-digest': 'sha-512=:AAAA:' })), '400 invalid_request');
+  t.equal(outcome(await admin.put(path, 'evil', { digest: field('good').replaceAll(':', '') })), '422 sha256_mismatch');
+  t.equal(outcome(await admin.put(path, 'evil', { 'content-md5': 'AAAA' })), '400 invalid_request');
+  const trailing = admin.open('PUT', path, { 'transfer-encoding': 'chunked' });
+  trailing.addTrailers({ 'x-checksum-sha256': sha256('good') });
+  t.equal(outcome(await readAnswer(await trailing.end('evil').response)), '422 sha256_mismatch');
   t.equal((await admin.get(path)).text, 'good');
 });
 
@@ -79,6 +84,7 @@ t.test('a body that is not the plain, whole file is refused', async (t) => {
     outcome(await admin.put(path, 'x', { 'content-type': 'multipart/form-data; boundary=a' })),
     '415 unsupported_media_type',
   );
+  t.match(await admin.raw(head(path, 'Connection: close')), /^HTTP\/1.1 411 /);
   t.equal((await admin.get(path)).status, 404);
 });
 
@@ -170,7 +176,25 @@ t.test('a repeat of what is there needs no quota', async (t) => {
   const full = await admin.repository({ quotaBytes: 5 });
   t.equal((await admin.put(`${full.R}/raw/a`, '12345')).status, 201);
   t.equal((await admin.put(`${full.R}/raw/a`, '12345')).status, 200);
+  t.equal(
+    (
+      await admin.put(`${full.R}/raw/a`, '12345', {
+        'transfer-encoding': 'chunked',
+        'x-checksum-sha256': sha256('12345'),
+      })
+    ).status,
+    200,
+  );
   t.equal(outcome(await admin.put(`${full.R}/raw/a`, '54321')), '507 quota');
+  t.equal(
+    outcome(await admin.post(`${full.R}/uploads`, { target: { kind: 'asset', path: 'a' }, size: 5 })),
+    '507 quota',
+  );
+
+  const running = admin.open('PUT', `${full.R}/raw/a`, { expect: '100-continue', 'content-length': 5 });
+  await once(running, 'continue');
+  t.equal(outcome(await admin.put(`${full.R}/raw/a`, '12345')), '507 quota', 'repeats take at most the quota again');
+  t.equal((await readAnswer(await running.end('12345').response)).status, 200);
   t.has((await admin.get(full.R)).body, { usedBytes: '5', reservedBytes: '0' });
 
   const [first, second] = ['1.0.0', '2.0.0'].map((version) => upack({ name: 'a', version }));

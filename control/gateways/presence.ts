@@ -1,3 +1,4 @@
+import type { PendingQuery, Row } from 'postgres';
 import { SluiceError } from '../../shared/errors.js';
 import type { Renewal } from '../../shared/internal/renewal.js';
 import type { Queries } from '../database/database.js';
@@ -17,6 +18,12 @@ export async function recordRenewal(sql: Queries, { gateway, sequence, freeBytes
         when excluded.seen_at - g.seen_at > make_interval(secs => ${STEADY_GAP_SECONDS}) then excluded.seen_at
         else g.steady_since end
     where excluded.sequence > g.sequence`;
+}
+
+/** Those that have renewed without a break for a while, up to now. */
+export function steadyGateways(sql: Queries): PendingQuery<Row[]> {
+  const gap = sql`make_interval(secs => ${STEADY_GAP_SECONDS})`;
+  return sql`select from gateways where seen_at - steady_since > ${gap} and statement_timestamp() - seen_at < ${gap}`;
 }
 
 /** Control cannot see the store, and goes by the gateway that spoke last. */

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Operation, ResponseOf } from '../../shared/api/operation.js';
 import { SluiceError } from '../../shared/errors.js';
-import { listsTag } from '../../shared/etags.js';
+import { type Conditions, listsTag } from '../../shared/etags.js';
 import { bearerCredential, parseInput, parseQuery } from '../../shared/input.js';
 import { actorOf, authenticate, type Caller } from '../access/callers.js';
 import type { Database } from '../database/database.js';
@@ -18,6 +18,7 @@ export interface Call<O extends Operation> {
   params: z.output<O['params']>;
   query: z.output<O['query']>;
   body: z.output<O['body']>;
+  conditions: Conditions;
   signal: AbortSignal;
   /** Refuses the edit when `If-Match` names another version. */
   expectVersion: (current: { version: number }) => void;
@@ -37,7 +38,10 @@ async function readCall<O extends Operation>(operation: O, c: RequestContext, da
     params: parseInput<O['params']>(operation.params, c.req.param(), 'URL'),
     query: parseInput<O['query']>(operation.query, parseQuery(new URL(c.req.url).search.slice(1)), 'query'),
     body: parseInput<O['body']>(operation.body, body, 'body'),
-    signal: c.req.raw.signal,
+    conditions: { ifMatch: c.req.header('if-match'), ifNoneMatch: c.req.header('if-none-match') },
+    get signal() {
+      return c.req.raw.signal;
+    },
     expectVersion({ version }) {
       const ifMatch = c.req.header('if-match');
       if (ifMatch === undefined || listsTag(ifMatch, `"${version}"`, 'strong')) return;
@@ -84,7 +88,7 @@ export function changing<O extends Operation>(
       const result = await services.database.write((tx) => {
         const work = (): Promise<unknown> => handler(call, tx, services);
         if (key === undefined) return work();
-        const request = [operation.method, operation.path, call.params, call.query, call.body];
+        const request = [operation.method, operation.path, call.params, call.query, call.body, call.conditions];
         return runOnce(tx.sql, { principalId: call.caller.id, key, request, secret: services.clusterSecret }, work);
       });
       return respond(operation, result);

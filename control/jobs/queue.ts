@@ -5,6 +5,7 @@ import { FINISHED_JOB_DAYS, JOB_LEASE_MS, MAX_JOB_ATTEMPTS } from '../../shared/
 import type { Queries } from '../database/database.js';
 import { jsonOrNull, only } from '../database/rows.js';
 import { notify } from '../database/signals.js';
+import { steadyGateways } from '../gateways/presence.js';
 
 export const NEW_JOBS = 'jobs';
 
@@ -96,9 +97,11 @@ export async function requeue(sql: Queries, id: string): Promise<void> {
   await notify(sql, NEW_JOBS);
 }
 
+/** A lease lapses only while gateways are getting through, so an outage of control costs no job its work. */
 export async function reclaimLapsedJobs(sql: Queries): Promise<void> {
   const lapsed = await sql<JobRow[]>`
-    select * from jobs where state = 'running' and due_at < statement_timestamp() limit 100 for update skip locked`;
+    select * from jobs where state = 'running' and due_at < statement_timestamp() and exists (${steadyGateways(sql)})
+    limit 100 for update skip locked`;
   const failure: Failure = { reason: 'job_lost', message: 'Its worker stopped sending heartbeats.' };
   for (const job of lapsed) await failAttempt(sql, job, failure);
 }

@@ -67,7 +67,8 @@ export async function startVerification(
   await checkTarget(sql, publisher, upload.target, file);
   const job = await enqueue(sql, { kind: 'verify-upload', subject: upload.id, principalId: upload.principalId });
   await sql`
-    update uploads set size = ${file.size}, sha256 = ${file.sha256}, job_id = ${job.id}, completed_by = ${completedBy}::text::json
+    update uploads set size = ${file.size}, sha256 = ${file.sha256}, job_id = ${job.id},
+      completed_by = ${completedBy}::text::json, conditions = ${JSON.stringify(publisher.conditions)}::text::json
     where id = ${upload.id}`;
   await moveUpload(sql, upload, 'verifying');
   return job.id;

@@ -5,7 +5,9 @@ const SESSIONS_PER_TRANSACTION = 50;
 
 async function overdue(sql: Queries): Promise<UploadRow[]> {
   return sql<UploadRow[]>`
-    ${selectUploads(sql)} where not u.ended and u.expires_at < statement_timestamp() limit ${SESSIONS_PER_TRANSACTION}`;
+    ${selectUploads(sql)} where not u.ended and u.expires_at < statement_timestamp()
+      and not exists (select from segments where state = 'writing' and upload_id = u.id)
+    limit ${SESSIONS_PER_TRANSACTION}`;
 }
 
 export async function expireUploads(database: Database): Promise<void> {

@@ -9,8 +9,11 @@ import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
 import { findSegments, registerSegments, requireWriting, sweepAgain } from '../writes/segments.js';
+import { type Demand, NOBODY, type Owner } from '../writes/space.js';
 import { moveUpload, openUpload, payerOf, setReservation, uploadEnded, type UploadRow } from './sessions.js';
 import { scopeOf } from './targets.js';
+
+const MAX_ATTEMPTS_AT_A_PART = 16;
 
 export interface PartRow {
   index: number;
@@ -51,6 +54,7 @@ async function locatePart(
   }
   if (!accepted && !takesParts(upload.state)) throw uploadEnded(upload);
   if (size !== undefined) checkLength(upload, index, size, next !== undefined && !accepted);
+  if (upload.size === null && !accepted) await requireNoShortPartBefore(sql, upload, index);
   return { caller, upload, accepted };
 }
 
@@ -67,6 +71,42 @@ function checkLength(upload: UploadRow, index: number, size: number, isFollowed:
   });
 }
 
+async function requireNoShortPartBefore(sql: Queries, upload: UploadRow, index: number): Promise<void> {
+  const [before] = await sql<PartRow[]>`
+    select index, size from upload_parts where upload_id = ${upload.id} and index < ${index} order by index desc limit 1`;
+  if (!before || before.size === upload.partSize) return;
+  throw new SluiceError(
+    'size_mismatch',
+    `Part ${before.index} is shorter than ${upload.partSize} bytes, so it is the last.`,
+  );
+}
+
+/**
+ * A session of known size has reserved room for one attempt at each part. A further attempt, such as the retry of one
+ * that stalls, must fit the store but not the quota. Without a size, each part reserves for itself.
+ */
+async function reserveAttempt(
+  tx: Transaction,
+  upload: UploadRow,
+  index: number,
+  { needed, freeBytes }: Demand,
+): Promise<Owner & { reserved: number }> {
+  const running = await tx.sql`
+    select from segments where state = 'writing' and upload_id = ${upload.id} and part_index = ${index}`;
+  if (running.length >= MAX_ATTEMPTS_AT_A_PART) {
+    throw new SluiceError(
+      'overloaded',
+      `${running.length} attempts at part ${index} are running. Wait for them to end.`,
+    );
+  }
+  const { repositoryId, principalId } = running.length > 0 ? NOBODY : payerOf(upload);
+  const payer = { repositoryId, principalId };
+  if (running.length > 0 || upload.size === null)
+    return { ...payer, reserved: await tx.space.reserve(payer, { needed, freeBytes }) };
+  tx.space.requireFree(needed, freeBytes);
+  return { ...payer, reserved: 0 };
+}
+
 async function begin(
   tx: Transaction,
   request: z.output<typeof beginPart.request>,
@@ -75,14 +115,8 @@ async function begin(
   const { caller, upload, accepted } = await locatePart(tx.sql, request, request.size);
   const size = request.size ?? mostBytes(upload, index);
   if (!accepted) {
-    const needed = index * upload.partSize + size - upload.reservedBytes;
-    if (needed > 0) {
-      const more = await tx.space.reserve(payerOf(upload), { needed, freeBytes: claim.freeBytes });
-      await setReservation(tx.sql, upload, upload.reservedBytes + more);
-    }
-    tx.space.requireFree(size, claim.freeBytes);
-    await registerSegments(tx.sql, [{ ...claim, ...payerOf(upload), reserved: 0, size }]);
-    await moveUpload(tx.sql, upload, 'uploading');
+    const reservation = await reserveAttempt(tx, upload, index, { needed: size, freeBytes: claim.freeBytes });
+    await registerSegments(tx.sql, [{ ...claim, ...reservation, part: { uploadId: upload.id, index, size } }]);
   }
   return { principal: caller.name, mostBytes: size, accepted: accepted !== undefined };
 }
@@ -91,10 +125,19 @@ async function commit(tx: Transaction, request: z.output<typeof commitPart.reque
   const { key, index, size, sha256 } = request;
   const { upload, accepted } = await locatePart(tx.sql, request, size);
   if (accepted) return { kept: accepted.key === key };
-  requireWriting((await findSegments(tx.sql, [key])).get(key));
+  const segment = requireWriting((await findSegments(tx.sql, [key])).get(key));
+  const payer = payerOf(upload);
+  tx.space.adjust(segment, { reserved: -segment.reservedBytes });
+  if (upload.size === null) {
+    await tx.space.requireQuota(payer, size);
+    tx.space.adjust(payer, { reserved: size });
+    await setReservation(tx.sql, upload, upload.reservedBytes + size);
+  }
   await tx.sql`
     with kept as (
-      update segments set state = 'part', size = ${size}, gateway_id = null, gateway_sequence = null where key = ${key}
+      update segments set state = 'part', size = ${size}, reserved_bytes = 0, gateway_id = null, gateway_sequence = null,
+        repository_id = ${payer.repositoryId}, principal_id = ${payer.principalId}
+      where key = ${key}
     )
     insert into upload_parts (upload_id, index, key, size, sha256) values (${upload.id}, ${index}, ${key}, ${size}, ${sha256})`;
   await moveUpload(tx.sql, upload, 'uploading');

@@ -26,11 +26,12 @@ import {
 } from './sessions.js';
 import { checkTarget } from './targets.js';
 
-type Completing = Pick<Call<Operations['completeUpload']>, 'caller' | 'actor' | 'params' | 'body'>;
+type Completing = Pick<Call<Operations['completeUpload']>, 'caller' | 'actor' | 'params' | 'body' | 'conditions'>;
 
-async function complete(tx: Transaction, { caller, actor, params, body }: Completing): Promise<string> {
+async function complete(tx: Transaction, { caller, actor, params, body, conditions }: Completing): Promise<string> {
   const { repository, upload } = await openUpload(tx.sql, caller, params);
-  return startVerification(tx, { caller, actor, repository, conditions: {} }, upload, body);
+  const { ifMatch = upload.conditions.ifMatch, ifNoneMatch = upload.conditions.ifNoneMatch } = conditions;
+  return startVerification(tx, { caller, actor, repository, conditions: { ifMatch, ifNoneMatch } }, upload, body);
 }
 
 async function afterVerification(
@@ -45,19 +46,22 @@ async function afterVerification(
 }
 
 export const uploadRoutes: Route[] = [
-  changing(operations.createUpload, async ({ caller, actor, params, body }, tx) => {
+  changing(operations.createUpload, async ({ caller, actor, params, body, conditions }, tx) => {
     const { sql } = tx;
     const { target, size, sha256 } = body;
     const repository = await openRepository(sql, caller, params.repository);
-    const publisher = { caller, actor, repository, conditions: {} };
+    const publisher = { caller, actor, repository, conditions };
     await checkTarget(sql, publisher, target, body);
     const demand = { needed: size ?? 0, freeBytes: await reportedFreeBytes(sql) };
-    const { reserved, overQuota } = await reserveForTarget(tx, publisher, target, body, demand);
+    // A session lasts days, so only its hash can show that it is a repeat.
+    const known = size === undefined || sha256 === undefined ? {} : { size, sha256 };
+    const { reserved, overQuota } = await reserveForTarget(tx, publisher, target, known, demand);
     const { id } = only(
       await sql<{ id: string }[]>`
-        insert into uploads (repository_id, principal_id, target, state, size, sha256, part_size, reserved_bytes, over_quota, expires_at)
+        insert into uploads (repository_id, principal_id, target, state, size, sha256, part_size, reserved_bytes, over_quota,
+          conditions, expires_at)
         values (${repository.id}, ${caller.id}, ${JSON.stringify(target)}::text::json, 'reserved', ${size ?? null}, ${sha256 ?? null},
-          ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota},
+          ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota}, ${JSON.stringify(conditions)}::text::json,
           clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))
         returning id`,
     );

@@ -4,6 +4,7 @@ import { Id } from '../../shared/api/fields.js';
 import type { JobState } from '../../shared/api/jobs.js';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
+import type { Conditions } from '../../shared/etags.js';
 import { UPLOAD_SESSION_SECONDS } from '../../shared/limits.js';
 import { mayBecome, type UploadState } from '../../shared/upload-rules.js';
 import type { Caller } from '../access/callers.js';
@@ -31,6 +32,7 @@ export interface UploadRow {
   partSize: number;
   reservedBytes: number;
   overQuota: boolean;
+  conditions: Conditions;
   completedBy: Actor | null;
   jobId: string | null;
   jobState: JobState | null;

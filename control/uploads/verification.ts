@@ -54,12 +54,17 @@ async function publishUpload(tx: Transaction, upload: Verifying, content: Conten
   const caller = await callerOfKey(sql, actor.keyId);
   const repository = await openRepository(sql, caller, upload.repository);
 
-  return publish(tx, { caller, actor, repository, conditions: {}, owner: upload.principalId }, content, async (use) => {
-    const list = requireWriting((await findSegments(sql, [blob.id])).get(blob.id));
-    if (use === 'new artifact' && upload.overQuota) await tx.space.requireQuota(upload, blob.size);
-    await storeSegment(tx, list, blob);
-    await storeParts(sql, upload.id, blob.id);
-  });
+  return publish(
+    tx,
+    { caller, actor, repository, conditions: upload.conditions, owner: upload.principalId },
+    content,
+    async (use) => {
+      const list = requireWriting((await findSegments(sql, [blob.id])).get(blob.id));
+      if (use === 'new artifact' && upload.overQuota) await tx.space.requireQuota(upload, blob.size);
+      await storeSegment(tx, list, blob);
+      await storeParts(sql, upload.id, blob.id);
+    },
+  );
 }
 
 async function finish(tx: Transaction, hold: Hold, finding: Finding): Promise<z.output<typeof finishUpload.response>> {

@@ -14,18 +14,23 @@ export interface SegmentRow extends Owner {
 
 export interface NewSegment extends Claim, Owner {
   reserved: number;
-  /** Of a part, whose space its session has reserved. */
-  size?: number;
+  overdrawnFrom?: number | undefined;
+  /** Of an attempt at a part. */
+  part?: { uploadId: string; index: number; size: number };
 }
 
 /** Names the keys before any byte is written to them, so that whatever a crash leaves behind is known. */
 export async function registerSegments(sql: Queries, segments: readonly NewSegment[]): Promise<void> {
   if (segments.length === 0) return;
+  const rows = segments.map(({ part, ...segment }) => ({ ...segment, ...part }));
   await sql`
-    insert into segments (state, key, gateway_id, gateway_sequence, reserved_bytes, size, repository_id, principal_id)
-    select 'writing', key, gateway, sequence, reserved, coalesce(size, 0), "repositoryId", "principalId"
-    from json_to_recordset(${JSON.stringify(segments)}::text::json)
-      as s (key uuid, gateway uuid, sequence bigint, reserved bigint, size bigint, "repositoryId" integer, "principalId" integer)
+    insert into segments (state, key, gateway_id, gateway_sequence, reserved_bytes, repository_id, principal_id,
+      overdrawn_from, upload_id, part_index, size)
+    select 'writing', key, gateway, sequence, reserved, "repositoryId", "principalId",
+      "overdrawnFrom", "uploadId", index, coalesce(size, 0)
+    from json_to_recordset(${JSON.stringify(rows)}::text::json) as s (
+      key uuid, gateway uuid, sequence bigint, reserved bigint, "repositoryId" integer, "principalId" integer,
+      "overdrawnFrom" integer, "uploadId" uuid, index integer, size bigint)
     on conflict (key) do nothing`;
 }
 

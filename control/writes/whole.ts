@@ -1,3 +1,4 @@
+import { SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
 import type { Answer, Client } from '../../shared/internal/call.js';
 import {
@@ -86,8 +87,12 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     else checkPublication(publisher, target, currentAsset({ repositoryId: repository.id, path: target.path }), item);
 
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
-    const { payer, reserved } = await reserveForTarget(tx, publisher, target, item, demand);
-    segments.push({ ...claim, ...payer, reserved });
+    const pending = segments.reduce(
+      (sum, other) => sum + (other.overdrawnFrom === repository.id ? other.reserved : 0),
+      0,
+    );
+    const { payer, reserved, overQuota } = await reserveForTarget(tx, publisher, target, item, demand, pending);
+    segments.push({ ...claim, ...payer, reserved, overdrawnFrom: overQuota ? repository.id : undefined });
     return { reserved, principal: caller.name };
   }
 
@@ -101,6 +106,7 @@ async function grow(tx: Transaction, key: string, needed: number, freeBytes: num
   const segment = requireWriting((await findSegments(tx.sql, [key])).get(key));
   const missing = needed - segment.reservedBytes;
   if (missing <= 0) return segment.reservedBytes;
+  if (segment.repositoryId === null) throw new SluiceError('quota', 'The quota is full, and this upload is no repeat.');
   const wanted = missing + Math.min(needed, LARGEST_STEP_BYTES);
   const reserved = segment.reservedBytes + (await tx.space.reserve(segment, { needed: missing, wanted, freeBytes }));
   await tx.sql`update segments set reserved_bytes = ${reserved} where key = ${key}`;

@@ -9,11 +9,10 @@ import {
 } from '../../shared/internal/call.js';
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
+import { ClientGone } from '../http/exchange.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
 const MAX_FORWARDED_CALLS = 4096;
-/** Longer than any call of the API stays silent. */
-const FORWARDED_SILENCE_MS = 35 * 60_000;
 /** These fail before a byte of the request has left, so another control may be asked whatever the request is. */
 const NEVER_SENT = new Set([
   'ECONNREFUSED',
@@ -110,7 +109,7 @@ export class ControlClient {
     };
     this.#forwarding++;
     try {
-      return await this.#request({ ...request, headers, headersTimeout: FORWARDED_SILENCE_MS });
+      return await this.#request({ ...request, headers });
     } catch (error) {
       request.signal.throwIfAborted();
       throw controlUnavailable(error);
@@ -130,7 +129,7 @@ export class ControlClient {
       try {
         return await this.#agent.request({ ...request, origin: controlUrls[index] ?? '' });
       } catch (error) {
-        if (this.#current === index) this.#current = (index + 1) % controlUrls.length;
+        if (this.#current === index && !(error instanceof ClientGone)) this.#current = (index + 1) % controlUrls.length;
         if (untried <= 0 || !NEVER_SENT.has(codeOf(error) ?? '')) throw error;
       }
     }

@@ -8,6 +8,18 @@ const SMALL_BUFFER_BYTES = 64 * KiB;
 /** A stream borrows blocks once this much has gone out with no slow write: more than a socket's buffer swallows. */
 const FAST_AFTER_BYTES = 4 * MiB;
 const SLOW_WRITE_MS = 100;
+/** A reader that stops in the middle of a block keeps it, and enough of them could keep all. */
+const BLOCKS_LEFT_FOR_UPLOADS = 16;
+
+function endsQuickly(writing: Promise<void>): Promise<boolean> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, SLOW_WRITE_MS, false);
+    void writing.then(() => {
+      clearTimeout(timer);
+      resolve(true);
+    });
+  });
+}
 
 /** Resolves once the socket has let go of the bytes, because it took them or because it closed. */
 function write({ res }: Exchange, bytes: Buffer): Promise<boolean> {
@@ -45,7 +57,7 @@ export async function send(
   // Node counts a write that is partly taken as activity, so only a reader that takes nothing times out.
   exchange.res.setTimeout(STALLED_READER_MS, () => exchange.res.destroy());
   for (let position = start; position < end && !exchange.gone;) {
-    const block = quickBytes >= FAST_AFTER_BYTES ? blocks.borrow() : undefined;
+    const block = quickBytes >= FAST_AFTER_BYTES ? blocks.borrow(BLOCKS_LEFT_FOR_UPLOADS) : undefined;
     const bytes = (block ?? small).subarray(0, end - position);
     try {
       await reader.read(bytes, position);
@@ -54,6 +66,12 @@ export async function send(
       throw error;
     }
     if (position === start) begin();
+    if (block && sending && !(await endsQuickly(sending))) {
+      // What was read ahead is read again later, so that no block waits on a slow reader.
+      blocks.giveBack(block);
+      await sending;
+      continue;
+    }
     position += bytes.length;
     await sending;
     sending = pass(bytes, block);

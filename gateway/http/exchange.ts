@@ -31,7 +31,9 @@ export class Exchange {
     private expectsContinue: boolean,
   ) {
     // Some clients send a name's UTF-8 unescaped, which Node hands over as Latin-1.
-    const url = (req.url ?? '').replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
+    const url = (req.url ?? '')
+      .replace(/^https?:\/\/[^/?]*/i, '')
+      .replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
     const mark = url.indexOf('?');
     this.path = mark < 0 ? url : url.slice(0, mark);
     this.search = mark < 0 ? '' : url.slice(mark + 1);

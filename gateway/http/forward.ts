@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { SluiceError } from '../../shared/errors.js';
-import { MAX_JSON_BYTES } from '../../shared/limits.js';
+import { COMPLETE_WAIT_MS, KiB, MAX_JSON_BYTES, MAX_POLL_SECONDS, MiB } from '../../shared/limits.js';
 import type { Gateway } from '../gateway.js';
 import { readBody } from './body.js';
 import { ClientGone, type Exchange } from './exchange.js';
@@ -17,16 +17,39 @@ function tooLarge(): SluiceError {
   );
 }
 
+/** Bodies are held before anyone has checked a key, so all of them together are bounded. */
+const MAX_HELD_BYTES = 16 * MiB;
+const SMALL_CALL_BYTES = 16 * KiB;
+const SILENCE_MS = 15_000;
+let heldBytes = 0;
+
+/** How long control may take to begin its answer. Only a call that asks to wait gets more than a few seconds. */
+function patienceMs({ path, search }: Exchange): number {
+  if (path.endsWith('/complete')) return SILENCE_MS + COMPLETE_WAIT_MS;
+  return SILENCE_MS + (search.includes('waitSeconds=') ? MAX_POLL_SECONDS * 1000 : 0);
+}
+
 async function readSmallBody(gateway: Gateway, exchange: Exchange): Promise<Buffer | null> {
   const { declaredSize } = exchange;
   if (declaredSize === 0) return null;
   if ((declaredSize ?? 0) > MAX_JSON_BYTES) throw tooLarge();
   const chunks: Buffer[] = [];
-  await readBody(exchange, gateway.settings, (chunk) => {
-    if (exchange.received > MAX_JSON_BYTES) return Promise.reject(tooLarge());
-    chunks.push(chunk);
-    return undefined;
-  });
+  try {
+    await readBody(exchange, gateway.settings, (chunk) => {
+      heldBytes += chunk.length;
+      if (exchange.received > MAX_JSON_BYTES) return Promise.reject(tooLarge());
+      // An ordinary call fits one chunk, and gets through however many large ones are held.
+      if (heldBytes > MAX_HELD_BYTES && exchange.received > SMALL_CALL_BYTES) {
+        return Promise.reject(
+          new SluiceError('overloaded', 'Too many large JSON bodies are arriving. Try again shortly.'),
+        );
+      }
+      chunks.push(chunk);
+      return undefined;
+    });
+  } finally {
+    heldBytes -= exchange.received;
+  }
   return Buffer.concat(chunks);
 }
 
@@ -44,6 +67,7 @@ export async function forward(gateway: Gateway, exchange: Exchange): Promise<voi
     path: search === '' ? path : `${path}?${search}`,
     headers,
     body,
+    headersTimeout: patienceMs(exchange),
     signal: abandoned.signal,
   });
   const passed = Object.entries(answer.headers).filter(([name]) => !HOP_HEADERS.has(name));

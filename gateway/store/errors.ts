@@ -1,7 +1,7 @@
 import { codeOf, SluiceError } from '../../shared/errors.js';
 
 export function damaged(problem: string, cause?: unknown): SluiceError {
-  const message = `The stored bytes of this artifact are damaged: ${problem}. Upload the same bytes again to repair it.`;
+  const message = `The stored bytes of this artifact are damaged: ${problem}. A package, or a path's current revision, is repaired by uploading the same bytes.`;
   return new SluiceError('blob_damaged', message, { cause });
 }
 

@@ -14,6 +14,12 @@ function fromDigestField(name: string, value: string): string {
   throw new SluiceError('invalid_request', `${name} must hold a SHA-256, in the form sha-256=:BASE64:`);
 }
 
+/** The older form of RFC 3230. */
+function fromLegacyDigest(value: string): string | undefined {
+  const base64 = /(?:^|,)\s*sha-256=([A-Za-z0-9+/]{43})/i.exec(value)?.[1];
+  return base64 === undefined ? undefined : Buffer.from(base64, 'base64').toString('hex');
+}
+
 /** The SHA-256, in hex, that the client says its body has. */
 export function declaredSha256(header: Header): string | undefined {
   const digests = new Set<string>();
@@ -22,6 +28,11 @@ export function declaredSha256(header: Header): string | undefined {
   for (const name of ['Content-Digest', 'Repr-Digest']) {
     const value = header(name.toLowerCase());
     if (value !== undefined) digests.add(fromDigestField(name, value));
+  }
+  const legacy = fromLegacyDigest(header('digest') ?? '');
+  if (legacy !== undefined) digests.add(legacy);
+  if (digests.size === 0 && (header('digest') ?? header('content-md5')) !== undefined) {
+    throw new SluiceError('invalid_request', 'Sluice checks only SHA-256. Send it in X-Checksum-Sha256.');
   }
   if (digests.size > 1) throw new SluiceError('invalid_request', 'The checksum headers disagree. Send one.');
   return [...digests][0];
@@ -46,6 +57,9 @@ export function requirePlainBody(header: Header): void {
       'unsupported_media_type',
       'Send the file itself as the body, not a form: curl -T FILE, not -F.',
     );
+  }
+  if ((header('content-length') ?? header('transfer-encoding')) === undefined) {
+    throw new SluiceError('length_required', 'Send the body with Content-Length, which may be 0, or chunked.');
   }
   if (!Number.isSafeInteger(Number(header('content-length') ?? 0))) {
     throw new SluiceError('too_large', 'Content-Length is larger than any file can be.');

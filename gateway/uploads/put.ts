@@ -29,6 +29,10 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
 
     const { size, sha256 } = await receive(gateway, exchange, key, { bytes: reserved, extend });
     requireSha256(request.sha256, sha256);
+    requireSha256(
+      declaredSha256((name) => exchange.req.trailers[name]),
+      sha256,
+    );
     const name = await nameContent(gateway, target, [{ key: id, size, start: 0 }]);
 
     const published = await commitContent<Published>(
