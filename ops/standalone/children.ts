@@ -53,8 +53,9 @@ export interface GatewayGroup {
 }
 
 export function superviseGateways({ count, listen, env, onListening }: GatewayGroup, log: Logger): Supervised {
-  // One gateway accepts its own connections. Among several, the kernel would give most to one, so we deal them out.
-  cluster.schedulingPolicy = count === 1 ? cluster.SCHED_NONE : cluster.SCHED_RR;
+  // Gateways accept for themselves. Node's round robin would be more even, but a connection that it is handing to a
+  // gateway as that one dies or drains is neither served nor closed.
+  cluster.schedulingPolicy = cluster.SCHED_NONE;
   cluster.setupPrimary({
     exec: PROGRAM,
     args: ['gateway', formatAddress(listen)],
