@@ -1,4 +1,5 @@
 import { Loop } from '../shared/node/loop.js';
+import { ensureLedger, forgetLapsedLeases } from './bandwidth/queries.js';
 import { forgetSilentGateways } from './gateways/presence.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
@@ -15,6 +16,10 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
   const loops = [
     every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
     every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),
+    every(10 * SECOND_MS, 'keeping the bandwidth ledger', async () => {
+      await ensureLedger(database.leases);
+      await forgetLapsedLeases(database.leases);
+    }),
     every(MINUTE_MS, 'forgetting old records', async () => {
       for (const forget of [expireSavedResults, forgetEndedUploads, forgetFinishedJobs])
         await database.write((tx) => forget(tx.sql));

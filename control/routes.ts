@@ -1,6 +1,7 @@
 import { keyRoutes } from './access/key-routes.js';
 import { principalRoutes } from './access/principal-routes.js';
 import { adminRoutes } from './admin/routes.js';
+import { budgetRoute } from './bandwidth/routes.js';
 import { lookupRoute } from './catalog/lookup.js';
 import { catalogRoutes } from './catalog/routes.js';
 import { stageRoutes } from './catalog/stages.js';
@@ -35,6 +36,7 @@ export const internalRoutes: InternalRoute[] = [
   ...partRoutes,
   finishUploadRoute,
   ...workerRoutes,
+  budgetRoute,
   sweepRoute,
   ...gatewayRoutes,
 ];

@@ -4,6 +4,7 @@ import type { Logger } from '../shared/node/log.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
 import { type ControlSettings, formatAddress } from '../shared/node/settings.js';
 import { createApp } from './app.js';
+import { Bookkeeper } from './bandwidth/bookkeeper.js';
 import { startChores } from './chores.js';
 import { Database } from './database/database.js';
 import { migrate } from './database/migrate.js';
@@ -18,7 +19,8 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     await migrate(database.writes);
     await database.signals.listen(database.reads);
     const installationId = await readInstallationId(database.reads);
-    const services = { database, installationId, clusterSecret: settings.clusterSecret, log };
+    const bookkeeper = new Bookkeeper(database.leases);
+    const services = { database, bookkeeper, installationId, clusterSecret: settings.clusterSecret, log };
     const handle = getRequestListener(createApp(services).fetch);
     const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => void handle(req, res));
     const address = await listen(server, settings.listen);

@@ -1,10 +1,12 @@
 import type { Context } from 'hono';
 import type { Logger } from '../../shared/node/log.js';
+import type { Bookkeeper } from '../bandwidth/bookkeeper.js';
 import type { Database } from '../database/database.js';
 
 /** What control's routes work with. Made once at start. */
 export interface Services {
   database: Database;
+  bookkeeper: Bookkeeper;
   installationId: string;
   clusterSecret: string;
   log: Logger;

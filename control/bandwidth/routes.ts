@@ -1,0 +1,4 @@
+import { renewBudget } from '../../shared/internal/budget.js';
+import { internal } from '../http/internal.js';
+
+export const budgetRoute = internal(renewBudget, (request, _database, { bookkeeper }) => bookkeeper.renew(request));

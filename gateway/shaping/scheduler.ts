@@ -1,0 +1,96 @@
+import {
+  atFloor,
+  type BudgetRequest,
+  FLOOR_LIFE_MS,
+  type Grant,
+  inBothDirections,
+  RATE_LIFE_MS,
+  RENEWAL_MS,
+  type Terms,
+} from '../../shared/internal/budget.js';
+import { type Direction, DIRECTIONS } from '../../shared/traffic.js';
+import { Lane } from './lane.js';
+
+const NOTHING_ALLOWED: Terms = { leases: {}, downloadPart: 0.5, gatewayCap: 0 };
+
+/** A gateway's side of the lease. It has no clock: every call brings the time of a monotonic one. */
+export class Scheduler {
+  readonly #lanes = inBothDirections((direction) => new Lane(direction));
+  #terms = NOTHING_ALLOWED;
+  /** What the terms become without another grant, soonest first. */
+  #lapses: { at: number; terms: Terms }[] = [];
+  #limitedVersion = '';
+  #sequence = 0;
+  #sent = { at: -Infinity, terms: NOTHING_ALLOWED };
+
+  constructor(private readonly gateway: string) {}
+
+  /** The only way to a lane, so that no byte is allowed under a lease that has lapsed. */
+  lane(direction: Direction, now: number): Lane {
+    this.terms(now);
+    return this.#lanes[direction];
+  }
+
+  terms(now: number): Terms {
+    for (let lapse = this.#lapses[0]; lapse && lapse.at <= now; lapse = this.#lapses[0]) {
+      this.#lapses.shift();
+      this.#adopt(lapse.terms, lapse.at);
+    }
+    return this.#terms;
+  }
+
+  get waiters(): number {
+    return this.#lanes.download.waiters + this.#lanes.upload.waiters;
+  }
+
+  /** Serves those who wait, and says whether a newcomer among them needs a renewal before its time. */
+  tick(now: number): boolean {
+    for (const direction of DIRECTIONS) this.lane(direction, now).serve(now);
+    return now - this.#sent.at >= RENEWAL_MS.urgent && DIRECTIONS.some((direction) => this.#lanes[direction].hasNews);
+  }
+
+  request(now: number): BudgetRequest {
+    const terms = this.terms(now);
+    this.#sent = { at: now, terms };
+    return {
+      gateway: this.gateway,
+      sequence: ++this.#sequence,
+      held: terms.leases,
+      demand: inBothDirections((direction) => this.#lanes[direction].report(now)),
+      limitedVersion: this.#limitedVersion,
+    };
+  }
+
+  /** Gives everything up, and makes the request that says so. */
+  leave(now: number): BudgetRequest {
+    this.terms(now);
+    this.#lapses = [];
+    this.#adopt(NOTHING_ALLOWED, now);
+    return { ...this.request(now), demand: null };
+  }
+
+  /** Says whether the grant was taken. */
+  accept(sequence: number, { terms, budgets, limited }: Grant, now: number): boolean {
+    if (sequence !== this.#sequence) return false;
+    // A new ledger extends whatever the request said it held. If that has lapsed since, another gateway may have it.
+    if (this.terms(now) !== this.#sent.terms) return false;
+
+    const sentAt = this.#sent.at;
+    this.#lapses = [
+      { at: Math.max(now, sentAt + RATE_LIFE_MS), terms: atFloor(terms) },
+      { at: Math.max(now, sentAt + FLOOR_LIFE_MS), terms: NOTHING_ALLOWED },
+    ];
+    this.#adopt(terms, now);
+    this.#limitedVersion = limited?.version ?? this.#limitedVersion;
+    for (const direction of DIRECTIONS) {
+      if (limited) this.#lanes[direction].setLimited(limited[direction]);
+      this.#lanes[direction].setBudgets(budgets[direction]);
+    }
+    return true;
+  }
+
+  #adopt(terms: Terms, now: number): void {
+    this.#terms = terms;
+    for (const direction of DIRECTIONS) this.#lanes[direction].setTerms(terms, now);
+  }
+}

@@ -1,0 +1,177 @@
+import { grantUnshaped, settle } from '#control/bandwidth/ledger.js';
+import { Scheduler } from '#gateway/shaping/scheduler.js';
+import { RENEWAL_MS } from '#shared/internal/budget.js';
+import { KiB } from '#shared/limits.js';
+import { DIRECTIONS } from '#shared/traffic.js';
+
+export const PRODUCTION = { grantUnshaped, settle, Scheduler };
+
+const WRITE_BYTES = 64 * KiB;
+const RENEWAL_DEADLINE_MS = 2000;
+
+/** `principals` is by id, and whatever is left out has its default. */
+export function policyWith({ caps, classWeights, principals = {} } = {}) {
+  const settings = Object.entries(principals).map(([id, set]) => [
+    Number(id),
+    { weight: 1, download: Infinity, upload: Infinity, ...set },
+  ]);
+  const [download, upload] = DIRECTIONS.map((direction) =>
+    settings.filter(([, set]) => set[direction] < Infinity).map(([id]) => id),
+  );
+  return {
+    caps: { download: Infinity, upload: Infinity, total: Infinity, gateway: Infinity, ...caps },
+    classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1, ...classWeights },
+    principals: new Map(settings),
+    limited: { download, upload, version: `${download};${upload}` },
+  };
+}
+
+/** A gateway's process: the real scheduler, with streams and a renewal loop that go by the world's steps. */
+class Gateway {
+  streams = new Set();
+  /** When control made the grant that it has. */
+  grantedAt = undefined;
+  #renewAt = 0;
+  #awaited = undefined;
+
+  constructor(world, id, clockSpeed) {
+    Object.assign(this, { world, id, clockSpeed, scheduler: new world.code.Scheduler(id) });
+  }
+
+  get now() {
+    return this.world.now * this.clockSpeed;
+  }
+
+  /** `speed` is the most that the stream's peer can move in a second. */
+  open(direction, principalId, trafficClass = 'interactive', speed = 1e9) {
+    const stream = { direction, party: { principalId, class: trafficClass }, speed, room: 0, moved: 0 };
+    stream.close = () => {
+      if (stream.waiter) this.scheduler.lane(direction, this.now).cancel(stream.waiter, this.now);
+      this.streams.delete(stream);
+    };
+    this.streams.add(stream);
+    return stream;
+  }
+
+  move(stepMs) {
+    const hasNews = this.scheduler.tick(this.now);
+    for (const stream of this.streams) {
+      const perStep = (stream.speed * stepMs) / 1000;
+      stream.room = Math.min(stream.room + perStep, WRITE_BYTES + perStep);
+    }
+    for (let turns = [...this.streams]; turns.length > 0;) turns = turns.filter((stream) => this.#write(stream));
+    if (this.world.now >= this.#renewAt || (hasNews && this.#awaited === undefined)) this.#renew();
+  }
+
+  receive(sequence, grant, grantedAt) {
+    const accepted = grant !== null && this.scheduler.accept(sequence, grant, this.now);
+    if (accepted) this.grantedAt = grantedAt;
+    if (sequence !== this.#awaited) return;
+    this.#awaited = undefined;
+    this.#renewAt = this.world.now + (accepted ? grant.renewInMs : RENEWAL_MS.urgent);
+  }
+
+  /** Its streams go on asking, as they may until the process ends. */
+  leave() {
+    this.world.send(this, this.scheduler.leave(this.now));
+    this.#renewAt = Infinity;
+    this.#awaited = null;
+  }
+
+  #renew() {
+    const request = this.scheduler.request(this.now);
+    this.#awaited = request.sequence;
+    this.#renewAt = this.world.now + this.world.patienceMs;
+    this.world.send(this, request);
+  }
+
+  #write(stream) {
+    if (stream.waiter || stream.room < WRITE_BYTES) return false;
+    const moved = (bytes) => {
+      stream.waiter = undefined;
+      // Streams come back for more in the order in which they were served.
+      this.streams.delete(stream);
+      this.streams.add(stream);
+      stream.room -= bytes;
+      stream.moved += bytes;
+      this.world.onMoved(this, stream, bytes);
+    };
+    const lane = this.scheduler.lane(stream.direction, this.now);
+    const allowed = lane.shapes(stream.party) ? lane.take(stream.party, WRITE_BYTES, this.now) : stream.room;
+    if (allowed > 0) moved(allowed);
+    else lane.wait((stream.waiter = { party: stream.party, wanted: WRITE_BYTES, resolve: moved }), this.now);
+    return allowed > 0;
+  }
+}
+
+/** Gateways, control and the network between them, on a clock that moves in steps. */
+export class World {
+  now = 0;
+  ledger = { since: -Infinity, entries: new Map() };
+  gateways = new Set();
+  patienceMs = RENEWAL_DEADLINE_MS;
+  /** When the copies of a message arrive, in milliseconds from now. With none it is lost. */
+  delays = () => [0];
+  onMoved = () => undefined;
+  onStep = () => undefined;
+  #started = 0;
+  #requests = [];
+  #replies = [];
+
+  constructor(policy, { stepMs = 4, code = PRODUCTION } = {}) {
+    Object.assign(this, { policy, stepMs, code });
+  }
+
+  addGateway(clockSpeed = 1) {
+    const gateway = new Gateway(this, `gateway ${++this.#started}`, clockSpeed);
+    this.gateways.add(gateway);
+    return gateway;
+  }
+
+  /** As after a crash of the database: the next renewal begins a new one. */
+  loseLedger() {
+    this.ledger = undefined;
+  }
+
+  send(gateway, request) {
+    for (const delay of this.delays(gateway)) this.#requests.push({ at: this.now + delay, gateway, request });
+  }
+
+  run(durationMs) {
+    for (const end = this.now + durationMs; this.now < end;) {
+      this.now += this.stepMs;
+      this.#answer(this.#arrived(this.#requests));
+      for (const { gateway, sequence, grant, grantedAt } of this.#arrived(this.#replies)) {
+        gateway.receive(sequence, grant, grantedAt);
+      }
+      for (const gateway of this.gateways) gateway.move(this.stepMs);
+      this.onStep();
+    }
+  }
+
+  /** The bytes a second that each list of streams moves during a run. */
+  rates(durationMs, ...lists) {
+    const totals = () => lists.map((streams) => [streams].flat().reduce((sum, { moved }) => sum + moved, 0));
+    const before = totals();
+    this.run(durationMs);
+    return totals().map((total, index) => ((total - before[index]) * 1000) / durationMs);
+  }
+
+  #arrived(messages) {
+    messages.sort((a, b) => b.at - a.at);
+    return messages.splice(messages.findLastIndex(({ at }) => at > this.now) + 1).reverse();
+  }
+
+  #answer(batch) {
+    if (batch.length === 0) return;
+    this.ledger ??= { since: this.now, entries: new Map() };
+    const requests = batch.map(({ request }) => request);
+    const grants =
+      this.code.grantUnshaped(this.policy, requests) ?? this.code.settle(this.ledger, this.policy, requests, this.now);
+    batch.forEach(({ gateway, request: { sequence } }, index) => {
+      for (const delay of this.delays(gateway)) {
+        this.#replies.push({ at: this.now + delay, gateway, sequence, grant: grants[index], grantedAt: this.now });
+      }
+    });
+  }
+}
