@@ -70,15 +70,22 @@ export function parsePackageSpec(text: string): PackageSpec {
   return identityProblem('version', wanted) ? { group, name, range: wanted } : { group, name, version: wanted };
 }
 
-/** Reads a size such as `500GiB` or `1.5 TB` as a count of bytes, and `none` as null. */
-export function parseQuota(text: string): string | null {
-  if (text.trim().toLowerCase() === 'none') return null;
+export function isNone(text: string): boolean {
+  return text.trim().toLowerCase() === 'none';
+}
+
+/** Reads a size such as `500GiB` or `1.5 TB` as a count of bytes. Gives undefined for anything else. */
+export function parseSize(text: string): string | undefined {
   const [, whole, fraction = '', unit = ''] = /^(\d+)(?:\.(\d+))? ?([a-z]*)$/.exec(text.trim().toLowerCase()) ?? [];
   const factor = BYTES_PER_UNIT.get(unit);
-  if (whole === undefined || factor === undefined || (factor === 1n && fraction !== '')) {
-    throw usageError('A quota is a number of bytes, a size such as 500GiB or 2TB, or "none".');
-  }
+  if (whole === undefined || factor === undefined || (factor === 1n && fraction !== '')) return undefined;
   return String((BigInt(whole + fraction) * factor) / 10n ** BigInt(fraction.length));
+}
+
+export function parseQuota(text: string): string | null {
+  const size = isNone(text) ? null : parseSize(text);
+  if (size !== undefined) return size;
+  throw usageError('A quota is a number of bytes, a size such as 500GiB or 2TB, or "none".');
 }
 
 /** Reads a span such as `90d` or a UTC day as an ISO time. The server judges any other text as a time. */

@@ -1,58 +1,81 @@
 import { readFile } from 'node:fs/promises';
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
+import { parseBaseUrl } from '../sdk/urls.js';
 import { codeOf } from '../shared/errors.js';
 import type { Environment } from '../shared/node/settings.js';
 import { CliError, usageError } from './exit.js';
+import { DEFAULT_PROFILE, type Profile, Profiles } from './profiles.js';
 
 export interface ConnectionFlags {
   baseUrl?: string;
   tokenFile?: string;
+  profile?: string;
 }
 
-export interface Server {
-  baseUrl: string;
-  token: string;
-}
+export type Server = Profile;
 
-/** `named` stands for the path in messages, since a token given by mistake as the path must not be printed. */
-async function readToken(path: string, named: string): Promise<string> {
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw usageError(`Cannot read ${named} (${codeOf(error) ?? 'error'}).`);
-  });
+/** `named` says where the bytes came from. */
+export function decodeToken(bytes: Uint8Array, named: string): string {
   const token = new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8').decode(bytes).trim();
   if (/^[!-~]+$/.test(token)) return token;
   throw usageError(`Cannot use ${named}: ${token ? 'it must hold one token and nothing else' : 'it is empty'}.`);
 }
 
+/** `named` stands for the path in messages, since a token given by mistake as the path must not be printed. */
+export async function readToken(path: string, named = 'the file that --token-file names'): Promise<string> {
+  const bytes = await readFile(path).catch((error: unknown) => {
+    throw usageError(`Cannot read ${named} (${codeOf(error) ?? 'error'}).`);
+  });
+  return decodeToken(bytes, named);
+}
+
 /** An empty variable counts as unset. */
-function variable(env: Environment, name: string): string | undefined {
+export function variable(env: Environment, name: string): string | undefined {
   const value = env[name]?.trim();
   return value === '' ? undefined : value;
 }
 
-async function givenToken(flags: ConnectionFlags, env: Environment): Promise<string | undefined> {
-  if (flags.tokenFile !== undefined) return readToken(flags.tokenFile, 'the file that --token-file names');
+export function namedProfile(flags: ConnectionFlags, env: Environment): string | undefined {
+  return flags.profile ?? variable(env, 'SLUICE_PROFILE');
+}
+
+async function tokenFromVariables(env: Environment): Promise<string | undefined> {
   const token = variable(env, 'SLUICE_TOKEN');
   const file = variable(env, 'SLUICE_TOKEN_FILE');
   if (token && file) throw usageError('Both SLUICE_TOKEN and SLUICE_TOKEN_FILE are set. Unset one of them.');
   return file ? readToken(file, 'the file that SLUICE_TOKEN_FILE names') : token;
 }
 
-/** The local server's admin key is read only together with that server's own address. */
+/** `SLUICE_DATA` names a local server, and as a variable it beats a profile that nobody asked for. */
+async function chooseProfile(flags: ConnectionFlags, env: Environment): Promise<Profile | undefined> {
+  const name = namedProfile(flags, env);
+  const profiles = new Profiles(env);
+  if (name === undefined) return variable(env, 'SLUICE_DATA') ? undefined : profiles.load(DEFAULT_PROFILE);
+  const profile = await profiles.load(name);
+  if (profile) return profile;
+  throw usageError('There is no profile of that name. "sluice profiles" lists them, and "sluice login" adds one.');
+}
+
+/** A key that was saved for an address, in a profile or by the local server, is never used for another. */
 export async function chooseServer(flags: ConnectionFlags, env: Environment): Promise<Server> {
-  const baseUrl = flags.baseUrl ?? variable(env, 'SLUICE_BASE_URL');
-  const token = await givenToken(flags, env);
+  const variables = flags.profile === undefined ? env : {};
+  const named = flags.baseUrl ?? variable(variables, 'SLUICE_BASE_URL');
+  const baseUrl = named === undefined ? undefined : parseBaseUrl(named);
+  const token = await (flags.tokenFile === undefined ? tokenFromVariables(variables) : readToken(flags.tokenFile));
+  if (baseUrl !== undefined && token !== undefined) return { baseUrl, token };
+
+  const profile = await chooseProfile(flags, env);
+  if (profile && [undefined, profile.baseUrl].includes(baseUrl)) return { ...profile, token: token ?? profile.token };
   if (baseUrl !== undefined) {
-    if (token !== undefined) return { baseUrl, token };
-    throw new CliError('unauthorized', 'A server is named, but no key for it. Set SLUICE_TOKEN or SLUICE_TOKEN_FILE.');
+    const advice = 'Set SLUICE_TOKEN or SLUICE_TOKEN_FILE, or run "sluice login".';
+    throw new CliError('unauthorized', `A server is named, but no key for it. ${advice}`);
   }
 
   const { findLocalServer } = await import('../ops/standalone/local.js');
   const local = await findLocalServer(env);
   if (!local) {
-    throw usageError(
-      'No server is named and no local one runs. Set SLUICE_BASE_URL and SLUICE_TOKEN, or start "sluice serve".',
-    );
+    const advice = 'Run "sluice login URL", set SLUICE_BASE_URL and SLUICE_TOKEN, or start "sluice serve".';
+    throw usageError(`No server is named and no local one runs. ${advice}`);
   }
   return { baseUrl: local.url, token: token ?? (await readToken(local.tokenFile, local.tokenFile)) };
 }

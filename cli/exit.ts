@@ -87,7 +87,14 @@ export function failureOf(error: unknown): Failure {
   const code = error instanceof SettingsError ? 'invalid_input' : (codeOf(error) ?? 'error');
   const message = systemMessage(error) ?? messageOf(error);
   if (error instanceof SluiceHttpError) {
-    return { code, message, reason: error.reason, requestId: error.requestId, details: error.details };
+    const advice = error.reason === 'blob_damaged' ? ' With "sluice put" or "sluice publish", add --resend.' : '';
+    return {
+      code,
+      message: message + advice,
+      reason: error.reason,
+      requestId: error.requestId,
+      details: error.details,
+    };
   }
   if (error instanceof SluiceError) return { code, message, reason: error.reason, details: error.details };
   if (error instanceof SluiceIntegrityError) return { code: 'integrity_mismatch', message, reason: code };

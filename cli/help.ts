@@ -3,9 +3,17 @@ import { countUpTo } from './arguments.js';
 
 const DEFAULT_JOBS = 8;
 const MAX_JOBS = 32;
+const MAX_ATTEMPTS = 10;
 
 export function examples(...lines: string[]): string {
   return `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;
+}
+
+export function attemptsOption(): Option {
+  return new Option(
+    '--attempts <count>',
+    `how often to try each request, up to ${MAX_ATTEMPTS} (default: 5)`,
+  ).argParser(countUpTo('--attempts', MAX_ATTEMPTS));
 }
 
 export function jobsOption(): Option {

@@ -1,19 +1,24 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
+import { addCompletionCommands } from './commands/completion.js';
 import { addGetCommand } from './commands/get.js';
+import { addJobCommands } from './commands/job.js';
 import { addKeyCommands } from './commands/key.js';
+import { addLimitsCommands } from './commands/limits.js';
+import { addLoginCommands } from './commands/login.js';
 import { addLsCommand } from './commands/ls.js';
 import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
 import { addPrincipalCommands } from './commands/principal.js';
 import { addPutCommand } from './commands/put.js';
 import { addRepoCommands } from './commands/repo.js';
 import { addServerCommands } from './commands/server.js';
+import { addUploadCommands } from './commands/upload.js';
 import { examples } from './help.js';
 
 const ABOUT_CONNECTING = `
 Client commands use SLUICE_BASE_URL with SLUICE_TOKEN or SLUICE_TOKEN_FILE, or
-with none of these the local "sluice serve".
+a profile that "sluice login" saved, or with none of these the local "sluice serve".
 
 Exit codes: 0 done, 1 other, 2 usage, 3 not found, 4 not authorised, 5 conflict,
 6 integrity, 7 temporary, 130 interrupted.`;
@@ -28,7 +33,8 @@ function addConnectionFlags(command: Command): void {
   if (command.commands.length > 0) return;
   command
     .option('--base-url <url>', 'the server, in place of SLUICE_BASE_URL')
-    .option('--token-file <file>', 'a file with your key, in place of SLUICE_TOKEN');
+    .option('--token-file <file>', 'a file with your key, in place of SLUICE_TOKEN')
+    .option('--profile <name>', 'a profile that "sluice login" saved, in place of the variables');
 }
 
 export function createProgram(args: string[]): Command {
@@ -46,11 +52,16 @@ export function createProgram(args: string[]): Command {
   if (args.every((arg) => arg.startsWith('-'))) program.version(ownVersion());
 
   program.commandsGroup('Files and packages:');
-  [addPutCommand, addGetCommand, addLsCommand, addPublishCommand, addFetchCommand].forEach((add) => add(program));
+  [addPutCommand, addGetCommand, addLsCommand, addPublishCommand, addFetchCommand, addUploadCommands].forEach((add) =>
+    add(program),
+  );
   program.commandsGroup('Administration:');
-  [addRepoCommands, addPrincipalCommands, addKeyCommands].forEach((add) => add(program));
+  [addRepoCommands, addPrincipalCommands, addKeyCommands, addLimitsCommands, addJobCommands].forEach((add) =>
+    add(program),
+  );
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));
+  [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));
   return program;
 }

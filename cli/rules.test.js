@@ -2,12 +2,15 @@ import { posix, win32 } from 'node:path';
 import fc from 'fast-check';
 import t from 'tap';
 import { parseExpiry, parseLocation, parsePackageSpec, parseQuota } from '#cli/arguments.js';
+import { complete } from '#cli/commands/completion.js';
 import { foldName, localNameProblem } from '#cli/files/local-names.js';
 import { matchesName, matchesPath, parsePattern } from '#cli/files/patterns.js';
 import { formatGrant, parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
+import { createProgram } from '#cli/program.js';
 import { progressLine } from '#cli/terminal/progress.js';
 import { formatBytes, safe } from '#cli/terminal/text.js';
 import { Action } from '#shared/api/access.js';
+import { LiveLimits } from '#shared/api/admin.js';
 
 const holds = (t, ...args) => t.doesNotThrow(() => fc.assert(fc.property(...args), { seed: 1, numRuns: 500 }));
 const textOf = (...units) => fc.string({ unit: fc.constantFrom(...units), maxLength: 8 });
@@ -99,4 +102,20 @@ t.test('the progress line gives share, speed and time left', async (t) => {
     'Receiving [====            ]  25% of 4.0 GiB  32.0 MiB/s  1 min 36 s left',
   );
   t.equal(progressLine({ ...progress, totalBytes: undefined }, undefined, 80), 'Receiving  1.0 GiB');
+});
+
+t.test('completion follows the command tree, and leaves files to the shell', async (t) => {
+  const program = createProgram([]);
+  const offered = (line) => complete(program, line.split(' ')).map(([word]) => word);
+  t.same(offered('pu'), ['put', 'publish']);
+  t.same(offered('help --json rep'), ['repo']);
+  t.same(offered('repo rm --y'), ['--yes']);
+  t.same(offered('put --jobs get --up'), ['--upload-id']);
+  t.same(offered('job list --state f'), ['failed']);
+  t.same(offered('job list --state = f'), ['failed']);
+  t.same(offered('completion '), ['bash', 'zsh', 'fish']);
+  for (const line of ['put ', 'put --token-file ', 'put -- -', '__']) t.same(offered(line), [], line);
+
+  const flags = offered('limits set --').map((flag) => flag.replaceAll('-', ''));
+  for (const name of Object.keys(LiveLimits.shape)) t.ok(flags.includes(name.toLowerCase()), name);
 });

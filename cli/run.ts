@@ -2,14 +2,18 @@ import { setMaxListeners } from 'node:events';
 import type { Command } from 'commander';
 import type { SluiceClient } from '../sdk/node/client.js';
 import type { RetryOptions, TransferOptions } from '../sdk/options.js';
-import { chooseServer, type ConnectionFlags } from './connect.js';
+import { chooseServer, type ConnectionFlags, type Server, variable } from './connect.js';
 import { CliError } from './exit.js';
 import { confirm } from './terminal/confirm.js';
 import { printResult, type Result } from './terminal/print.js';
 import { Status } from './terminal/progress.js';
 import { formatDuration } from './terminal/text.js';
 
+/** The SDK's most: a transfer of hours over a bad link is cut more often than its default allows. */
+const MAX_RETRIES = 100;
+
 export interface GlobalFlags extends ConnectionFlags {
+  attempts?: number;
   json?: boolean;
   yes?: boolean;
 }
@@ -24,11 +28,15 @@ export class Context {
     readonly signal: AbortSignal,
   ) {}
 
-  async connect(): Promise<SluiceClient> {
-    const { baseUrl, token } = await chooseServer(this.flags, process.env);
+  async connect(server?: Server): Promise<SluiceClient> {
+    const { baseUrl, token, caFile } = server ?? (await chooseServer(this.flags, process.env));
     // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
     const { SluiceClient } = await import('../sdk/node/client.js');
-    return new SluiceClient(baseUrl, () => token);
+    return new SluiceClient(baseUrl, () => token, {
+      caFile: variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
+      maxAttempts: this.flags.attempts,
+      maxRetries: MAX_RETRIES,
+    });
   }
 
   async confirm(step: string): Promise<void> {
@@ -36,14 +44,14 @@ export class Context {
   }
 
   /** Options for the look-ups of a transfer, which should ride out what the transfer itself would. */
-  get patiently(): RetryOptions & { retry: true } {
+  get patiently(): RetryOptions & { retry: true; signal: AbortSignal } {
     const report = ({ error, delayMs }: { error: Error; delayMs: number }): void =>
       this.status.note(`${error.message} Trying again in ${formatDuration(delayMs)}.`);
     return { signal: this.signal, retry: true, onRetry: report, onWait: report };
   }
 
   /** Options for a transfer that shows its progress. */
-  async transfer(): Promise<TransferOptions> {
+  async transfer(): Promise<TransferOptions & { signal: AbortSignal }> {
     await this.status.enableBar();
     return { ...this.patiently, onProgress: (progress) => this.status.update(progress) };
   }

@@ -1,10 +1,10 @@
 import type { z } from 'zod';
-import { MAX_PAGE_SIZE } from '../shared/limits.js';
+import { COMPLETE_WAIT_MS, MAX_PAGE_SIZE } from '../shared/limits.js';
 import type { Operation, ResponseOf } from '../shared/api/operation.js';
 import { operations, type Operations } from '../shared/api/operations.js';
 import type { Connection } from './connection.js';
 import type { RetryOptions } from './options.js';
-import { readAnswer, unexpectedAnswer } from './replies.js';
+import { readAnswer, requireNoContent } from './replies.js';
 import { blobSource } from './source.js';
 import { pathOf, type Values } from './urls.js';
 
@@ -43,6 +43,10 @@ export type Listings = {
   >;
 };
 
+function holdMs(operation: Operation, { waitSeconds }: Values): number {
+  return operation === operations.completeUpload ? COMPLETE_WAIT_MS : (Number(waitSeconds) || 0) * 1000;
+}
+
 /** Makes one call of a JSON operation. */
 export async function callOnce<O extends Operation>(
   connection: Connection,
@@ -62,12 +66,9 @@ export async function callOnce<O extends Operation>(
     },
     body: hasBody ? blobSource(new Blob([JSON.stringify(body ?? {})])) : undefined,
     signal,
+    holdMs: holdMs(operation, parameters),
   });
-  // With no body to parse, the status is all that tells a deletion from a proxy's sign-in page.
-  if (operation.status === 204 && reply.status !== 204) {
-    reply.close();
-    throw unexpectedAnswer(reply);
-  }
+  if (operation.status === 204) requireNoContent(reply);
   return readAnswer<O['response']>(reply, operation.response);
 }
 

@@ -2,11 +2,13 @@ import { codeOf } from '../shared/errors.js';
 import { KiB } from '../shared/limits.js';
 import { SluiceNetworkError } from './errors.js';
 import type { HttpRequest, HttpResponse, Platform } from './platform.js';
-import type { Source } from './source.js';
+import type { Body } from './source.js';
 import { onAbort, Watchdog } from './timers.js';
 
 /** An upload whose progress cannot be seen is given the time that it would take at this rate. */
 const UNSEEN_UPLOAD_BYTES_PER_SECOND = 16 * KiB;
+/** An upload is seen to move in steps of this size, which must fit the timeout also on a slow link. */
+const WATCHED_BYTES = 256 * KiB;
 
 const CAUSES: Record<string, string> = {
   ECONNREFUSED: 'nothing listens there',
@@ -70,12 +72,14 @@ export async function attempt(
     if (!answered) watchdog.pause();
   }
 
-  async function* sending(body: Source): AsyncGenerator<Uint8Array> {
+  async function* sending(body: Body): AsyncGenerator<Uint8Array> {
     try {
       awaitSource();
       for await (const chunk of body.chunks()) {
-        watchdog.expireIn(timeoutMs);
-        yield chunk;
+        for (let start = 0; start < chunk.length; start += WATCHED_BYTES) {
+          watchdog.expireIn(timeoutMs);
+          yield chunk.subarray(start, start + WATCHED_BYTES);
+        }
         awaitSource();
       }
       watchdog.expireIn(timeoutMs);

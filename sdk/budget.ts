@@ -8,6 +8,7 @@ export class Budget {
   readonly #options: RetryOptions;
   #retries = 0;
   #waitedMs = 0;
+  #waitingUntil = 0;
 
   constructor(client: ClientOptions, call: RetryOptions) {
     this.#policy = policyOf({ ...client, waitLimitMs: call.waitLimitMs ?? client.waitLimitMs });
@@ -29,11 +30,15 @@ export class Budget {
   async recover(error: unknown, attempt: number): Promise<number> {
     const { signal, onRetry, onWait } = this.#options;
     signal?.throwIfAborted();
-    const spent = { attempts: attempt, retries: this.#retries, waitedMs: this.#waitedMs };
+    // Requests that wait side by side spend the same time only once.
+    const now = Math.round(performance.now());
+    const aheadMs = Math.max(0, this.#waitingUntil - now);
+    const spent = { attempts: attempt, retries: this.#retries, waitedMs: this.#waitedMs - aheadMs };
     const step = nextStep(error, spent, this.#policy, Math.random());
     if (step.kind === 'stop') throw error;
     if (step.kind === 'wait') {
-      this.#waitedMs += step.delayMs;
+      this.#waitedMs += Math.max(0, step.delayMs - aheadMs);
+      this.#waitingUntil = now + Math.max(step.delayMs, aheadMs);
       onWait?.(step);
     } else {
       this.#retries += 1;

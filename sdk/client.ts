@@ -1,21 +1,34 @@
-import type { AssetArtifact, PackageArtifact } from '../shared/api/catalog.js';
+import type { Artifact, AssetArtifact, PackageArtifact } from '../shared/api/catalog.js';
+import type { Part, Upload, UploadDescriptor } from '../shared/api/uploads.js';
 import { type Api, createApi, createListings, type Listings } from './api.js';
 import type { Connection } from './connection.js';
 import type { ByteRange } from './download-checks.js';
 import { type ArtifactRef, Download, openOnce } from './download.js';
-import type { TransferOptions } from './options.js';
-import { blobSource, streamOf } from './source.js';
+import type { RetryOptions, TransferOptions } from './options.js';
+import { blobSource, type Source, streamOf } from './source.js';
 import { onAbort } from './timers.js';
-import { assetDestination, packageDestination, type Published, type PutOptions, putWhole } from './upload.js';
+import { assetTarget, put, type PutOptions } from './uploads/put.js';
+import { resume } from './uploads/resume.js';
+import type { Published, ResumeOptions } from './uploads/session.js';
 
-export interface DownloadOptions {
-  range?: ByteRange | undefined;
+interface SignalOption {
   signal?: AbortSignal | undefined;
+}
+
+/** The whole file's size and SHA-256, unless the session was created with them. */
+export type CompleteOptions = SignalOption & Pick<UploadDescriptor, 'size' | 'sha256'>;
+
+export interface DownloadOptions extends SignalOption {
+  range?: ByteRange | undefined;
 }
 
 export interface VerifiedDownloadOptions extends TransferOptions {
   /** The start of the file, saved earlier. It is hashed again, and the stream yields only the rest. */
   prefix?: Blob | undefined;
+}
+
+function optionsOf<Options extends SignalOption>(given: AbortSignal | Options | undefined): Options | SignalOption {
+  return given instanceof AbortSignal ? { signal: given } : (given ?? {});
 }
 
 /** What a client can do on every platform. */
@@ -30,14 +43,66 @@ export class BaseClient {
     this.all = createListings(connection);
   }
 
-  /** Stores `file` as the current revision of `path`, with one checked PUT that is retried from its start. */
+  /** The server's address, with no trailing slash. */
+  get baseUrl(): string {
+    return this.connection.baseUrl;
+  }
+
+  protected sourceOf(blob: Blob): Source | Promise<Source> {
+    return blobSource(blob);
+  }
+
+  /** Stores `file` as the current revision of `path`: with one checked PUT up to 8 MiB, and in parts beyond that. */
   async put(repository: string, path: string, file: Blob, options: PutOptions = {}): Promise<Published<AssetArtifact>> {
-    return putWhole(this.connection, assetDestination(repository, path), blobSource(file), options);
+    return put(this.connection, repository, assetTarget(path), await this.sourceOf(file), options);
   }
 
   /** Publishes a UPack package under the identity in its manifest, in the manner of `put`. */
   async publish(repository: string, file: Blob, options: PutOptions = {}): Promise<Published<PackageArtifact>> {
-    return putWhole(this.connection, packageDestination(repository), blobSource(file), options);
+    return put(this.connection, repository, { kind: 'package' }, await this.sourceOf(file), options);
+  }
+
+  /** Opens an upload session, and retries. The same key and descriptor give the same session for 7 days. */
+  async create(
+    repository: string,
+    idempotencyKey: string,
+    descriptor: UploadDescriptor,
+    options?: AbortSignal | RetryOptions,
+  ): Promise<Upload> {
+    return this.api.createUpload(
+      { repository, body: descriptor },
+      { ...optionsOf(options), idempotencyKey, retry: true },
+    );
+  }
+
+  /**
+   * Brings a session to its publication, from whatever state it is in. It checks the accepted parts against `file`,
+   * sends the rest in parallel, and waits for the server's check. No failure or abort deletes the session.
+   */
+  async resume(repository: string, uploadId: string, file: Blob, options: ResumeOptions = {}): Promise<Published> {
+    return resume(this.connection, repository, uploadId, await this.sourceOf(file), options);
+  }
+
+  async status(repository: string, uploadId: string, options?: AbortSignal | SignalOption): Promise<Upload> {
+    return this.api.getUpload({ repository, id: uploadId }, optionsOf(options));
+  }
+
+  /** All the accepted parts, in order. */
+  async parts(repository: string, uploadId: string, options?: AbortSignal | SignalOption): Promise<Part[]> {
+    const parts: Part[] = [];
+    for await (const part of this.all.listParts({ repository, id: uploadId }, optionsOf(options))) parts.push(part);
+    return parts;
+  }
+
+  /** Has the parts verified and published, in one request that may take 30 minutes. It is safe to repeat. */
+  async complete(repository: string, uploadId: string, options?: AbortSignal | CompleteOptions): Promise<Artifact> {
+    const { size, sha256, signal }: CompleteOptions = optionsOf(options);
+    return this.api.completeUpload({ repository, id: uploadId, body: { size, sha256 } }, { signal });
+  }
+
+  /** Ends an unfinished session, and frees its space. */
+  async cancel(repository: string, uploadId: string, options?: AbortSignal | SignalOption): Promise<void> {
+    await this.api.cancelUpload({ repository, id: uploadId }, optionsOf(options));
   }
 
   /** Makes one request for an artifact's bytes or a range of them. Their hash is not checked. */
@@ -59,6 +124,7 @@ export class BaseClient {
     artifact: ArtifactRef,
     { prefix, ...options }: VerifiedDownloadOptions = {},
   ): Promise<ReadableStream<Uint8Array>> {
+    const start = prefix && (await this.sourceOf(prefix));
     const controller = new AbortController();
     const stopListening = onAbort(options.signal, () => controller.abort(options.signal?.reason));
     const { connection } = this;
@@ -68,7 +134,7 @@ export class BaseClient {
           ...options,
           signal: controller.signal,
         });
-        yield* download.chunks(prefix && blobSource(prefix));
+        yield* download.chunks(start);
       } finally {
         stopListening();
       }

@@ -4,7 +4,7 @@ import { SluiceClientError } from './errors.js';
 import { type ClientOptions, policyOf, type RetryOptions, type TokenSource } from './options.js';
 import type { Platform } from './platform.js';
 import { readRefusal } from './replies.js';
-import type { Source } from './source.js';
+import type { Body } from './source.js';
 import { parseBaseUrl } from './urls.js';
 
 export interface Call {
@@ -12,8 +12,10 @@ export interface Call {
   /** From the base URL on, already encoded. */
   path: string;
   headers?: Record<string, string | undefined>;
-  body?: Source | undefined;
+  body?: Body | undefined;
   signal?: AbortSignal | undefined;
+  /** How long the server may rightly hold back its answer. */
+  holdMs?: number | undefined;
 }
 
 /** One server, one credential, and the options for talking to it. */
@@ -40,12 +42,12 @@ export class Connection {
   }
 
   /** Makes one request, and throws unless it is answered with 2xx. */
-  async send({ method, path, headers, body, signal }: Call): Promise<Reply> {
+  async send({ method, path, headers, body, signal, holdMs = 0 }: Call): Promise<Reply> {
     const given = (await this.#token())?.trim();
     const token = given === '' ? undefined : given;
     const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
     const request = { method, url: this.baseUrl + path, headers: sent, body };
-    const reply = await attempt(this.platform, request, this.#timeoutMs, signal);
+    const reply = await attempt(this.platform, request, this.#timeoutMs + holdMs, signal);
     if (reply.status >= 200 && reply.status < 300) return reply;
     const refusal = await readRefusal(reply, token);
     signal?.throwIfAborted();

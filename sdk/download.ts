@@ -9,7 +9,7 @@ import { artifactProblem, type ByteRange, type Expected, rangeProblem, wrongSize
 import { SluiceClientError, SluiceIntegrityError, SluiceNetworkError } from './errors.js';
 import { hashSource } from './hashing.js';
 import type { TransferOptions } from './options.js';
-import type { SizedSource } from './source.js';
+import type { Source } from './source.js';
 import { pathOf } from './urls.js';
 
 /** An artifact's id, or its record, which saves looking that up. */
@@ -87,7 +87,7 @@ export class Download {
   }
 
   /** Whether `source` is the whole artifact. */
-  async matches(source: SizedSource): Promise<boolean> {
+  async matches(source: Source): Promise<boolean> {
     if (source.size !== this.target.size) return false;
     return (await hashSource(this.connection.platform, source, this.options)).hex() === this.target.sha256;
   }
@@ -96,7 +96,7 @@ export class Download {
    * Yields the bytes that follow `prefix`. The last chunk is held back until the hash is right, so that a reader never
    * holds a wrong file of the right length.
    */
-  async *chunks(prefix: SizedSource | undefined): AsyncGenerator<Uint8Array, void> {
+  async *chunks(prefix: Source | undefined): AsyncGenerator<Uint8Array, void> {
     const { connection, options, target } = this;
     let offset = prefix?.size ?? 0;
     if (offset > target.size) {

@@ -2,11 +2,14 @@ export type { Action, ApiKey, Grant, Principal, TrafficClass } from '../shared/a
 export type { Artifact, AssetArtifact, Folder, Package, PackageArtifact } from '../shared/api/catalog.js';
 export type { Page } from '../shared/api/fields.js';
 export type { AuditRecord, Event } from '../shared/api/history.js';
+export type { Job } from '../shared/api/jobs.js';
 export type { Repository } from '../shared/api/repositories.js';
+export type { Part, Upload, UploadDescriptor, UploadTarget } from '../shared/api/uploads.js';
 export type { Api, CallOptions, Listings } from './api.js';
-export type { DownloadOptions, VerifiedDownloadOptions } from './client.js';
+export type { CompleteOptions, DownloadOptions, VerifiedDownloadOptions } from './client.js';
 export type { ByteRange } from './download-checks.js';
 export type { ArtifactRef } from './download.js';
 export { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from './errors.js';
 export type { ClientOptions, Progress, Retry, TokenSource, TransferOptions, Wait } from './options.js';
-export type { Published, PutOptions } from './upload.js';
+export type { PutOptions } from './uploads/put.js';
+export type { Published, ResumeOptions } from './uploads/session.js';

@@ -16,10 +16,15 @@ export interface Wait {
 }
 
 export interface Progress {
-  /** `hashing` reads local bytes: a file before it is sent, or the saved start of a download. */
-  phase: 'hashing' | 'sending' | 'receiving';
-  /** Falls back when an upload is sent again. */
+  /**
+   * `hashing` reads local bytes: a file before it is sent, or the saved start of a download. `verifying` is the server's
+   * check of an upload in parts.
+   */
+  phase: 'hashing' | 'sending' | 'verifying' | 'receiving';
+  /** While `sending`: the bytes that the server has confirmed, each counted once. */
   doneBytes: number;
+  /** While `sending`: the bytes that have gone out and are not confirmed yet. Falls back at a retry. */
+  pendingBytes?: number;
   /** Undefined for a stream of unknown length. */
   totalBytes: number | undefined;
 }
@@ -64,7 +69,7 @@ export interface Policy {
   waitLimitMs: number;
 }
 
-function within(name: string, value: number, least: number, most: number): number {
+export function within(name: string, value: number, least: number, most: number): number {
   if (Number.isInteger(value) && value >= least && value <= most) return value;
   throw new SluiceClientError('invalid_argument', `${name} must be a whole number from ${least} to ${most}.`);
 }

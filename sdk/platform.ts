@@ -1,10 +1,10 @@
-import type { Source } from './source.js';
+import type { Body } from './source.js';
 
 export interface HttpRequest {
   method: string;
   url: string;
   headers: Record<string, string>;
-  body: Source | undefined;
+  body: Body | undefined;
   /** Also ends the answer's body. */
   signal: AbortSignal;
 }
@@ -24,7 +24,7 @@ export interface Sha256 {
 
 /** All that differs between Node and a browser. */
 export interface Platform {
-  /** Makes one request, with no redirect, retry or timeout of its own. */
+  /** Makes one request, with no redirect, retry or timeout of its own. It is done with one chunk before it takes the next. */
   send(request: HttpRequest): Promise<HttpResponse>;
   /** Whether `send` takes a body chunk by chunk as it goes out, which shows that the upload is moving. */
   readonly streamsUploads: boolean;

@@ -2,6 +2,7 @@ import type { z } from 'zod';
 import { ErrorBody } from '../shared/api/fields.js';
 import { MAX_JSON_BYTES, MiB } from '../shared/limits.js';
 import type { Reply } from './attempt.js';
+import { fits } from './compatibility.js';
 import { SluiceHttpError, UNEXPECTED_RESPONSE } from './errors.js';
 import { parseRetryAfter } from './retry-rules.js';
 
@@ -33,12 +34,19 @@ function identifier(reply: Reply, name: string): string | undefined {
 }
 
 export async function readAnswer<Schema extends z.ZodType>(reply: Reply, schema: Schema): Promise<z.output<Schema>> {
-  const answer = schema.safeParse(await readJson(reply, MAX_ANSWER_BYTES));
-  if (answer.success) return answer.data;
+  const answer = await readJson(reply, MAX_ANSWER_BYTES);
+  if (fits(schema, answer)) return answer;
   throw unexpectedAnswer(reply);
 }
 
-export function unexpectedAnswer(reply: Reply): SluiceHttpError {
+/** With no body to parse, the status is all that tells success from a proxy's sign-in page. */
+export function requireNoContent(reply: Reply): Reply {
+  if (reply.status === 204) return reply;
+  reply.close();
+  throw unexpectedAnswer(reply);
+}
+
+function unexpectedAnswer(reply: Reply): SluiceHttpError {
   const message = `The answer (HTTP ${reply.status}) is not one that Sluice gives. Check the address and any proxy in between.`;
   const requestId = identifier(reply, 'x-request-id');
   return new SluiceHttpError(message, { status: reply.status, code: UNEXPECTED_RESPONSE, requestId });

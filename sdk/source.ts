@@ -1,27 +1,70 @@
-import { KiB } from '../shared/limits.js';
+import { MiB } from '../shared/limits.js';
+import { SluiceClientError } from './errors.js';
 
-export const CHUNK_BYTES = 256 * KiB;
+export const CHUNK_BYTES = MiB;
 
 /** Bytes to read from their start, again for each attempt, so that a retry buffers nothing. */
-export interface Source {
-  /** Undefined for a stream, which can be read only once. */
-  readonly size: number | undefined;
-  chunks(): AsyncIterable<Uint8Array>;
+export interface Body {
+  readonly size: number;
+  /** A chunk's memory may be used again as soon as the next is asked for. */
+  chunks(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
   /** The same bytes, for a transport that can send only a Blob. */
   readonly blob?: Blob | undefined;
 }
 
-export interface SizedSource extends Source {
-  readonly size: number;
+/** A file, or a range of one. Reading it fails with `file_changed` once it is not what it was. */
+export interface Source extends Body {
+  slice(start: number, end: number): Source;
 }
 
-export function blobSource(blob: Blob): SizedSource {
+export function fileChanged(name = 'The file'): SluiceClientError {
+  return new SluiceClientError(
+    'file_changed',
+    `${name} changed while it was being read. Try again once it is complete.`,
+  );
+}
+
+/** A Blob that stands for a file refuses to be read once that has changed or gone. */
+async function readBlob(blob: Blob): Promise<Uint8Array> {
+  try {
+    return new Uint8Array(await blob.arrayBuffer());
+  } catch (error) {
+    throw error instanceof DOMException && /^Not(Readable|Found)Error$/.test(error.name) ? fileChanged() : error;
+  }
+}
+
+export function blobSource(blob: Blob): Source {
   return {
     size: blob.size,
     blob,
+    slice: (start, end) => blobSource(blob.slice(start, end)),
     async *chunks() {
       for (let start = 0; start < blob.size; start += CHUNK_BYTES) {
-        yield new Uint8Array(await blob.slice(start, start + CHUNK_BYTES).arrayBuffer());
+        yield await readBlob(blob.slice(start, start + CHUNK_BYTES));
+      }
+    },
+  };
+}
+
+export function bytesSource(bytes: Uint8Array): Source {
+  return {
+    size: bytes.length,
+    slice: (start, end) => bytesSource(bytes.subarray(start, end)),
+    *chunks() {
+      for (let start = 0; start < bytes.length; start += CHUNK_BYTES) yield bytes.subarray(start, start + CHUNK_BYTES);
+    },
+  };
+}
+
+/** `body`, telling `onSent` how many of its bytes a transport has taken. */
+export function observed(body: Body, onSent: (bytes: number) => void): Body {
+  return {
+    ...body,
+    async *chunks() {
+      let sent = 0;
+      for await (const chunk of body.chunks()) {
+        yield chunk;
+        onSent((sent += chunk.length));
       }
     },
   };

@@ -22,6 +22,16 @@ export async function sleep(ms: number, signal: AbortSignal | undefined): Promis
   signal?.throwIfAborted();
 }
 
+/** Settles as `work` does, or rejects once `signal` is aborted. For work that cannot be stopped. */
+export async function unlessAborted<Value>(work: Promise<Value>, signal: AbortSignal): Promise<Value> {
+  await new Promise<void>((resolve) => {
+    const stopListening = onAbort(signal, resolve);
+    void Promise.allSettled([work]).then(stopListening).then(resolve);
+  });
+  signal.throwIfAborted();
+  return work;
+}
+
 /** A deadline that is cheap enough to move for every chunk: the timer is set again only when it fires early. */
 export class Watchdog {
   readonly #expire: () => void;

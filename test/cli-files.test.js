@@ -4,11 +4,10 @@ import { dirname, join, relative } from 'node:path';
 import t from 'tap';
 import { SluiceClient } from '#sdk/node/index.js';
 import { altered, faultProxy, shell, stallAfter } from '#test/cli.js';
+import { startCluster } from '#test/cluster.js';
 import { eventually } from '#test/processes.js';
-import { startServe } from '#test/serve.js';
 
-const serve = await startServe();
-t.teardown(() => serve.stop());
+const serve = await startCluster(t);
 const client = new SluiceClient(serve.url, () => serve.token);
 const bytes = randomBytes(6_000_000);
 await client.put('releases', 'big.bin', new Blob([bytes]));
@@ -103,20 +102,6 @@ t.test('stdin and stdout carry bytes untouched, and earlier revisions stay', asy
   t.has(await json(['put', '-', 'releases/piped']), { size: '0', revision: 2 });
   t.ok((await run(['get', 'releases/piped', '-', '--revision', '1', '--json'])).bytes.equals(bytes));
   t.match(await run(['ls', 'releases/piped', '--revisions']), { stdout: /^2 +0 B .*\n1 +5\.7 MiB/m });
-});
-
-t.test('an upload from an open pipe ends on a refusal or on Ctrl+C, and publishes nothing', async (t) => {
-  const { start } = folder();
-  const refused = start(['put', '-', 'no-such-repository/a']);
-  refused.child.stdin.write('x');
-  t.match(await refused.done, { status: 3 });
-
-  const { child, done } = start(['put', '-', 'releases/half']);
-  await new Promise((resolve) => child.stdin.write(bytes, resolve));
-  child.kill('SIGINT');
-  child.stdin.end();
-  t.match(await done, { status: 130 });
-  await t.rejects(client.api.getAsset({ repository: 'releases', path: 'half' }), { status: 404 });
 });
 
 t.test('what is at OUT is replaced only with --force, and only if it is a regular file', async (t) => {

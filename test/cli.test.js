@@ -1,22 +1,24 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, statSync, writeFileSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
 import { SluiceClient } from '#sdk/node/index.js';
-import { answer, faultProxy, shell } from '#test/cli.js';
-import { startServe } from '#test/serve.js';
+import { alteredJson, answer, faultProxy, shell } from '#test/cli.js';
+import { runToEnd } from '#test/processes.js';
+import { SLUICE, startServe } from '#test/serve.js';
 import { upack } from '#test/zip.js';
 
 const serve = await startServe();
 t.teardown(() => serve.stop());
 const client = new SluiceClient(serve.url, () => serve.token);
 const { cwd, start, run, json } = shell({ SLUICE_BASE_URL: serve.url, SLUICE_TOKEN: serve.token });
+const ALL = { applies: /./ };
 
 t.test('with no settings the local server is used, and its key goes nowhere else', async (t) => {
   const local = shell({ SLUICE_DATA: serve.data });
   t.match(await local.json(['ls']), { items: [{ name: 'releases' }], next: null });
 
-  const other = await faultProxy(t, serve.url, [], { applies: /./ });
+  const other = await faultProxy(t, serve.url, [], ALL);
   t.match(await local.run(['ls'], { env: { SLUICE_BASE_URL: other.url } }), { status: 4, stderr: /SLUICE_TOKEN/ });
   t.match(await local.run(['ls', '--base-url', other.url]), { status: 4 });
   t.equal(other.seen.length, 0);
@@ -38,6 +40,65 @@ t.test('a token file works however it was saved, and a flag beats a variable', a
   t.notMatch(misplaced.stderr, serve.token);
 });
 
+t.test("login saves a private profile, whose key goes only to the profile's address", async (t) => {
+  const me = shell({ SLUICE_DATA: '' });
+  const [saved, other] = [await faultProxy(t, serve.url, [], ALL), await faultProxy(t, serve.url, [], ALL)];
+  t.match(await me.run(['login', saved.url], { input: 'wrong' }), { status: 4 });
+  const input = Buffer.from(`\ufeff${serve.token}\r\n`, 'utf16le');
+  const { file, ...result } = await me.json(['login', `${saved.url}/`], { input });
+  t.same(result, { profile: 'default', baseUrl: saved.url, principal: 'admin' });
+  t.equal(statSync(file).mode & 0o777, 0o600);
+
+  const statuses = await Promise.all([
+    me.run(['ls']),
+    me.run(['ls', '--profile', 'default'], { env: { SLUICE_BASE_URL: other.url, SLUICE_TOKEN: 'wrong' } }),
+    me.run(['ls'], { env: { SLUICE_TOKEN: 'wrong' } }),
+    me.run(['ls'], { env: { SLUICE_BASE_URL: other.url } }),
+    me.run(['ls', '--profile', 'default', '--base-url', other.url]),
+    me.run(['ls'], { env: { SLUICE_PROFILE: 'missing' } }),
+    me.run(['logout', '--profile', '../default']),
+  ]);
+  t.same(
+    statuses.map(({ status }) => status),
+    [0, 0, 4, 4, 4, 2, 2],
+  );
+  t.equal(other.seen.length, 0);
+  t.same((await me.json(['profiles'])).items, [{ name: 'default', baseUrl: saved.url }]);
+
+  writeFileSync(file, serve.token);
+  const damaged = await me.run(['ls']);
+  t.match(damaged, { status: 2, stderr: /damaged/ });
+  t.notMatch(damaged.stderr, serve.token.slice(0, 10));
+  t.same(await me.json(['logout']), { profile: 'default', removed: true });
+  t.throws(() => statSync(file), { code: 'ENOENT' });
+});
+
+t.test('limits are shown and set, with sizes as people write them', async (t) => {
+  t.has(await json(['limits', 'set', '--min-free-bytes', '0.5GiB', '--max-reserved-bytes', '2 TB']), {
+    minFreeBytes: '536870912',
+    maxReservedBytes: '2000000000000',
+  });
+  await json(['limits', 'set', '--max-reserved-bytes', 'none']);
+  t.match(await run(['limits']), { stdout: /^min-free-bytes +512\.0 MiB$.*^max-reserved-bytes +none$/ms });
+  for (const flags of [[], ['--min-free-bytes', '5G'], ['--min-free-bytes', 'none']]) {
+    t.match(await run(['limits', 'set', ...flags]), { status: 2 });
+  }
+});
+
+t.test("bash completes through the command's own script", async (t) => {
+  const script = `sluice() { "$NODE" "$SLUICE" "$@"; }
+    eval "$(sluice completion bash)"
+    COMP_WORDS=(sluice upload c) COMP_CWORD=2; _sluice; echo "\${COMPREPLY[@]}"`;
+  const { stdout } = await runToEnd('bash', ['-c', script], { env: { NODE: process.execPath, SLUICE } });
+  t.equal(stdout, 'cancel\n');
+});
+
+t.test('a listing goes on past a kind that only a later server knows', async (t) => {
+  const later = alteredJson(({ items }) => items.unshift({ kind: 'link', path: 'latest' }));
+  const { url } = await faultProxy(t, serve.url, [later], { applies: /assets/ });
+  t.match(await run(['ls', 'releases', '--base-url', url]), { status: 0, stdout: /^link +- +- +latest$/m });
+});
+
 t.test('failures go to stderr with their exit code, as text that is safe for a terminal', async (t) => {
   t.match(await run(['--version']), { status: 0, stdout: /^\d+\.\d+\.\d+/ });
   t.match(await run(['get']), { status: 2, stdout: /^$/ });
@@ -46,7 +107,7 @@ t.test('failures go to stderr with their exit code, as text that is safe for a t
   t.match(JSON.parse(refused.stderr), { code: 'unauthorized', reason: 'credential_invalid', requestId: /./ });
 
   const body = JSON.stringify({ code: 'unavailable', message: 'Down\x1b[2J\nsluice: ok', requestId: 'r' });
-  const { url } = await faultProxy(t, serve.url, [answer(503, {}, body)], { applies: /./ });
+  const { url } = await faultProxy(t, serve.url, [answer(503, {}, body)], ALL);
   const down = await run(['ls', '--base-url', url]);
   t.same([down.status, down.stderr], [7, 'sluice: Down\\u001b[2J\\u000asluice: ok\n']);
 });

@@ -9,19 +9,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import * as portable from '#sdk/index.js';
 import * as node from '#sdk/node/index.js';
-import { altered, answer, cutAfter, faultProxy, stallAfter } from '#test/cli.js';
+import { altered, alteredJson, answer, cutAfter, faultProxy, loseAnswer, refusal, stallAfter } from '#test/cli.js';
+import { startCluster } from '#test/cluster.js';
 import { scratchDirectory } from '#test/scratch.js';
-import { startServe } from '#test/serve.js';
 import { upack } from '#test/zip.js';
 
-const serve = await startServe();
-t.teardown(() => serve.stop());
+const serve = await startCluster(t);
 
 const bytes = randomBytes(300_000);
 const sha256 = (data) => createHash('sha256').update(data).digest('hex');
 const busy = answer(503, { 'retry-after': '0' }, JSON.stringify({ code: 'busy', message: 'Busy.', requestId: 'r' }));
 const badGateway = answer(502, {}, '<html>proxy page</html>');
-const loseAnswer = (response, forward) => forward().then(() => response.destroy());
 /** Resolves with the error, so that a test can look at fields that `t.rejects` does not. */
 const failure = (promise) =>
   promise.then(
@@ -76,9 +74,9 @@ for (const { repository, SluiceClient, client, asset } of platforms) {
 
     const manifest = { name: 'app', version: '1.0.0' };
     t.match(await client.publish(repository, new Blob([upack(manifest)])), { kind: 'package', ...manifest });
-    const refusal = await failure(client.publish(repository, new Blob([upack(manifest, { a: 'a' })])));
-    t.type(refusal, portable.SluiceHttpError);
-    t.match(refusal, { status: 409, code: 'conflict', reason: 'version_exists', requestId: /./, serverMessage: /./ });
+    const conflict = await failure(client.publish(repository, new Blob([upack(manifest, { a: 'a' })])));
+    t.type(conflict, portable.SluiceHttpError);
+    t.match(conflict, { status: 409, code: 'conflict', reason: 'version_exists', requestId: /./, serverMessage: /./ });
   });
 
   t.test(`${repository}: catalog calls take idempotency keys and If-Match`, async (t) => {
@@ -121,7 +119,7 @@ for (const { repository, SluiceClient, client, asset } of platforms) {
       seen.map(({ headers }) => headers['x-checksum-sha256']),
       Array(3).fill(sha256(bytes)),
     );
-    t.same(progress.at(-1), { phase: 'sending', doneBytes: bytes.length, totalBytes: bytes.length });
+    t.has(progress.at(-1), { phase: 'sending', doneBytes: bytes.length, totalBytes: bytes.length });
   });
 
   t.test(`${repository}: a download continues by Range, on one budget`, async (t) => {
@@ -240,6 +238,30 @@ for (const { repository, SluiceClient, client, asset } of platforms) {
 }
 
 const client = new node.SluiceClient(serve.url, () => serve.token);
+
+t.test('what a later server adds to an answer is handed on, and a wrong answer is still refused', async (t) => {
+  const grants = [{ repository: '*', actions: ['read', 'teleport'] }];
+  const link = { kind: 'link', path: 'l' };
+  const faults = [
+    alteredJson((caller) => Object.assign(caller, { class: 'urgent', grants, colour: 'red' })),
+    alteredJson(({ items }) => items.unshift(link)),
+    alteredJson((upload) => Object.assign(upload, { state: 'scanning', target: { ...upload.target, more: 1 } })),
+    refusal(418, 'teapot', 'short_and_stout'),
+    alteredJson((caller) => Object.assign(caller, { class: 7 })),
+    alteredJson((caller) => Object.assign(caller, { class: 'urgent', name: undefined })),
+    alteredJson(({ items }) => items.unshift({ path: 'no kind' })),
+  ];
+  const { url } = await faultProxy(t, serve.url, faults, { applies: /./ });
+  const later = new node.SluiceClient(url, () => serve.token);
+  const list = () => later.api.listAssets({ repository: 'node' });
+  t.has(await later.api.getCaller(), { class: 'urgent', grants });
+  t.has((await list()).items, [link, { kind: 'asset' }]);
+  t.has(await later.create('node', 'later', { target: { kind: 'asset', path: 'later' } }), { state: 'scanning' });
+  await t.rejects(list(), { status: 418, code: 'teapot', reason: 'short_and_stout' });
+  for (const call of [later.api.getCaller, later.api.getCaller, list]) {
+    await t.rejects(call(), { code: 'unexpected_response' });
+  }
+});
 
 t.test('a file that changes after it was hashed is not published', async (t) => {
   const file = join(scratchDirectory(), 'file');

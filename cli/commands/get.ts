@@ -8,7 +8,7 @@ import { batchOutcome, runBatch } from '../files/batch.js';
 import { checkLocalName } from '../files/local-names.js';
 import { save } from '../files/save.js';
 import { TargetFolder } from '../files/target-folder.js';
-import { examples, jobsOption } from '../help.js';
+import { attemptsOption, examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
@@ -83,6 +83,7 @@ export function addGetCommand(program: Command): void {
         .conflicts('recursive'),
     )
     .addOption(jobsOption())
+    .addOption(attemptsOption())
     .addHelpText(
       'after',
       examples(

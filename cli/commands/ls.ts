@@ -45,14 +45,9 @@ async function* entriesAt(
 }
 
 function entryCells(entry: Entry): string[] {
-  switch (entry.kind) {
-    case 'asset':
-      return ['file', formatBytes(entry.size), formatTime(entry.createdAt), entry.path];
-    case 'folder':
-      return ['folder', '-', '-', entry.path];
-    case 'package':
-      return ['package', '-', '-', formatIdentity({ ...entry, version: entry.latest ?? undefined })];
-  }
+  if (entry.kind === 'asset') return ['file', formatBytes(entry.size), formatTime(entry.createdAt), entry.path];
+  if (entry.kind !== 'package') return [entry.kind, '-', '-', entry.path];
+  return ['package', '-', '-', formatIdentity({ ...entry, version: entry.latest ?? undefined })];
 }
 
 async function* atLeastOne<Item>(items: AsyncIterable<Item>, otherwise: string): AsyncGenerator<Item> {

@@ -2,12 +2,13 @@ import type { Command } from 'commander';
 import type { PackOptions } from '../../sdk/node/pack.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
-import { save } from '../files/save.js';
-import { withInput } from '../files/upload-input.js';
-import { examples } from '../help.js';
+import { describeArtifact, save } from '../files/save.js';
+import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
+import { type UploadFlags, withUploadFlags } from '../uploads/flags.js';
+import { uploadOne } from '../uploads/upload.js';
 
 type PackFlags = Pick<PackOptions, 'out' | 'group' | 'name' | 'version' | 'force'>;
 
@@ -27,14 +28,12 @@ async function packFolder({ signal, status }: Context, directory: string, flags:
   };
 }
 
-async function publish(context: Context, file: string, where: string): Promise<Result> {
+async function publish(context: Context, source: string, where: string, flags: UploadFlags): Promise<Result> {
   const repository = parseRepository(where);
-  const client = await context.connect();
-  const options = await context.transfer();
-  const artifact = await withInput(file, context.signal, (input) => client.publishFile(repository, input, options));
+  const artifact = await uploadOne(context, { repository, target: { kind: 'package' }, source }, flags);
   const line = artifact.created
-    ? `Published ${formatIdentity(artifact)} in ${repository} (${formatBytes(artifact.size)})`
-    : `${formatIdentity(artifact)} is already in ${repository}, with the same bytes`;
+    ? `Published ${describeArtifact(artifact)} in ${repository} (${formatBytes(artifact.size)})`
+    : `${describeArtifact(artifact)} is already in ${repository}, with the same bytes`;
   return { value: artifact, lines: [line] };
 }
 
@@ -66,10 +65,11 @@ export function addPackCommand(program: Command): void {
 }
 
 export function addPublishCommand(program: Command): void {
-  program
-    .command('publish')
+  withUploadFlags(program.command('publish'))
     .summary('upload a package')
-    .description('Publish a UPack package under the group, name and version in its upack.json.')
+    .description(
+      'Publish a UPack package under the group, name and version in its upack.json. After an interruption, the same command continues.',
+    )
     .argument('<file>', 'the package, or - for stdin')
     .argument('<repo>', 'the repository')
     .addHelpText('after', examples('sluice publish shop-1.4.0.upack releases'))
@@ -87,6 +87,7 @@ export function addFetchCommand(program: Command): void {
     .option('--stage <stage>', 'take the topmost matching version of this stage')
     .option('--prerelease', 'let a prerelease be chosen')
     .option('-f, --force', 'replace a file that holds other bytes')
+    .addOption(attemptsOption())
     .addHelpText(
       'after',
       examples(

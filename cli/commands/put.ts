@@ -1,32 +1,44 @@
+import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { unlessMissing } from '../../sdk/node/files.js';
-import type { TransferOptions } from '../../sdk/options.js';
+import { assetTarget } from '../../sdk/uploads/put.js';
 import { assetPathProblem } from '../../shared/asset-path.js';
 import { type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
-import { batchOutcome, runBatch } from '../files/batch.js';
+import { batchOutcome, runBatch, type Task } from '../files/batch.js';
 import { findFiles, type LocalFile } from '../files/find.js';
 import { describeArtifact } from '../files/save.js';
-import { withInput } from '../files/upload-input.js';
 import { examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
+import { givenIdempotencyKey, type UploadFlags, withUploadFlags } from '../uploads/flags.js';
+import type { Uploaded } from '../uploads/job.js';
+import { upload, uploadOne } from '../uploads/upload.js';
 
-interface PutFlags {
+interface PutFlags extends UploadFlags {
   recursive?: boolean;
   jobs: number;
 }
 
-async function putOne(context: Context, source: string, { repository }: Location, path: string): Promise<Outcome> {
-  const client = await context.connect();
-  const options = await context.transfer();
-  const asset = await withInput(source, context.signal, (input) => client.putFile(repository, path, input, options));
-  const facts = `${formatBytes(asset.size)}, revision ${asset.revision}`;
+async function putOne(
+  context: Context,
+  source: string,
+  { repository, path }: Omit<Location, 'isFolder'>,
+  flags: PutFlags,
+): Promise<Outcome> {
+  const asset = await uploadOne(context, { repository, target: assetTarget(path), source }, flags);
+  const facts = `${formatBytes(asset.size)}${asset.kind === 'asset' ? `, revision ${asset.revision}` : ''}`;
   const name = describeArtifact(asset);
   return { value: asset, lines: [asset.created ? `Stored ${name} (${facts})` : `${name} is up to date (${facts})`] };
+}
+
+/** Each file of a batch needs a key of its own, and the same one in every run. */
+function keyFor(path: string): string | undefined {
+  const key = givenIdempotencyKey();
+  return key && createHash('sha256').update(`${key}\n${path}`).digest('hex');
 }
 
 /** Gives each asset path its file. A name that cannot be stored stops the command before anything is sent. */
@@ -50,18 +62,23 @@ async function putMany(context: Context, sources: string[], target: Location, fl
   const { files, skipped } = await findFiles(sources, flags.recursive ?? false, context.signal);
   const [only] = files;
   if (!target.isFolder && !flags.recursive) {
-    if (only && files.length === 1) return putOne(context, only.file, target, target.path);
+    if (only && files.length === 1) return putOne(context, only.file, target, flags);
     throw usageError(`${files.length} files cannot share one name. End the target with "/" to make it a folder.`);
   }
 
+  if (flags.uploadId !== undefined) throw usageError('--upload-id continues one file, so give only that.');
   const byPath = assignPaths(files, prefixOf(target));
   for (const { file, why } of skipped) context.status.note(`Skipping ${file}: ${why}.`);
   const client = await context.connect();
-  const tasks = Array.from(byPath, ([path, { file, size }]) => ({
-    path,
-    size,
-    run: (options: TransferOptions) => client.putFile(target.repository, path, file, options),
-  }));
+  const tasks = Array.from(byPath, ([path, { file, size }]): Task<Uploaded> => {
+    const note = (line: string): void => context.status.note(`${path}: ${line}`);
+    const job = { client, repository: target.repository, target: assetTarget(path), source: file, note };
+    return {
+      path,
+      size,
+      run: (options) => upload({ ...job, options: { ...options, idempotencyKey: keyFor(path) } }, flags),
+    };
+  });
   const batch = { ...(await runBatch(context, tasks, { jobs: flags.jobs, phase: 'sending' })), skipped };
   const stored = batch.items.filter((asset) => asset.created);
   const size = formatBytes(stored.reduce((sum, asset) => sum + Number(asset.size), 0));
@@ -78,18 +95,20 @@ async function put(context: Context, words: string[], flags: PutFlags): Promise<
   if (sources.includes(STANDARD_STREAM)) {
     if (sources.length > 1 || target.isFolder)
       throw usageError('Stdin goes alone, to a whole path such as releases/a.txt.');
-    return putOne(context, source, target, target.path);
+    return putOne(context, source, target, flags);
   }
   const isOneFile = sources.length === 1 && (await unlessMissing(stat(source)))?.isDirectory() === false;
   if (!isOneFile || flags.recursive) return putMany(context, sources, target, flags);
-  return putOne(context, source, target, target.isFolder ? prefixOf(target) + basename(source) : target.path);
+  const path = target.isFolder ? prefixOf(target) + basename(source) : target.path;
+  return putOne(context, source, { ...target, path }, flags);
 }
 
 export function addPutCommand(program: Command): void {
-  program
-    .command('put')
+  withUploadFlags(program.command('put'))
     .summary('upload files')
-    .description('Upload files. Other bytes at a path become its new revision, and the earlier ones stay.')
+    .description(
+      'Upload files. Other bytes at a path become its new revision. After an interruption, the same command continues.',
+    )
     .usage('[options] <file...> <repo/path>')
     .argument('<file...>', 'files, patterns or - for stdin; then REPO/PATH or REPO/FOLDER/')
     .option('-r, --recursive', 'upload the contents of folders into the target folder')
@@ -100,6 +119,7 @@ export function addPutCommand(program: Command): void {
         'sluice put app.zip releases/tools/app-1.2.zip',
         "sluice put 'dist/**/*.zip' releases/nightly/",
         'sluice put -r site releases/site/',
+        'sluice put disk.img releases/images/ --attempts 10',
         'tar cz logs | sluice put - releases/logs.tar.gz',
       ),
     )

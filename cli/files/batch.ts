@@ -11,7 +11,7 @@ export interface Task<Item> {
   /** The asset's path, by which a failure is reported. */
   path: string;
   size: number;
-  run(options: TransferOptions): Promise<Item>;
+  run(options: TransferOptions & { signal: AbortSignal }): Promise<Item>;
 }
 
 export interface Batch<Item> {
@@ -52,7 +52,8 @@ export async function runBatch<Item>(
       options.onProgress?.({ phase, doneBytes, totalBytes });
     };
     try {
-      const onProgress: TransferOptions['onProgress'] = (own) => advance(own.phase === phase ? own.doneBytes : 0);
+      const onProgress: TransferOptions['onProgress'] = (own) =>
+        advance(own.phase === 'hashing' ? 0 : own.doneBytes + (own.pendingBytes ?? 0));
       done.push([index, await task.run({ ...options, onProgress })]);
     } catch (error) {
       if (!stopped()) context.status.note(`sluice: ${task.path}: ${failureOf(error).message}`);

@@ -5,13 +5,20 @@ import { formatBytes, formatDuration } from './text.js';
 
 const SPEED_WINDOW_MS = 5000;
 const MAX_BAR_COLUMNS = 30;
-const LABELS = { hashing: 'Checking', sending: 'Sending', receiving: 'Receiving', packing: 'Packing' };
+const LABELS = {
+  hashing: 'Checking',
+  sending: 'Sending',
+  verifying: 'Verifying',
+  receiving: 'Receiving',
+  packing: 'Packing',
+};
 
 type Progress = Omit<TransferProgress, 'phase'> & { phase: keyof typeof LABELS };
 
 /** The figures give way to a narrow terminal last, and the bar first. */
 export function progressLine(progress: Progress, bytesPerSecond: number | undefined, columns: number): string {
   const { phase, doneBytes, totalBytes } = progress;
+  if (phase === 'verifying') return `${LABELS[phase]} ${formatBytes(doneBytes)} on the server`;
   const speed = bytesPerSecond === undefined ? '' : `  ${formatBytes(bytesPerSecond)}/s`;
   if (!totalBytes) return `${LABELS[phase]}  ${formatBytes(doneBytes)}${speed}`;
 
@@ -36,8 +43,9 @@ export class Status {
     this.#bar = new SingleBar({ format, fps: 5, clearOnComplete: true, linewrap: true });
   }
 
-  update(progress: Progress): void {
+  update({ pendingBytes = 0, ...confirmed }: Progress): void {
     if (!this.#bar) return;
+    const progress = { ...confirmed, doneBytes: confirmed.doneBytes + pendingBytes };
     const last = this.#progress;
     if (last?.phase !== progress.phase || progress.doneBytes < last.doneBytes) this.#samples = [];
     this.#progress = progress;

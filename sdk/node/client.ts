@@ -1,12 +1,18 @@
+import { stat } from 'node:fs/promises';
 import type { AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import { BaseClient } from '../client.js';
 import { Connection } from '../connection.js';
 import { type ArtifactRef, Download } from '../download.js';
+import { SluiceClientError } from '../errors.js';
+import { hashSource } from '../hashing.js';
 import type { ClientOptions, TokenSource, TransferOptions } from '../options.js';
 import type { Source } from '../source.js';
-import { assetDestination, packageDestination, type Published, type PutOptions, putWhole } from '../upload.js';
+import { assetTarget, put, type PutOptions } from '../uploads/put.js';
+import { resume } from '../uploads/resume.js';
+import type { Published, ResumeOptions } from '../uploads/session.js';
 import { type DownloadedFile, downloadToFile, type FileDownloadOptions } from './download-file.js';
-import { sourceAt, streamSource } from './files.js';
+import { fileSource } from './files.js';
+import { type FileInput, wholeBlobSource, withInput } from './input.js';
 import { nodePlatform } from './platform.js';
 
 export interface NodeClientOptions extends ClientOptions {
@@ -14,17 +20,14 @@ export interface NodeClientOptions extends ClientOptions {
   caFile?: string | undefined;
 }
 
-/** A file's path, or a stream. A stream cannot be read twice, so its upload is never retried. */
-export type FileInput = string | AsyncIterable<Uint8Array>;
-
-async function sourceOf(file: FileInput): Promise<Source> {
-  return typeof file === 'string' ? sourceAt(file) : streamSource(file);
-}
-
 export class SluiceClient extends BaseClient {
   constructor(baseUrl: string | URL, token: TokenSource, options: NodeClientOptions = {}) {
     const platform = nodePlatform(options.caFile ?? process.env.SLUICE_CA_FILE?.trim());
     super(new Connection(baseUrl, token, options, platform));
+  }
+
+  protected override sourceOf(blob: Blob): Promise<Source> {
+    return wholeBlobSource(blob);
   }
 
   /** `put` for a local file or a stream. */
@@ -34,7 +37,8 @@ export class SluiceClient extends BaseClient {
     file: FileInput,
     options: PutOptions = {},
   ): Promise<Published<AssetArtifact>> {
-    return putWhole(this.connection, assetDestination(repository, path), await sourceOf(file), options);
+    const target = assetTarget(path);
+    return withInput(file, (input) => put(this.connection, repository, target, input, options));
   }
 
   /** `publish` for a local file or a stream. */
@@ -43,7 +47,24 @@ export class SluiceClient extends BaseClient {
     file: FileInput,
     options: PutOptions = {},
   ): Promise<Published<PackageArtifact>> {
-    return putWhole(this.connection, packageDestination(repository), await sourceOf(file), options);
+    return withInput(file, (input) => put(this.connection, repository, { kind: 'package' }, input, options));
+  }
+
+  /** `resume` for a local file, or for a stream that gives the file from its first byte. */
+  async resumeFile(
+    repository: string,
+    uploadId: string,
+    file: FileInput,
+    options: ResumeOptions = {},
+  ): Promise<Published> {
+    return withInput(file, (input) => resume(this.connection, repository, uploadId, input, options));
+  }
+
+  /** A local file's SHA-256, in hex. */
+  async hashFile(path: string, options: TransferOptions = {}): Promise<string> {
+    const seen = await stat(path);
+    if (!seen.isFile()) throw new SluiceClientError('invalid_argument', `${path} is not a regular file.`);
+    return (await hashSource(this.connection.platform, fileSource(path, seen), options)).hex();
   }
 
   /**

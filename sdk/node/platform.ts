@@ -1,11 +1,16 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { Readable } from 'node:stream';
+import type { Readable } from 'node:stream';
 import { rootCertificates } from 'node:tls';
 import { Agent, request } from 'undici';
 import { codeOf } from '../../shared/errors.js';
+import { KiB } from '../../shared/limits.js';
 import { SluiceClientError } from '../errors.js';
 import type { Platform } from '../platform.js';
+import type { Body } from '../source.js';
+
+/** The high-water mark that undici gives its sockets. */
+const SOCKET_BUFFER_BYTES = 64 * KiB;
 
 function readAuthorities(caFile: string): string[] {
   let pem: string;
@@ -16,6 +21,15 @@ function readAuthorities(caFile: string): string[] {
   }
   if (pem.includes('-----BEGIN CERTIFICATE-----')) return [...rootCertificates, pem];
   throw new SluiceClientError('invalid_argument', `The CA file ${caFile} holds no certificate in PEM form.`);
+}
+
+/**
+ * undici takes an async iterable, though its types do not say so, and unlike a stream that is never read ahead. It
+ * waits for a chunk to leave only if that fills the socket's buffer, so a shorter one must be a copy.
+ */
+function requestBody(body: Body): Readable;
+async function* requestBody(body: Body): AsyncIterable<Uint8Array> {
+  for await (const chunk of body.chunks()) yield chunk.length < SOCKET_BUFFER_BYTES ? Buffer.from(chunk) : chunk;
 }
 
 export function nodePlatform(caFile: string | undefined): Platform {
@@ -30,8 +44,8 @@ export function nodePlatform(caFile: string | undefined): Platform {
         dispatcher,
         method,
         signal,
-        headers: body?.size === undefined ? headers : { ...headers, 'content-length': String(body.size) },
-        body: body ? Readable.from(body.chunks(), { objectMode: false, highWaterMark: 0 }) : null,
+        headers: body ? { ...headers, 'content-length': String(body.size) } : headers,
+        body: body ? requestBody(body) : null,
       });
       return { status: response.statusCode, header: (name) => response.headers[name]?.toString(), body: response.body };
     },

@@ -3,7 +3,7 @@ import { lstat, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import type { Target } from '../download.js';
-import type { SizedSource } from '../source.js';
+import type { Source } from '../source.js';
 import { fileSource, unlessMissing } from './files.js';
 
 const SUFFIXES = { part: '.sluice-part', checkpoint: '.sluice-download.json', lock: '.sluice-lock' };
@@ -31,7 +31,7 @@ export async function discard(staging: Staging): Promise<void> {
 }
 
 /** What an earlier run saved of these very bytes, if anything. */
-export async function savedStart(staging: Staging, target: Target): Promise<SizedSource | undefined> {
+export async function savedStart(staging: Staging, target: Target): Promise<Source | undefined> {
   const part = await unlessMissing(lstat(staging.part));
   if (!part?.isFile() || part.size > target.size) return undefined;
   const saved = await readFile(staging.checkpoint, 'utf8')

@@ -7,14 +7,15 @@ import { scratchDirectory } from './scratch.js';
 import { SLUICE } from './serve.js';
 
 /**
- * The `sluice` command in a new working directory, `cwd`. It has `env` and can find no local server of the developer's.
+ * The `sluice` command in a new working directory, `cwd`. It has `env` and can find no server or profile of the developer's.
  * `run` gives `{status, stdout, stderr, bytes}`, and `json` the parsed result of a command that must succeed.
  */
 export function shell(env = {}) {
-  const cwd = scratchDirectory();
+  const [cwd, home] = [scratchDirectory(), scratchDirectory()];
+  const own = { SLUICE_DATA: cwd, XDG_CONFIG_HOME: home, XDG_STATE_HOME: home };
 
   function start(args, options = {}) {
-    const environment = cleanEnvironment({ SLUICE_DATA: cwd, ...env, ...options.env });
+    const environment = cleanEnvironment({ ...own, ...env, ...options.env });
     const child = spawn(process.execPath, [SLUICE, ...args], { cwd, env: environment });
     child.stdin.on('error', () => undefined);
     let stderr = '';
@@ -40,25 +41,28 @@ export function shell(env = {}) {
     return JSON.parse(stdout);
   }
 
-  return { cwd, start, run, json };
+  return { cwd, home, start, run, json };
 }
 
 /**
  * A proxy in front of `upstream` that lasts as long as the test `t`. Each request for bytes takes the next of `faults`,
  * and is listed in `seen`. A fault is `(response, forward, request)`, where `forward()` gives the real answer.
+ * In place of the list, `faults` may be a function that chooses one for each such request.
  */
 export async function faultProxy(t, upstream, faults = [], { applies = /\/content/ } = {}) {
   const seen = [];
   const server = createServer((incoming, response) => {
-    async function forward() {
-      const { method, headers } = incoming;
-      const outgoing = request(upstream + incoming.url, { method, headers, agent: false });
-      incoming.on('error', () => outgoing.destroy()).pipe(outgoing);
+    async function forward({ url = incoming.url, headers = incoming.headers, body } = {}) {
+      const outgoing = request(upstream + url, { method: incoming.method, headers, agent: false });
+      outgoing.on('error', () => undefined);
+      if (body) outgoing.end(body);
+      else incoming.on('error', () => outgoing.destroy()).pipe(outgoing);
       const [answer] = await once(outgoing, 'response');
       return { status: answer.statusCode, headers: answer.headers, body: await buffer(answer) };
     }
     const watched = applies.test(incoming.url);
-    const fault = (watched && faults[seen.push(incoming) - 1]) || altered(() => undefined);
+    const choose = () => (Array.isArray(faults) ? faults[seen.length - 1] : faults(incoming));
+    const fault = (watched && seen.push(incoming) && choose()) || altered(() => undefined);
     Promise.resolve(fault(response, forward, incoming)).catch(() => response.destroy());
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
@@ -91,3 +95,41 @@ export function cutAfter(count) {
 export function answer(status, headers, body) {
   return (response, _, incoming) => incoming.resume().on('end', () => response.writeHead(status, headers).end(body));
 }
+
+/** One of Sluice's own errors, which never reached it. */
+export function refusal(status, code, reason, headers = {}) {
+  return answer(status, headers, JSON.stringify({ code, reason, message: `Refused: ${reason}.`, requestId: 'r' }));
+}
+
+/** The request is carried out, and its answer is lost. */
+export const loseAnswer = (response, forward) => forward().then(() => response.destroy());
+
+/** The request goes nowhere, and is never answered. */
+export const swallow = (_, __, incoming) => incoming.on('error', () => undefined).resume();
+
+/** The request arrives after `change` has had its way with `{url, headers, body}`. */
+export function tampered(change) {
+  return async (response, forward, incoming) => {
+    const sent = { url: incoming.url, headers: { ...incoming.headers }, body: await buffer(incoming) };
+    await change(sent);
+    sent.headers['content-length'] = sent.body.length;
+    await altered(() => undefined)(response, () => forward(sent));
+  };
+}
+
+/** The real answer, after `change` has had its way with its JSON. */
+export function alteredJson(change) {
+  return altered((reply) => {
+    const value = JSON.parse(reply.body);
+    change(value);
+    reply.body = JSON.stringify(value);
+    delete reply.headers['content-length'];
+  });
+}
+
+export const PARTS = { applies: /\/parts\/\d+$/ };
+
+export const indexOf = ({ url }) => Number(url.split('/').at(-1));
+
+/** The indexes of the parts that a proxy for `PARTS` has seen. */
+export const partsSeen = ({ seen }) => seen.map(indexOf).sort((a, b) => a - b);

@@ -1,0 +1,151 @@
+import { randomUUID } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { SluiceClientError, SluiceHttpError } from '../../sdk/errors.js';
+import { sleep } from '../../sdk/timers.js';
+import type { Upload, UploadDescriptor } from '../../shared/api/uploads.js';
+import { codeOf } from '../../shared/errors.js';
+import { failureOf } from '../exit.js';
+import type { Checkpoint, Saved } from './checkpoint.js';
+import { abandon, type Job, retrying, sessionOf, type Uploaded } from './job.js';
+
+const SWEEP_WAIT_MS = 10_000;
+const SWEEP_POLL_MS = 500;
+
+const FRUITLESS_STATES: readonly string[] = ['failed', 'cancelled', 'expired'];
+/** Answers about the request itself, unlike those about the key or the server's health. */
+const REFUSALS = ['invalid_input', 'forbidden', 'not_found', 'conflict', 'invalid_package', 'capacity_exceeded'];
+
+function isRefusal(error: unknown): error is SluiceHttpError {
+  return error instanceof SluiceHttpError && REFUSALS.includes(error.code);
+}
+
+function isOtherFile(error: unknown): boolean {
+  return error instanceof SluiceClientError && (error.code === 'file_changed' || error.code === 'size_mismatch');
+}
+
+/** The session that a checkpoint stands for, unless the server has none. */
+async function findSession(job: Job, { uploadId, idempotencyKey, descriptor }: Saved): Promise<Upload | undefined> {
+  const { client, repository } = job;
+  try {
+    const id = uploadId ?? (await client.create(repository, idempotencyKey, descriptor, retrying(job))).id;
+    return await sessionOf(job, id);
+  } catch (error) {
+    if (!isRefusal(error)) throw error;
+    if (uploadId !== undefined) job.note(`The server does not know the upload ${uploadId} any more.`);
+    return undefined;
+  }
+}
+
+/**
+ * Cancels a session of an earlier run and goes on with `next`. The parts hold their space until the server has swept
+ * them, so for that long a full quota is no reason to give up.
+ */
+async function replace<Value>(job: Job, earlier: Upload, next: () => Promise<Value>): Promise<Value> {
+  const { client, repository, options } = job;
+  await client.api.cancelUpload({ repository, id: earlier.id }, retrying(job)).catch((error: unknown) => {
+    if (!isRefusal(error)) throw error;
+  });
+  const deadline = performance.now() + SWEEP_WAIT_MS;
+  for (;;) {
+    try {
+      return await next();
+    } catch (error) {
+      if (codeOf(error) !== 'capacity_exceeded' || performance.now() > deadline) throw error;
+    }
+    await sleep(SWEEP_POLL_MS, options.signal);
+  }
+}
+
+/** Does `work` that needs no session, and first frees what an earlier run of the command holds. */
+export async function withoutSession(
+  job: Job,
+  checkpoint: Checkpoint,
+  work: () => Promise<Uploaded>,
+): Promise<Uploaded> {
+  const saved = await checkpoint.load();
+  if (!saved) return work();
+  const earlier = await findSession(job, saved);
+  const result = await (earlier ? replace(job, earlier, work) : work());
+  await checkpoint.forget();
+  return result;
+}
+
+/** A home folder that cannot be written, as in many containers, must not stop an upload. */
+function remember(job: Job, checkpoint: Checkpoint, saved: Saved): Promise<boolean> {
+  return checkpoint.save(saved).then(
+    () => true,
+    (error: unknown) => {
+      job.note(`No checkpoint can be kept, so only --upload-id can continue this upload. ${failureOf(error).message}`);
+      return false;
+    },
+  );
+}
+
+async function send(job: Job, checkpoint: Checkpoint, uploadId: string): Promise<Uploaded> {
+  try {
+    const artifact = await job.client.resumeFile(job.repository, uploadId, job.source, job.options);
+    await checkpoint.forget();
+    return { ...artifact, uploadId };
+  } catch (error) {
+    // After any other failure the session can go on, or has ended and holds nothing.
+    if (isRefusal(error) && (error.reason === 'version_exists' || error.code === 'invalid_package')) {
+      await abandon(job, uploadId);
+      await checkpoint.forget();
+    }
+    throw error;
+  }
+}
+
+async function start(job: Job, checkpoint: Checkpoint, descriptor: UploadDescriptor): Promise<string> {
+  const saved = { idempotencyKey: randomUUID(), descriptor };
+  const isKept = await remember(job, checkpoint, saved);
+  const { id } = await job.client
+    .create(job.repository, saved.idempotencyKey, descriptor, retrying(job))
+    .catch(async (error: unknown) => {
+      if (isRefusal(error)) await checkpoint.forget();
+      throw error;
+    });
+  if (isKept) await remember(job, checkpoint, { ...saved, uploadId: id });
+  job.note(`Started the upload ${id}.`);
+  return id;
+}
+
+/** Says why a session of an earlier run cannot serve this one. */
+function whyStale(job: Job, earlier: Upload, { size }: UploadDescriptor, isNameHidden: boolean): string | undefined {
+  const { id, state, error, target } = earlier;
+  if (FRUITLESS_STATES.includes(state)) return `The upload ${id} is ${state}.${error ? ` ${error.message}` : ''}`;
+  // Its bytes are known not to be what the name holds now.
+  if (state === 'available' && !isNameHidden) return `The upload ${id} is over.`;
+  const isSame = earlier.size === String(size) && isDeepStrictEqual(target, job.target);
+  return isSame ? undefined : changed(job, id);
+}
+
+function changed({ source }: Job, id: string): string {
+  return `${source} has changed since the upload ${id} began, so that is cancelled.`;
+}
+
+/** Sends a file through the session that an earlier run of this command left, or else through a new one. */
+export async function continueOrStart(
+  job: Job,
+  checkpoint: Checkpoint,
+  descriptor: UploadDescriptor,
+  isNameHidden: boolean,
+): Promise<Uploaded> {
+  const saved = await checkpoint.load();
+  const earlier = saved && (await findSession(job, saved));
+  if (!saved || !earlier) return send(job, checkpoint, await start(job, checkpoint, descriptor));
+
+  let stale = whyStale(job, earlier, descriptor, isNameHidden);
+  if (stale === undefined) {
+    await remember(job, checkpoint, { ...saved, uploadId: earlier.id });
+    job.note(`Continuing the upload ${earlier.id}.`);
+    try {
+      return await send(job, checkpoint, earlier.id);
+    } catch (error) {
+      if (!isOtherFile(error)) throw error;
+      stale = changed(job, earlier.id);
+    }
+  }
+  job.note(`${stale} Starting again.`);
+  return send(job, checkpoint, await replace(job, earlier, () => start(job, checkpoint, descriptor)));
+}

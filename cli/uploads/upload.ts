@@ -1,0 +1,97 @@
+import { stat } from 'node:fs/promises';
+import type { FileInput } from '../../sdk/node/input.js';
+import { MAX_WHOLE_BYTES } from '../../sdk/uploads/put.js';
+import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
+import { codeOf } from '../../shared/errors.js';
+import { CliError } from '../exit.js';
+import type { Context } from '../run.js';
+import { Checkpoint } from './checkpoint.js';
+import { continueOrStart, withoutSession } from './continuing.js';
+import { currentArtifact, isCutShort, packageTarget } from './existing.js';
+import { givenIdempotencyKey, type UploadFlags } from './flags.js';
+import { abandon, type Job, retrying, sessionOf, type Uploaded } from './job.js';
+import { openPipe, untilEnd } from './pipe.js';
+
+/** Leaves it to the SDK whether a session is needed. One that no key names cannot be continued, and is cancelled. */
+async function inOneCall(job: Job, input: FileInput): Promise<Uploaded> {
+  const { client, repository, target } = job;
+  let uploadId: string | undefined;
+  const onSession = ({ id }: Upload): void => job.note(`Using the upload ${(uploadId = id)}.`);
+  const options = { ...job.options, onSession };
+  try {
+    const artifact = await (target.kind === 'asset'
+      ? client.putFile(repository, target.path, input, options)
+      : client.publishFile(repository, input, options));
+    return { ...artifact, uploadId };
+  } catch (error) {
+    if (uploadId !== undefined && options.idempotencyKey === undefined) await abandon(job, uploadId);
+    throw error;
+  }
+}
+
+function nameOf(target: UploadTarget): string {
+  return target.kind === 'asset' ? `the path ${target.path}` : `a ${target.kind}`;
+}
+
+async function inNamedSession(job: Job, uploadId: string, input: FileInput): Promise<Uploaded> {
+  const { target } = await sessionOf(job, uploadId);
+  if (nameOf(target) !== nameOf(job.target)) {
+    throw new CliError('conflict', `The upload ${uploadId} is for ${nameOf(target)}, not for ${nameOf(job.target)}.`);
+  }
+  job.note(`Continuing the upload ${uploadId}.`);
+  return { ...(await job.client.resumeFile(job.repository, uploadId, input, job.options)), uploadId };
+}
+
+/** A pipe may be silent for long, and a wrong key or repository should not have to wait for it. */
+async function requireRepository(job: Job): Promise<void> {
+  await job.client.api.getRepository({ repository: job.repository }, retrying(job)).catch((error: unknown) => {
+    if (codeOf(error) !== 'forbidden') throw error;
+  });
+}
+
+async function sendFile(given: Job, resend: boolean): Promise<Uploaded> {
+  const { client, repository, source, options } = given;
+  const { size } = await stat(source);
+  const target = given.target.kind === 'asset' ? given.target : await packageTarget(source, options.signal);
+  const current = await currentArtifact({ ...given, target });
+  const alike = typeof current === 'object' && current.size === String(size) ? current : undefined;
+  const sha256 = alike && (await client.hashFile(source, options));
+  const job = { ...given, target, options: { ...options, sha256 } };
+  const checkpoint = new Checkpoint(client.baseUrl, repository, target, source);
+
+  const isStored = alike && alike.sha256 === sha256 && !resend && !(await isCutShort(job, alike));
+  if (!isStored && size > MAX_WHOLE_BYTES) {
+    return continueOrStart(job, checkpoint, { target, size, sha256, partSize: options.partSize }, current === 'hidden');
+  }
+  return withoutSession(job, checkpoint, async () =>
+    isStored ? { ...alike, created: false } : inOneCall(job, source),
+  );
+}
+
+export async function upload(
+  given: Job,
+  { uploadId, resend = false, partSize, parallel }: UploadFlags,
+): Promise<Uploaded> {
+  const job = { ...given, options: { ...given.options, partSize, concurrency: parallel } };
+  const pipe = await openPipe(job.source);
+  try {
+    const input = pipe ? untilEnd(pipe, job.options.signal) : job.source;
+    if (uploadId !== undefined) return await inNamedSession(job, uploadId, input);
+    if (pipe) await requireRepository(job);
+    return await (pipe || job.options.idempotencyKey !== undefined ? inOneCall(job, input) : sendFile(job, resend));
+  } finally {
+    // A read that still waits would keep the process alive.
+    pipe?.destroy();
+  }
+}
+
+/** For a command that uploads one file or pipe, under a progress bar of its own. */
+export async function uploadOne(
+  context: Context,
+  what: Pick<Job, 'repository' | 'target' | 'source'>,
+  flags: UploadFlags,
+): Promise<Uploaded> {
+  const client = await context.connect();
+  const options = { ...(await context.transfer()), idempotencyKey: givenIdempotencyKey() };
+  return upload({ ...what, client, options, note: (line) => context.status.note(line) }, flags);
+}

@@ -1,0 +1,121 @@
+import PQueue from 'p-queue';
+import { byteOperations } from '../../shared/api/bytes.js';
+import { noContent } from '../../shared/api/fields.js';
+import type { Upload } from '../../shared/api/uploads.js';
+import { SluiceClientError, SluiceHttpError, SluiceNetworkError } from '../errors.js';
+import { hashSource } from '../hashing.js';
+import type { Sha256 } from '../platform.js';
+import { readAnswer, requireNoContent } from '../replies.js';
+import { fileChanged, observed, type Source } from '../source.js';
+import { pathOf } from '../urls.js';
+import type { UploadRun } from './session.js';
+
+export interface HashedPart {
+  index: number;
+  source: Source;
+  sha256: string;
+  /** Called once the server has it. */
+  onAccepted?: () => void;
+}
+
+/** Gives a part's hash, and feeds the whole file's with the same read. */
+export async function hashPart(run: UploadRun, source: Source, whole: Sha256 | undefined): Promise<string> {
+  const hash = await run.connection.platform.createSha256();
+  for await (const chunk of source.chunks()) {
+    run.options.signal.throwIfAborted();
+    hash.update(chunk);
+    whole?.update(chunk);
+  }
+  return hash.hex();
+}
+
+export function otherFile(evidence: string): SluiceClientError {
+  const message = `The file is not the one that this upload began with: ${evidence} differs. Start a new upload.`;
+  return new SluiceClientError('file_changed', message);
+}
+
+export function otherSize(problem: string): SluiceClientError {
+  return new SluiceClientError('size_mismatch', `The file's size does not fit this upload: ${problem}.`);
+}
+
+/** Throws `file_changed` if that is what lies behind a failure to send `source`. */
+export async function blameSource(run: UploadRun, error: unknown, source: Source, sha256: string): Promise<void> {
+  const hashOf = async (range: Source): Promise<string> =>
+    (await hashSource(run.connection.platform, range, { signal: run.options.signal })).hex();
+  // A browser reports a changed file as a failed request, and gives the cause only to a reader.
+  if (error instanceof SluiceNetworkError) await hashOf(source.slice(0, 1));
+  const isRefused = error instanceof SluiceHttpError && error.reason === 'sha256_mismatch';
+  if (isRefused && (await hashOf(source)) !== sha256) throw fileChanged();
+}
+
+/** Sends the parts of one session side by side. The first failure stops them all. */
+export class PartSender {
+  readonly #queue: PQueue;
+  readonly #pendingBytes = new Map<number, number>();
+  #doneBytes = 0;
+
+  constructor(
+    private readonly run: UploadRun,
+    private readonly upload: Upload,
+    private readonly totalBytes: number | undefined,
+    private readonly concurrency = run.concurrency,
+  ) {
+    // Until the session has a slot, every body that goes out is refused.
+    this.#queue = new PQueue({ concurrency: upload.state === 'queued' ? 1 : concurrency });
+  }
+
+  /** Counts bytes that the server has. */
+  confirm(bytes: number): void {
+    this.#doneBytes += bytes;
+    this.#report();
+  }
+
+  /** Takes the next of `parts` only once the last is on its way, so a part is sent while the disk's cache holds it. */
+  async sendAll(parts: AsyncIterable<HashedPart>): Promise<void> {
+    const fail = (error: unknown): void => this.run.fail(error);
+    try {
+      for await (const part of parts) {
+        void this.#queue.add(() => this.run.budget.run(() => this.#send(part)).catch(fail));
+        await this.#queue.onSizeLessThan(1);
+      }
+    } catch (error) {
+      fail(error);
+    }
+    await this.#queue.onIdle();
+    this.run.options.signal.throwIfAborted();
+  }
+
+  async #send({ index, source, sha256, onAccepted }: HashedPart): Promise<void> {
+    const { connection, repository, options } = this.run;
+    try {
+      const reply = await connection.send({
+        method: 'PUT',
+        path: pathOf(byteOperations.uploadPart.path, { repository, id: this.upload.id, index }),
+        headers: { 'content-type': 'application/octet-stream', 'x-checksum-sha256': sha256 },
+        body: observed(source, (bytes) => this.#sent(index, bytes)),
+        signal: options.signal,
+      });
+      await readAnswer(requireNoContent(reply), noContent.response);
+    } catch (error) {
+      if (error instanceof SluiceHttpError && error.code === 'busy') this.#queue.concurrency = 1;
+      await blameSource(this.run, error, source, sha256);
+      throw error;
+    } finally {
+      this.#pendingBytes.delete(index);
+    }
+    this.#queue.concurrency = this.concurrency;
+    onAccepted?.();
+    this.confirm(source.size);
+  }
+
+  #sent(index: number, bytes: number): void {
+    this.#pendingBytes.set(index, bytes);
+    this.#report();
+  }
+
+  #report(): void {
+    const pendingBytes = [...this.#pendingBytes.values()].reduce((sum, bytes) => sum + bytes, 0);
+    const { totalBytes } = this;
+    this.run.options.onProgress?.({ phase: 'sending', doneBytes: this.#doneBytes, pendingBytes, totalBytes });
+  }
+}

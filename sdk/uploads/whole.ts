@@ -1,0 +1,66 @@
+import { byteOperations } from '../../shared/api/bytes.js';
+import { Artifact } from '../../shared/api/catalog.js';
+import type { UploadTarget } from '../../shared/api/uploads.js';
+import { hashSource } from '../hashing.js';
+import { readAnswer } from '../replies.js';
+import { observed, type Source } from '../source.js';
+import { pathOf } from '../urls.js';
+import { blameSource } from './parts.js';
+import { type Published, published, type UploadRun } from './session.js';
+
+/** A session takes no condition, so with one a file of any size is one PUT, which is never retried. */
+export interface Conditions {
+  /** Publish only while the name's current bytes have this ETag, `"sha256:<hex>"`. */
+  ifMatch?: string | undefined;
+  /** Publish only while nothing has the name. */
+  ifAbsent?: boolean | undefined;
+}
+
+export function isConditional({ ifMatch, ifAbsent }: Conditions): boolean {
+  return ifMatch !== undefined || ifAbsent === true;
+}
+
+export async function hashOf({ connection, options }: UploadRun, source: Source): Promise<string> {
+  return options.sha256 ?? (await hashSource(connection.platform, source, options)).hex();
+}
+
+/** Publishes `source` with one PUT. Its checksum goes ahead of it, so the server publishes nothing else. */
+export async function putWhole(
+  run: UploadRun,
+  target: UploadTarget,
+  source: Source,
+  conditions: Conditions,
+): Promise<Published> {
+  const { connection, repository } = run;
+  const { signal, onProgress } = run.options;
+  const { size } = source;
+  const sha256 = await hashOf(run, source);
+  const report = (doneBytes: number, pendingBytes: number): void =>
+    onProgress?.({ phase: 'sending', doneBytes, pendingBytes, totalBytes: size });
+  const path =
+    target.kind === 'asset'
+      ? pathOf(byteOperations.uploadAsset.path, { repository, path: target.path })
+      : pathOf(byteOperations.uploadPackage.path, { repository });
+  const headers = {
+    'content-type': 'application/octet-stream',
+    'x-checksum-sha256': sha256,
+    'if-match': conditions.ifMatch,
+    'if-none-match': conditions.ifAbsent ? '*' : undefined,
+  };
+  const body = observed(source, (bytes) => report(0, bytes));
+
+  async function attempt(): Promise<Published> {
+    try {
+      const reply = await connection.send({ method: 'PUT', path, headers, body, signal });
+      return published(await readAnswer(reply, Artifact), reply.status === 201, { size, sha256 });
+    } catch (error) {
+      await blameSource(run, error, source, sha256);
+      throw error;
+    }
+  }
+
+  // After a lost answer, a condition would fail against this very upload.
+  const artifact = await (isConditional(conditions) ? attempt() : run.budget.run(attempt));
+  report(size, 0);
+  return artifact;
+}
