@@ -1,5 +1,6 @@
 // `npm run bench [-- PATTERN]` measures Sluice beside its peers. A run of everything rewrites docs/performance.md.
 import { shell } from '../programs.js';
+import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
 import { formatRow, writePerformancePage } from './report.js';
@@ -12,7 +13,7 @@ const wanted = new RegExp(pattern ?? '', 'i');
 
 await withStage(async (stage) => {
   const results: Result[] = [];
-  for (const comparison of await largeFileComparisons(stage)) {
+  for (const comparison of [...(await largeFileComparisons(stage)), ...(await clientComparisons(stage))]) {
     if (!wanted.test(comparison.work)) continue;
     const result = await compare(comparison, ROUNDS);
     console.log(formatRow(result));
