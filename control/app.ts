@@ -19,6 +19,7 @@ function identifyClient(clusterSecret: string): MiddlewareHandler<AppEnv> {
     const requestId = (forwarded ? c.req.header(FORWARDED.requestId) : undefined) ?? randomUUID();
     c.set('requestId', requestId);
     c.set('address', (forwarded ? c.req.header(FORWARDED.address) : undefined) ?? null);
+    c.set('origin', forwarded ? c.req.header(FORWARDED.origin) : undefined);
     await next();
     if (!forwarded) c.res.headers.set('X-Request-Id', requestId);
   };
@@ -28,7 +29,7 @@ function requireOwnGateway({ clusterSecret, installationId }: Services): Middlew
   return async (c, next) => {
     if (!isSameSecret(c.req.header(CLUSTER_SECRET_HEADER), clusterSecret)) {
       throw new SluiceError(
-        'credential_invalid',
+        'cluster_secret_invalid',
         "This gateway's SLUICE_CLUSTER_SECRET is not the one that control has.",
       );
     }

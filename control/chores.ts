@@ -1,11 +1,16 @@
 import { Loop } from '../shared/node/loop.js';
 import { ensureLedger, forgetLapsedLeases } from './bandwidth/queries.js';
+import { advanceQueues } from './admission/advance.js';
+import { forgetOldSlots } from './admission/pool.js';
 import { forgetSilentGateways } from './gateways/presence.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
 import { forgetFinishedJobs, reclaimLapsedJobs } from './jobs/queue.js';
+import { keepSigningKeyFresh } from './transfers/signing.js';
+import { forgetOldTransfers } from './transfers/transfers.js';
 import { expireUploads, forgetEndedUploads } from './uploads/expiry.js';
 
+const QUEUE_MS = 200;
 const SECOND_MS = 1000;
 const MINUTE_MS = 60_000;
 
@@ -14,6 +19,9 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
   const every = (pauseMs: number, name: string, step: () => Promise<void>): Loop =>
     new Loop(name, () => pauseMs, step, log);
   const loops = [
+    every(QUEUE_MS, 'advancing the queues', () => advanceQueues(database)),
+    every(MINUTE_MS, 'rotating the signing key', () => keepSigningKeyFresh(database)),
+    every(MINUTE_MS, 'forgetting slots', () => forgetOldSlots(database.leases)),
     every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
     every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),
     every(10 * SECOND_MS, 'keeping the bandwidth ledger', async () => {
@@ -21,7 +29,7 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
       await forgetLapsedLeases(database.leases);
     }),
     every(MINUTE_MS, 'forgetting old records', async () => {
-      for (const forget of [expireSavedResults, forgetEndedUploads, forgetFinishedJobs])
+      for (const forget of [expireSavedResults, forgetEndedUploads, forgetFinishedJobs, forgetOldTransfers])
         await database.write((tx) => forget(tx.sql));
     }),
     every(MINUTE_MS, 'forgetting gateways', () => forgetSilentGateways(database.leases)),

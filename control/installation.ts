@@ -6,6 +6,7 @@ import { only } from './database/rows.js';
 import type { Transaction } from './database/transaction.js';
 import { SYSTEM } from './history/changes.js';
 import { insertRepository } from './repositories/repositories.js';
+import { rotateSigningKey } from './transfers/signing.js';
 
 export interface Seed {
   adminSecret: string;
@@ -30,6 +31,7 @@ async function seedOnce(tx: Transaction, { adminSecret, repositories }: Seed): P
   if (count === 0) return;
   const admin = await insertPrincipal(tx, SYSTEM, { name: 'admin', kind: 'user', admin: true });
   await insertKey(tx, SYSTEM, admin, adminSecret, { name: 'first key' });
+  await rotateSigningKey(tx, SYSTEM);
   for (const name of repositories) await insertRepository(tx, SYSTEM, { name });
 }
 

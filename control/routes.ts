@@ -2,9 +2,11 @@ import { keyRoutes } from './access/key-routes.js';
 import { principalRoutes } from './access/principal-routes.js';
 import { adminRoutes } from './admin/routes.js';
 import { budgetRoute } from './bandwidth/routes.js';
+import { slotsRoute } from './admission/requests.js';
 import { lookupRoute } from './catalog/lookup.js';
 import { catalogRoutes } from './catalog/routes.js';
 import { stageRoutes } from './catalog/stages.js';
+import { monitorRoutes } from './gateways/monitor-routes.js';
 import { gatewayRoutes } from './gateways/routes.js';
 import { historyRoutes } from './history/routes.js';
 import type { InternalRoute } from './http/internal.js';
@@ -12,6 +14,8 @@ import type { Route } from './http/route.js';
 import { jobRoutes } from './jobs/routes.js';
 import { workerRoutes } from './jobs/worker-routes.js';
 import { repositoryRoutes } from './repositories/routes.js';
+import { signingKeyRoutes } from './transfers/key-routes.js';
+import { transferRoutes } from './transfers/routes.js';
 import { partRoutes } from './uploads/parts.js';
 import { uploadRoutes } from './uploads/routes.js';
 import { finishUploadRoute } from './uploads/verification.js';
@@ -25,9 +29,12 @@ export const publicRoutes: Route[] = [
   ...catalogRoutes,
   ...stageRoutes,
   ...uploadRoutes,
+  ...transferRoutes,
   ...jobRoutes,
   ...historyRoutes,
   ...adminRoutes,
+  ...monitorRoutes,
+  ...signingKeyRoutes,
 ];
 
 export const internalRoutes: InternalRoute[] = [
@@ -38,5 +45,6 @@ export const internalRoutes: InternalRoute[] = [
   ...workerRoutes,
   budgetRoute,
   sweepRoute,
+  slotsRoute,
   ...gatewayRoutes,
 ];

@@ -1,4 +1,6 @@
-import { type Located, lookup, type Question } from '../shared/internal/lookup.js';
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { lookup } from '../shared/internal/lookup.js';
 import {
   beginWrites,
   type Claim,
@@ -10,12 +12,15 @@ import {
 } from '../shared/internal/writes.js';
 import type { Logger } from '../shared/node/log.js';
 import type { GatewaySettings } from '../shared/node/settings.js';
+import { Admission } from './admission/admission.js';
 import { BlockPool } from './buffers.js';
 import { Batcher } from './cluster/batcher.js';
 import type { ControlClient } from './cluster/client.js';
 import { Lease } from './cluster/lease.js';
+import { Locator } from './downloads/locator.js';
 import { Blobs } from './store/blobs.js';
 import type { LocalStore } from './store/local.js';
+import { Streams } from './streams/streams.js';
 import { Sweeper } from './uploads/sweeper.js';
 import { Workers } from './workers/workers.js';
 
@@ -24,15 +29,20 @@ export const WRITE_DEADLINE_MS = 15_000;
 
 /** The parts of a gateway that all its requests share. */
 export class Gateway {
+  readonly id = randomUUID();
   readonly blocks = new BlockPool();
   readonly blobs: Blobs;
   readonly workers: Workers;
   readonly lease: Lease;
   readonly sweeper: Sweeper;
-  readonly lookups: Batcher<Question, Located>;
+  readonly admission: Admission;
+  readonly streams: Streams;
+  readonly locator: Locator;
   readonly begins: Batcher<WriteRequest & { claim: Claim }, Reservation>;
   readonly commits: Batcher<Commit, Publication>;
   draining = false;
+  /** Known once it listens. */
+  url = '';
 
   constructor(
     readonly settings: GatewaySettings,
@@ -42,14 +52,26 @@ export class Gateway {
   ) {
     this.blobs = new Blobs(store);
     this.workers = new Workers(store.location, (err) => log.error({ err }, 'a worker thread failed'));
-    this.lease = new Lease(control, store, log);
-    this.sweeper = new Sweeper(control, store, this.lease, log);
-    this.lookups = new Batcher((batch) => control.post(lookup, batch, LOOKUP_DEADLINE_MS));
+    this.admission = new Admission(control, this.id, log);
+    this.streams = new Streams(this.admission);
+    this.lease = new Lease({
+      gatewayId: this.id,
+      control,
+      store,
+      streams: this.streams,
+      describe: () => ({ name: `${hostname()} ${this.url} pid ${process.pid}`, draining: this.draining }),
+      outageGraceMs: settings.outageGraceMs,
+      log,
+    });
+    this.sweeper = new Sweeper(control, store, this.lease, this.id, log);
+    this.locator = new Locator(new Batcher((batch) => control.post(lookup, batch, LOOKUP_DEADLINE_MS)), this.lease);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS));
     this.commits = new Batcher((batch) => control.post(commitWrites, batch, WRITE_DEADLINE_MS));
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.sweeper.stop(), this.lease.stop(), this.workers.close(), this.control.close()]);
+    await Promise.all([this.sweeper.stop(), this.admission.stop(), this.workers.close()]);
+    await this.lease.stop();
+    await this.control.close();
   }
 }

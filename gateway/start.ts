@@ -45,7 +45,7 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
 
 export interface RunningGateway extends RunningRole {
   /** What running transfers hold. All of it returns to zero when they end. */
-  inUse(): { blocks: number; files: number };
+  inUse(): { blocks: number; files: number; streams: number };
 }
 
 export async function startGateway(settings: GatewaySettings, log: Logger): Promise<RunningGateway> {
@@ -55,10 +55,11 @@ export async function startGateway(settings: GatewaySettings, log: Logger): Prom
     // Control gives up the keys of a gateway that it has not heard of.
     await gateway.lease.renewSoon();
     const address = await listen(server, settings.listen);
+    gateway.url = `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`;
     const jobs = new JobRunner(gateway);
     return {
-      url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
-      inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openFiles }),
+      url: gateway.url,
+      inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openFiles, streams: gateway.streams.size }),
       async stop() {
         gateway.draining = true;
         // A running "complete" may be waiting for this gateway to take its job.

@@ -14,6 +14,7 @@ export const ERRORS = {
 
   credential_missing: ['unauthorized', 401],
   credential_invalid: ['unauthorized', 401],
+  cluster_secret_invalid: ['unauthorized', 401],
   token_expired: ['unauthorized', 401],
   permission_missing: ['forbidden', 403],
 
@@ -23,6 +24,7 @@ export const ERRORS = {
   principal_not_found: ['not_found', 404],
   key_not_found: ['not_found', 404],
   upload_not_found: ['not_found', 404],
+  transfer_not_found: ['not_found', 404],
   job_not_found: ['not_found', 404],
 
   name_taken: ['conflict', 409],
@@ -33,6 +35,9 @@ export const ERRORS = {
   part_mismatch: ['conflict', 409],
   parts_incomplete: ['conflict', 409],
   upload_ended: ['conflict', 409],
+  transfer_ended: ['conflict', 409],
+  not_admitted: ['conflict', 409],
+  token_spent: ['conflict', 409],
   not_retryable: ['conflict', 409],
   precondition_failed: ['conflict', 412],
   cursor_expired: ['gone', 410],
@@ -49,6 +54,9 @@ export const ERRORS = {
   encrypted: ['invalid_package', 422],
   limit_exceeded: ['invalid_package', 422],
 
+  no_slot: ['busy', 503],
+  queue_full: ['busy', 503],
+  transfer_paused: ['busy', 503],
   overloaded: ['busy', 503],
   control_unavailable: ['unavailable', 503],
   database_unavailable: ['unavailable', 503],

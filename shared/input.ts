@@ -43,14 +43,3 @@ export function parseQuery(search: string): Record<string, string> {
   }
   return Object.fromEntries(query);
 }
-
-export function bearerCredential(authorization: string | undefined): string {
-  if (authorization === undefined) {
-    throw new SluiceError('credential_missing', 'Send an API key in the header "Authorization: Bearer KEY".');
-  }
-  const credential = /^bearer +([!-~]{1,4096})\s*$/i.exec(authorization)?.[1];
-  if (credential === undefined) {
-    throw new SluiceError('credential_invalid', 'The Authorization header must read "Bearer KEY".');
-  }
-  return credential;
-}

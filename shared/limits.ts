@@ -44,3 +44,13 @@ export const MAX_QUEUED = 100_000;
 export const MAX_ADMISSION_WAIT_SECONDS = 300;
 /** How long a gateway goes on without control. */
 export const OUTAGE_GRACE_MS = 120_000;
+
+/** An object up to this size takes no slot. */
+export const SLOTLESS_BYTES = MiB;
+export const CONNECTIONS_PER_SLOT = 8;
+/** How long a transfer or a session keeps its slot unused, before its first request and between two. */
+export const SLOT_IDLE_SECONDS = 30;
+export const DEFAULT_TOKEN_SECONDS = 3600;
+export const MAX_TOKEN_SECONDS = 24 * 3600;
+export const SIGNING_KEY_DAYS = 30;
+export const FINISHED_TRANSFER_DAYS = 7;

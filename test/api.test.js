@@ -5,11 +5,13 @@ import fc from 'fast-check';
 import t from 'tap';
 import { migrate } from '#control/database/migrate.js';
 import { publicRoutes } from '#control/routes.js';
-import { stampStore } from '#gateway/store/stamp.js';
+import { readStamp, stampStore } from '#gateway/store/stamp.js';
 import { operations } from '#shared/api/operations.js';
+import { eventOperations } from '#shared/api/transfers.js';
 import { MiB } from '#shared/limits.js';
 import { startCluster } from '#test/cluster.js';
 import { outcome } from '#test/http.js';
+import { eventually } from '#test/processes.js';
 import { scratchDirectory } from '#test/scratch.js';
 
 const cluster = await startCluster(t);
@@ -17,7 +19,10 @@ const { admin, sql } = cluster;
 const json = { 'content-type': 'application/json' };
 
 t.test('every declared operation is served and described', async (t) => {
-  t.same(new Set(publicRoutes.map((route) => route.operation)), new Set(Object.values(operations)));
+  t.same(
+    new Set(publicRoutes.map((route) => route.operation)),
+    new Set(Object.values({ ...operations, ...eventOperations })),
+  );
   const { body } = await admin.as(undefined).get('/api/v1/openapi.json');
   const described = Object.values(body.paths)
     .flatMap(Object.values)
@@ -168,6 +173,15 @@ t.test('a gateway refuses the store of another installation', async (t) => {
   const foreign = scratchDirectory();
   await stampStore(foreign, crypto.randomUUID());
   await t.rejects(cluster.addGateway({ SLUICE_STORE: foreign }), /belongs to the installation/);
+
+  const own = await readStamp(cluster.store);
+  const readiness = async (status) =>
+    eventually(`readiness is ${status}`, async () => (await admin.get('/health/ready')).status === status);
+  await stampStore(cluster.store, crypto.randomUUID());
+  await readiness(503);
+  t.equal(outcome(await admin.put('/api/v1/repositories/releases/raw/lost', 'x')), '503 store_unavailable');
+  await stampStore(cluster.store, own);
+  await readiness(200);
 });
 
 t.test('migrations run once each, in order, also when two processes start at once', async (t) => {

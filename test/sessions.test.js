@@ -241,6 +241,7 @@ t.test('a session belongs to its principal, and needs its rights to the end', as
   ]) {
     t.equal(outcome(answer), '404 upload_not_found');
   }
+  t.equal(outcome(await session.send(0, { via: admin.as('unknown') })), '401 credential_invalid');
   t.same(await stranger.all(`${R}/uploads`), []);
 
   await admin.put(session.raw, 'someone was quicker');

@@ -273,3 +273,12 @@ t.test('a key that control gave up can no longer be committed', async (t) => {
   t.equal(outcome(await readAnswer(await req.end('x').response)), '503 write_expired');
   t.equal((await admin.get(`${R}/raw/given-up`)).status, 404);
 });
+
+t.test('an upload whose key is given up is told at once, not at its end', async (t) => {
+  const req = admin.open('PUT', `${R}/raw/doomed`, { 'content-length': 64 * MiB });
+  req.write(Buffer.alloc(MiB));
+  await eventually('it has begun', async () => (await writingKeys()).length === 1);
+  await sql`update segments set state = 'deleting', sweep_after = now() where state = 'writing'`;
+  t.equal(outcome(await readAnswer(await req.response)), '503 write_expired');
+  req.destroy();
+});

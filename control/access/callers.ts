@@ -1,17 +1,27 @@
 import type { PendingQuery, Row } from 'postgres';
-import type { TrafficClass } from '../../shared/api/access.js';
+import { isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
+import type { Pass } from '../../shared/internal/pass.js';
+import { invalidToken, requireUnexpired, type TokenClaims, TokenVerifier } from '../../shared/node/tokens.js';
+import type { TrafficClass } from '../../shared/traffic.js';
+import { isRevoked } from '../../shared/transfer-rules.js';
 import type { Queries } from '../database/database.js';
 import type { Actor } from '../history/changes.js';
+import { publicKeys } from '../transfers/signing.js';
+import { findTransfers, type TransferRow } from '../transfers/transfers.js';
 import type { Holder } from './rights.js';
 import { hashSecret } from './secrets.js';
 
-/** An authenticated principal. */
+/** An authenticated principal. With a token it is the issuer, narrowed to one transfer. */
 export interface Caller extends Holder {
   id: number;
   class: TrafficClass;
   keyId: string;
+  transfer?: TransferRow | undefined;
 }
+
+/** Expiry is checked as a request begins, and cuts none that is running. */
+export type Moment = 'starting' | 'running';
 
 interface KeyHolder extends Caller {
   secretHash: Buffer;
@@ -19,12 +29,21 @@ interface KeyHolder extends Caller {
   expired: boolean | null;
 }
 
-function admit(holder: KeyHolder | undefined): Caller {
+const verifier = new TokenVerifier();
+
+function admit(holder: KeyHolder | undefined, moment: Moment): Caller {
   if (!holder)
     throw new SluiceError('credential_invalid', 'This API key is unknown or was revoked. Ask an admin for one.');
   if (holder.disabled) throw new SluiceError('credential_invalid', `${holder.name} is disabled. Ask an admin.`);
-  if (holder.expired) throw new SluiceError('token_expired', 'This API key has expired. Ask an admin for a new one.');
+  if (holder.expired && moment === 'starting') {
+    throw new SluiceError('token_expired', 'This API key has expired. Ask an admin for a new one.');
+  }
   return holder;
+}
+
+function narrowed(issuer: KeyHolder | undefined, transfer: TransferRow | undefined, moment: Moment): Caller {
+  if (!issuer || !transfer || isRevoked(transfer.state)) throw invalidToken();
+  return { ...admit(issuer, moment), class: transfer.class, transfer };
 }
 
 function selectKeyHolders(sql: Queries): PendingQuery<Row[]> {
@@ -37,29 +56,98 @@ function selectKeyHolders(sql: Queries): PendingQuery<Row[]> {
     from api_keys k join principals p on p.id = k.principal_id`;
 }
 
-/** For work that goes on after its request: what the key may do now. */
-export async function callerOfKey(sql: Queries, keyId: string | null): Promise<Caller> {
-  return admit((await sql<KeyHolder[]>`${selectKeyHolders(sql)} where k.id = ${keyId}`)[0]);
+async function keyHoldersById(sql: Queries, ids: readonly string[]): Promise<Map<string, KeyHolder>> {
+  const rows = await sql<KeyHolder[]>`${selectKeyHolders(sql)} where k.id = any(${ids}::uuid[])`;
+  return new Map(rows.map((row) => [row.keyId, row]));
 }
 
-/** Reads many credentials with one query. The result gives the caller behind each, or throws its refusal. */
-export async function authenticateAll(
-  sql: Queries,
-  credentials: readonly string[],
-): Promise<(credential: string) => Caller> {
-  const hashes = new Map([...new Set(credentials)].map((credential) => [credential, hashSecret(credential)]));
+export async function callerOfKey(sql: Queries, keyId: string): Promise<Caller> {
+  return admit((await keyHoldersById(sql, [keyId])).get(keyId), 'starting');
+}
+
+/** For work that goes on after its request: what that request's credential may do now. */
+export async function callerOfActor(sql: Queries, { keyId, transferId }: Actor): Promise<Caller> {
+  const holder = keyId === null ? undefined : (await keyHoldersById(sql, [keyId])).get(keyId);
+  return transferId === undefined
+    ? admit(holder, 'running')
+    : narrowed(holder, (await findTransfers(sql, [transferId]))[0], 'running');
+}
+
+type Resolver = (credential: string) => Caller;
+
+async function readKeys(sql: Queries, secrets: readonly string[], moment: Moment): Promise<Resolver> {
+  const hashes = new Map(secrets.map((secret) => [secret, hashSecret(secret)]));
   const rows = await sql<
     KeyHolder[]
   >`${selectKeyHolders(sql)} where k.secret_hash = any(${[...hashes.values()]}::bytea[])`;
   const byHash = new Map(rows.map((row) => [row.secretHash.toString('hex'), row]));
-  const holders = new Map([...hashes].map(([credential, hash]) => [credential, byHash.get(hash.toString('hex'))]));
-  return (credential) => admit(holders.get(credential));
+  const holders = new Map([...hashes].map(([secret, hash]) => [secret, byHash.get(hash.toString('hex'))]));
+  return (secret) => admit(holders.get(secret), moment);
 }
 
-export async function authenticate(sql: Queries, credential: string): Promise<Caller> {
-  return (await authenticateAll(sql, [credential]))(credential);
+async function readTokens(sql: Queries, tokens: readonly string[], moment: Moment): Promise<Resolver> {
+  const keys = await publicKeys(sql);
+  const verified = new Map<string, TokenClaims>();
+  for (const token of tokens) {
+    const claims = await verifier.verify(token, keys).catch(() => undefined);
+    if (claims) verified.set(token, claims);
+  }
+  const passes = [...verified.values()].map((claims) => claims.pass);
+  const [issuers, rows] = await Promise.all([
+    keyHoldersById(
+      sql,
+      passes.map((pass) => pass.keyId),
+    ),
+    findTransfers(
+      sql,
+      passes.map((pass) => pass.transferId),
+    ),
+  ]);
+  const transfers = new Map(rows.map((row) => [row.id, row]));
+  return (token) => {
+    const claims = verified.get(token);
+    if (!claims) throw invalidToken();
+    if (moment === 'starting') requireUnexpired(claims);
+    return narrowed(issuers.get(claims.pass.keyId), transfers.get(claims.pass.transferId), moment);
+  };
 }
 
-export function actorOf({ name, keyId }: Caller, { address, requestId }: Pick<Actor, 'address' | 'requestId'>): Actor {
-  return { name, keyId, address, requestId };
+/** Reads many credentials with a few queries. The result gives the caller behind each, or throws its refusal. */
+export async function authenticateAll(
+  sql: Queries,
+  credentials: readonly string[],
+  moment: Moment = 'starting',
+): Promise<Resolver> {
+  const distinct = new Set(credentials);
+  const tokens = new Set([...distinct].filter(isTransferToken));
+  const [byKey, byToken] = await Promise.all([
+    readKeys(
+      sql,
+      [...distinct].filter((credential) => !tokens.has(credential)),
+      moment,
+    ),
+    tokens.size > 0 ? readTokens(sql, [...tokens], moment) : undefined,
+  ]);
+  return (credential) => (byToken && tokens.has(credential) ? byToken(credential) : byKey(credential));
+}
+
+export async function authenticate(sql: Queries, credential: string, moment: Moment = 'starting'): Promise<Caller> {
+  return (await authenticateAll(sql, [credential], moment))(credential);
+}
+
+export function actorOf(
+  { name, keyId, transfer }: Caller,
+  { address, requestId }: Pick<Actor, 'address' | 'requestId'>,
+): Actor {
+  return { name, keyId, transferId: transfer?.id, address, requestId };
+}
+
+export function passOf(caller: Caller): Pass {
+  return {
+    principal: caller.name,
+    principalId: caller.id,
+    class: caller.class,
+    keyId: caller.keyId,
+    transferId: caller.transfer?.id,
+  };
 }

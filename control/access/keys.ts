@@ -5,6 +5,7 @@ import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Actor } from '../history/changes.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
 import type { Caller } from './callers.js';
 import { hashSecret } from './secrets.js';
 
@@ -49,12 +50,13 @@ export async function insertKey(
 /** An admin may revoke any key, and everyone their own. */
 export async function revokeKey(tx: Transaction, actor: Actor, caller: Caller, id: string): Promise<void> {
   const [revoked] = Id.safeParse(id).success
-    ? await tx.sql<{ principal: string }[]>`
+    ? await tx.sql<{ principal: string; principalId: number }[]>`
         delete from api_keys k using principals p
         where k.id = ${id} and p.id = k.principal_id and (${caller.admin} or p.id = ${caller.id})
-        returning p.name as principal`
+        returning p.name as principal, k.principal_id`
     : [];
   if (!revoked)
     throw new SluiceError('key_not_found', "There is no key with this id. Give the key's id, not its secret.");
-  tx.record({ actor, type: 'key.revoked', object: id, data: revoked });
+  await revokeStaleTransfers(tx, 'principal_id', revoked.principalId);
+  tx.record({ actor, type: 'key.revoked', object: id, data: { principal: revoked.principal } });
 }

@@ -2,6 +2,7 @@ import { Name } from '../../shared/api/fields.js';
 import { operations } from '../../shared/api/operations.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
 import { cancelUploadsOf } from '../uploads/sessions.js';
 import {
   deletePrincipal,
@@ -40,6 +41,7 @@ export const principalRoutes: Route[] = [
     expectVersion(current);
     const updated = await updatePrincipal(tx, actor, current, body);
     await keepAnAdmin(tx.sql);
+    await revokeStaleTransfers(tx, 'principal_id', current.id);
     return showPrincipal(updated);
   }),
 
@@ -50,6 +52,7 @@ export const principalRoutes: Route[] = [
     await cancelUploadsOf(tx, 'principal_id', current.id);
     await deletePrincipal(tx, actor, current);
     await keepAnAdmin(tx.sql);
+    await revokeStaleTransfers(tx, 'principal_id', current.id);
     return undefined;
   }),
 ];

@@ -1,4 +1,5 @@
 import type { Action } from '../../shared/api/access.js';
+import type { UploadTarget } from '../../shared/api/uploads.js';
 import { SluiceError } from '../../shared/errors.js';
 import { packageKey } from '../../shared/packages/identity.js';
 
@@ -13,6 +14,8 @@ export interface Holder {
   name: string;
   admin: boolean;
   grants: readonly HeldGrant[];
+  /** A token's transfer, which narrows all that its issuer holds. */
+  transfer?: { repositoryId: number; artifactId: string | null; target: UploadTarget | null } | undefined;
 }
 
 /** What a path prefix is compared with: an asset's path, or a package's `group/name` in lower case. */
@@ -49,7 +52,21 @@ function grantsFor(holder: Holder, repositoryId: number, action: Action | 'any')
   );
 }
 
+/** A download token is further held to its one artifact where that is located. */
+function tokenAllows({ transfer }: Holder, repositoryId: number, action: Action | 'any', scope: Scope): boolean {
+  if (!transfer) return true;
+  if (transfer.repositoryId !== repositoryId || scope === 'everywhere') return false;
+  const { target } = transfer;
+  if (!target) return action === 'any' || action === 'read';
+  if (action !== 'any' && action !== 'upload' && action !== 'overwrite') return false;
+  const own = objectOf(
+    target.kind === 'asset' ? target : { kind: 'package', group: target.group ?? '', name: target.name ?? '' },
+  );
+  return scope === 'anywhere' || (scope.kind === own.kind && scope.key === own.key);
+}
+
 export function holds(holder: Holder, repositoryId: number, action: Action | 'any', scope: Scope): boolean {
+  if (!tokenAllows(holder, repositoryId, action, scope)) return false;
   return holder.admin || grantsFor(holder, repositoryId, action).some((grant) => covers(grant, scope));
 }
 
@@ -59,6 +76,10 @@ export function listableRoots(holder: Holder, repositoryId: number, kind: Guarde
   return grantsFor(holder, repositoryId, 'list').map((grant) => rootOf(grant.pathPrefix ?? '', kind));
 }
 
+export function beyondToken(): SluiceError {
+  return new SluiceError('permission_missing', 'This transfer token is for another object or another action.');
+}
+
 export function requireRight(
   holder: Holder,
   repository: { id: number; name: string },
@@ -66,12 +87,13 @@ export function requireRight(
   scope: Scope,
 ): void {
   if (holds(holder, repository.id, action, scope)) return;
+  if (!tokenAllows(holder, repository.id, action, scope)) throw beyondToken();
   const place = typeof scope === 'string' ? '' : ` for this ${scope.kind}`;
   const message = `${holder.name} lacks the right "${action}"${place} in ${repository.name}. An admin can grant it.`;
   throw new SluiceError('permission_missing', message, { details: { action } });
 }
 
 export function requireAdmin(holder: Holder): void {
-  if (!holder.admin)
+  if (!holder.admin || holder.transfer)
     throw new SluiceError('permission_missing', `Only an admin may do this, and ${holder.name} is not one.`);
 }

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { operations } from '../../shared/api/operations.js';
 import { requireAdmin } from '../access/rights.js';
 import { patched } from '../database/rows.js';
+import { pageOfAll } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
 import { readClasses, storeClass } from './classes.js';
 import { readLimits, showLimits, storeLimits } from './limits.js';
@@ -22,9 +23,9 @@ export const adminRoutes: Route[] = [
     return showLimits(await readLimits(tx.sql));
   }),
 
-  serving(operations.listClasses, async ({ caller }, { reads }) => {
+  serving(operations.listClasses, async ({ caller, query }, { reads }) => {
     requireAdmin(caller);
-    return { items: Object.values(await readClasses(reads)), next: null };
+    return pageOfAll(Object.values(await readClasses(reads)), query);
   }),
 
   changing(operations.updateClass, async ({ caller, actor, params, body, expectVersion }, tx) => {

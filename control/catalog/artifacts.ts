@@ -81,3 +81,13 @@ export async function readManifest(sql: Queries, id: string): Promise<Record<str
   >`select manifest::json from artifacts where id = ${id}`;
   return only(rows).manifest;
 }
+
+/** What is known of new bytes. Before they arrive, that may be nothing. */
+export interface Fingerprint {
+  size?: number | undefined;
+  sha256?: string | undefined;
+}
+
+export function couldBe(row: ArtifactRow, { size = row.size, sha256 = row.sha256 }: Fingerprint): boolean {
+  return size === row.size && sha256 === row.sha256;
+}

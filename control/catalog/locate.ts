@@ -29,6 +29,13 @@ export function guard(seeker: Seeker, object: Guarded, what: string): void {
   }
 }
 
+/** To a token, only its own artifact exists. */
+function found<Row extends ArtifactRow>(seeker: Seeker, row: Row | undefined, what: string): Row {
+  const { transfer } = seeker.caller;
+  if (!row || (transfer && transfer.artifactId !== row.id)) throw notFound(seeker, what);
+  return row;
+}
+
 export async function locateAsset(
   sql: Queries,
   seeker: Seeker,
@@ -37,9 +44,7 @@ export async function locateAsset(
 ): Promise<AssetRow> {
   const what = `${revision === undefined ? '' : `revision ${revision} of the `}asset ${JSON.stringify(path)}`;
   guard(seeker, { kind: 'asset', key: path }, what);
-  const row = await find(sql, { repositoryId: seeker.repository.id, path }, revision);
-  if (!row) throw notFound(seeker, what);
-  return row;
+  return found(seeker, await find(sql, { repositoryId: seeker.repository.id, path }, revision), what);
 }
 
 function describeSelector({ group, name, version, range, stage, prerelease }: PackageSelector): string {
@@ -53,15 +58,12 @@ export async function locateVersion(sql: Queries, seeker: Seeker, selector: Pack
   checkPackageName(selector);
   const what = describeSelector(selector);
   guard(seeker, objectOf({ ...selector, kind: 'package' }), what);
-  const row = await resolveVersion(sql, seeker.repository.id, selector);
-  if (!row) throw notFound(seeker, what);
-  return row;
+  return found(seeker, await resolveVersion(sql, seeker.repository.id, selector), what);
 }
 
 export async function locateById(sql: Queries, seeker: Seeker, id: string): Promise<ArtifactRow> {
   const what = 'artifact with this id';
-  const row = await findArtifact(sql, seeker.repository.id, id);
-  if (!row) throw notFound(seeker, what);
+  const row = found(seeker, await findArtifact(sql, seeker.repository.id, id), what);
   guard(seeker, objectOf(row), what);
   return row;
 }

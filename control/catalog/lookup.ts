@@ -1,10 +1,11 @@
 import { parseInput } from '../../shared/input.js';
 import type { Answer } from '../../shared/internal/call.js';
 import { type Located, lookup, Question, type Selector } from '../../shared/internal/lookup.js';
-import { authenticateAll } from '../access/callers.js';
+import { authenticateAll, passOf } from '../access/callers.js';
 import type { Queries } from '../database/database.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, visibleRepository } from '../repositories/repositories.js';
+import { requireMoving } from '../transfers/spending.js';
 import { type ArtifactRow, blobOf, showArtifact } from './artifacts.js';
 import { findAsset, findCurrentAssets } from './assets.js';
 import { locateAsset, locateById, locateVersion, type Seeker } from './locate.js';
@@ -49,13 +50,14 @@ async function answerAll(sql: Queries, batch: unknown[]): Promise<Answer<Located
       answer(async () => {
         const { credential, repository, selector } = question ?? parseInput(Question, batch[index], 'request');
         const caller = callerOf(credential);
+        requireMoving(caller);
         const seeker: Seeker = {
           caller,
           repository: visibleRepository(caller, repository, repositories),
           actions: ['read'],
         };
         const row = await locate(sql, seeker, selector, find);
-        return { artifact: showArtifact(row), blob: blobOf(row), principal: caller.name };
+        return { artifact: showArtifact(row), blob: blobOf(row), pass: passOf(caller) };
       }),
     ),
   );

@@ -88,7 +88,9 @@ export const catalogRoutes: Route[] = [
   ),
 
   serving(operations.getArtifact, async (call, { reads }) => {
-    const row = await locateById(reads, await seekerOf(reads, call, SEE), call.params.id);
+    // An upload token may see what it has published.
+    const seeker = await seekerOf(reads, call, call.caller.transfer?.target ? ['upload'] : SEE);
+    const row = await locateById(reads, seeker, call.params.id);
     return row.kind === 'asset' ? showAsset(row) : { ...showVersion(row), manifest: await readManifest(reads, row.id) };
   }),
 ];

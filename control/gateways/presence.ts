@@ -8,12 +8,17 @@ const STEADY_GAP_SECONDS = 3;
 const FORGET_AFTER_SECONDS = 600;
 
 /** A renewal that arrives after a later one changes nothing. */
-export async function recordRenewal(sql: Queries, { gateway, sequence, freeBytes, writing }: Renewal): Promise<void> {
+export async function recordRenewal(
+  sql: Queries,
+  { gateway, sequence, freeBytes, writing, report }: Renewal,
+): Promise<void> {
   await sql`
-    insert into gateways as g (id, sequence, seen_at, steady_since, free_bytes, writing)
-    values (${gateway}, ${sequence}, clock_timestamp(), clock_timestamp(), ${freeBytes}, ${JSON.stringify(writing)}::text::jsonb)
+    insert into gateways as g (id, sequence, seen_at, steady_since, free_bytes, writing, report)
+    values (${gateway}, ${sequence}, clock_timestamp(), clock_timestamp(), ${freeBytes}, ${JSON.stringify(writing)}::text::jsonb,
+      ${JSON.stringify(report)}::text::jsonb)
     on conflict (id) do update set
       sequence = excluded.sequence, seen_at = excluded.seen_at, free_bytes = excluded.free_bytes, writing = excluded.writing,
+      report = excluded.report,
       steady_since = case
         when excluded.seen_at - g.seen_at > make_interval(secs => ${STEADY_GAP_SECONDS}) then excluded.seen_at
         else g.steady_since end
@@ -36,4 +41,5 @@ export async function reportedFreeBytes(sql: Queries): Promise<number> {
 
 export async function forgetSilentGateways(sql: Queries): Promise<void> {
   await sql`delete from gateways where seen_at < now() - make_interval(secs => ${FORGET_AFTER_SECONDS})`;
+  await sql`delete from cut_streams where cut_at < now() - make_interval(secs => ${FORGET_AFTER_SECONDS})`;
 }

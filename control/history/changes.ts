@@ -7,6 +7,7 @@ import type { Queries } from '../database/database.js';
 export interface Actor {
   name: string;
   keyId: string | null;
+  transferId?: string | undefined;
   address: string | null;
   requestId: string | null;
 }

@@ -13,7 +13,7 @@ export interface Services {
 }
 
 export interface AppEnv {
-  Variables: { requestId: string; address: string | null };
+  Variables: { requestId: string; address: string | null; origin: string | undefined };
 }
 
 export type RequestContext = Context<AppEnv, string>;

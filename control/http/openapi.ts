@@ -5,6 +5,7 @@ import { Artifact } from '../../shared/api/catalog.js';
 import { ErrorBody } from '../../shared/api/fields.js';
 import type { Operation } from '../../shared/api/operation.js';
 import { operations } from '../../shared/api/operations.js';
+import { eventOperations } from '../../shared/api/transfers.js';
 import { ERRORS } from '../../shared/errors.js';
 import { SAVED_RESULT_DAYS } from '../../shared/limits.js';
 
@@ -89,6 +90,13 @@ export function openApiDocument(): object {
   const registry = app.openAPIRegistry;
   registry.registerComponent('securitySchemes', 'bearer', { type: 'http', scheme: 'bearer' });
   for (const [id, operation] of Object.entries(operations)) registry.registerPath(describeOperation(id, operation));
+  for (const [id, operation] of Object.entries(eventOperations)) {
+    const events = {
+      description: 'Each event holds the object',
+      content: { 'text/event-stream': { schema: operation.response } },
+    };
+    registry.registerPath({ ...describeOperation(id, operation), responses: { 200: events, ...failure } });
+  }
   for (const [id, operation] of Object.entries(byteOperations)) {
     for (const route of describeBytes(id, operation)) registry.registerPath(route);
   }

@@ -1,4 +1,4 @@
-import type { z } from 'zod';
+import { z } from 'zod';
 import type { Page } from '../../shared/api/fields.js';
 import { SluiceError } from '../../shared/errors.js';
 
@@ -24,4 +24,18 @@ export function pageFrom<Row, Item>(
 ): Page<Item> {
   const last = rows.length > limit ? rows[limit - 1] : undefined;
   return { items: rows.slice(0, limit).map(show), next: last === undefined ? null : encodeCursor(positionOf(last)) };
+}
+
+/** Pages a list that is short enough to read whole. */
+export function pageOfAll<Item>(
+  items: readonly Item[],
+  { after, limit }: { after?: string | undefined; limit: number },
+): Page<Item> {
+  const start = decodeCursor(z.int().nonnegative(), after) ?? 0;
+  return pageFrom(
+    items.slice(start),
+    limit,
+    () => start + limit,
+    (item) => item,
+  );
 }

@@ -1,8 +1,10 @@
+import { streamSSE } from 'hono/streaming';
 import { z } from 'zod';
 import type { Operation, ResponseOf } from '../../shared/api/operation.js';
+import { credentialOf } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, listsTag } from '../../shared/etags.js';
-import { bearerCredential, parseInput, parseQuery } from '../../shared/input.js';
+import { parseInput, parseQuery } from '../../shared/input.js';
 import { actorOf, authenticate, type Caller } from '../access/callers.js';
 import type { Database } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
@@ -19,6 +21,10 @@ export interface Call<O extends Operation> {
   query: z.output<O['query']>;
   body: z.output<O['body']>;
   conditions: Conditions;
+  /** Where the client reaches Sluice. */
+  origin: string;
+  /** For a call that has waited: throws if its credential has been revoked meanwhile. */
+  authenticateAgain: () => Promise<unknown>;
   signal: AbortSignal;
   /** Refuses the edit when `If-Match` names another version. */
   expectVersion: (current: { version: number }) => void;
@@ -30,13 +36,24 @@ export interface Route {
 }
 
 async function readCall<O extends Operation>(operation: O, c: RequestContext, database: Database): Promise<Call<O>> {
-  const caller = await authenticate(database.reads, bearerCredential(c.req.header('authorization')));
+  const url = new URL(c.req.url);
+  const { token, ...query } = parseQuery(url.search.slice(1));
+  const credential = credentialOf(c.req.header('authorization'), token);
+  const caller = await authenticate(database.reads, credential);
+  if (caller.transfer && !operation.takesToken) {
+    throw new SluiceError(
+      'permission_missing',
+      'A transfer token reaches only its own transfer. This call needs an API key.',
+    );
+  }
   const body = operation.body instanceof z.ZodUndefined ? undefined : await readJsonBody(c);
   return {
     caller,
     actor: actorOf(caller, c.var),
+    origin: c.var.origin ?? url.origin,
+    authenticateAgain: () => authenticate(database.reads, credential, 'running'),
     params: parseInput<O['params']>(operation.params, c.req.param(), 'URL'),
-    query: parseInput<O['query']>(operation.query, parseQuery(new URL(c.req.url).search.slice(1)), 'query'),
+    query: parseInput<O['query']>(operation.query, query, 'query'),
     body: parseInput<O['body']>(operation.body, body, 'body'),
     conditions: { ifMatch: c.req.header('if-match'), ifNoneMatch: c.req.header('if-none-match') },
     get signal() {
@@ -89,9 +106,40 @@ export function changing<O extends Operation>(
         const work = (): Promise<unknown> => handler(call, tx, services);
         if (key === undefined) return work();
         const request = [operation.method, operation.path, call.params, call.query, call.body, call.conditions];
-        return runOnce(tx.sql, { principalId: call.caller.id, key, request, secret: services.clusterSecret }, work);
+        return runOnce(
+          tx.sql,
+          {
+            principalId: call.caller.id,
+            scope: call.caller.transfer?.id ?? '',
+            key,
+            request,
+            secret: services.clusterSecret,
+          },
+          work,
+        );
       });
       return respond(operation, result);
+    },
+  };
+}
+
+/** A route that answers with server-sent events. A refusal before the first is an ordinary error; after it, the stream ends. */
+export function streaming<O extends Operation>(
+  operation: O,
+  handler: (call: Call<O>, database: Database) => AsyncGenerator<ResponseOf<O>, void>,
+): Route {
+  return {
+    operation,
+    async handle(c, { database }) {
+      const events = handler(await readCall(operation, c, database), database);
+      let next = await events.next();
+      c.header('X-Accel-Buffering', 'no');
+      return streamSSE(c, async (stream) => {
+        while (!next.done) {
+          await stream.writeSSE({ data: JSON.stringify(next.value) });
+          next = await events.next().catch(() => ({ done: true, value: undefined }) as const);
+        }
+      });
     },
   };
 }

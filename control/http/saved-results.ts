@@ -8,6 +8,8 @@ const TAG_BYTES = 16;
 
 export interface Attempt {
   principalId: number;
+  /** Keeps the keys of a token apart from its issuer's, and from other tokens'. */
+  scope: string;
   key: string;
   /** Parsed, so that the order of fields and the spelling of numbers do not count. */
   request: unknown;
@@ -40,14 +42,14 @@ function unseal(key: Buffer, saved: Buffer): unknown {
  * transaction, so a duplicate that arrives meanwhile waits for the installation's lock and then finds it.
  */
 export async function runOnce(sql: Queries, attempt: Attempt, work: () => Promise<unknown>): Promise<unknown> {
-  const { principalId, key, request, secret } = attempt;
+  const { principalId, scope, key, request, secret } = attempt;
   if (key === '' || key.length > MAX_IDEMPOTENCY_KEY_LENGTH) {
     throw new SluiceError(
       'invalid_request',
       `Idempotency-Key must have 1 to ${MAX_IDEMPOTENCY_KEY_LENGTH} characters.`,
     );
   }
-  const keyHash = createHash('sha256').update(key).digest();
+  const keyHash = createHash('sha256').update(`${scope}:${key}`).digest();
   const requestHash = createHash('sha256')
     .update(JSON.stringify([key, request]))
     .digest();

@@ -1,9 +1,10 @@
 import { SluiceError } from '../../shared/errors.js';
 import { MAX_PARTS } from '../../shared/limits.js';
 import { coverage, partCount, takesParts } from '../../shared/upload-rules.js';
+import type { Fingerprint } from '../catalog/artifacts.js';
 import type { Transaction } from '../database/transaction.js';
 import { enqueue, requeue } from '../jobs/queue.js';
-import type { Fingerprint, Publisher } from '../writes/publish.js';
+import type { Publisher } from '../writes/publish.js';
 import { partsFrom } from './parts.js';
 import { moveUpload, uploadEnded, type UploadRow } from './sessions.js';
 import { checkTarget } from './targets.js';

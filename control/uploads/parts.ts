@@ -1,17 +1,19 @@
 import type { z } from 'zod';
+import { tooLargeForToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { beginPart, commitPart, type PartAddress } from '../../shared/internal/parts.js';
 import { MAX_PARTS } from '../../shared/limits.js';
 import { partCount, partLength, takesParts } from '../../shared/upload-rules.js';
-import { authenticate, type Caller } from '../access/callers.js';
+import { authenticate, type Caller, type Moment, passOf } from '../access/callers.js';
 import { requireRight } from '../access/rights.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
+import { requireMoving } from '../transfers/spending.js';
 import { findSegments, registerSegments, requireWriting, sweepAgain } from '../writes/segments.js';
 import { type Demand, NOBODY, type Owner } from '../writes/space.js';
 import { moveUpload, openUpload, payerOf, setReservation, uploadEnded, type UploadRow } from './sessions.js';
-import { scopeOf } from './targets.js';
+import { describeTarget, scopeOf } from './targets.js';
 
 const MAX_ATTEMPTS_AT_A_PART = 16;
 
@@ -33,8 +35,10 @@ async function locatePart(
   sql: Queries,
   { client, repository: name, uploadId, index, sha256 }: PartAddress,
   size: number | undefined,
+  moment: Moment,
 ): Promise<{ caller: Caller; upload: UploadRow; accepted: PartRow | undefined }> {
-  const caller = await authenticate(sql, client.credential);
+  const caller = await authenticate(sql, client.credential, moment);
+  if (moment === 'starting') requireMoving(caller);
   const { repository, upload } = await openUpload(sql, caller, { repository: name, id: uploadId });
   requireRight(caller, repository, 'upload', scopeOf(upload.target));
   if (upload.state === 'failed' || upload.state === 'cancelled' || upload.state === 'expired')
@@ -43,6 +47,9 @@ async function locatePart(
   const count = upload.size === null ? MAX_PARTS : Math.max(1, partCount(upload.size, upload.partSize));
   if (index >= count)
     throw new SluiceError('part_out_of_range', `This upload's parts are numbered from 0 to ${count - 1}.`);
+
+  if (caller.transfer && index * upload.partSize + (size ?? 0) > caller.transfer.size)
+    throw tooLargeForToken(caller.transfer.size);
 
   const [next] = await partsFrom(sql, upload.id, index, 1);
   const accepted = next?.index === index ? next : undefined;
@@ -112,18 +119,19 @@ async function begin(
   request: z.output<typeof beginPart.request>,
 ): Promise<z.output<typeof beginPart.response>> {
   const { index, claim } = request;
-  const { caller, upload, accepted } = await locatePart(tx.sql, request, request.size);
+  const { caller, upload, accepted } = await locatePart(tx.sql, request, request.size, 'starting');
   const size = request.size ?? mostBytes(upload, index);
   if (!accepted) {
     const reservation = await reserveAttempt(tx, upload, index, { needed: size, freeBytes: claim.freeBytes });
     await registerSegments(tx.sql, [{ ...claim, ...reservation, part: { uploadId: upload.id, index, size } }]);
   }
-  return { principal: caller.name, mostBytes: size, accepted: accepted !== undefined };
+  const whole = { object: describeTarget(upload.target), size: upload.size ?? undefined };
+  return { ...whole, pass: passOf(caller), mostBytes: size, accepted: accepted !== undefined };
 }
 
 async function commit(tx: Transaction, request: z.output<typeof commitPart.request>): Promise<{ kept: boolean }> {
   const { key, index, size, sha256 } = request;
-  const { upload, accepted } = await locatePart(tx.sql, request, size);
+  const { upload, accepted } = await locatePart(tx.sql, request, size, 'running');
   if (accepted) return { kept: accepted.key === key };
   const segment = requireWriting((await findSegments(tx.sql, [key])).get(key));
   const payer = payerOf(upload);

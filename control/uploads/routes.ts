@@ -1,18 +1,16 @@
 import { z } from 'zod';
 import { type Operations, operations } from '../../shared/api/operations.js';
 import { SluiceError } from '../../shared/errors.js';
-import { COMPLETE_WAIT_MS, UNSTARTED_UPLOAD_SECONDS } from '../../shared/limits.js';
-import { choosePartSize, hasEnded } from '../../shared/upload-rules.js';
+import { COMPLETE_WAIT_MS } from '../../shared/limits.js';
+import { hasEnded } from '../../shared/upload-rules.js';
 import type { Database } from '../database/database.js';
-import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
-import { reportedFreeBytes } from '../gateways/presence.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { type Call, changing, type Route, serving } from '../http/route.js';
 import { getJob, showJobWithResult } from '../jobs/routes.js';
 import { openRepository } from '../repositories/repositories.js';
-import { reserveForTarget } from '../writes/reservation.js';
 import { startVerification } from './completion.js';
+import { createUpload } from './create.js';
 import { partsFrom } from './parts.js';
 import {
   artifactOfUpload,
@@ -24,7 +22,6 @@ import {
   uploadEnded,
   type UploadRow,
 } from './sessions.js';
-import { checkTarget } from './targets.js';
 
 type Completing = Pick<Call<Operations['completeUpload']>, 'caller' | 'actor' | 'params' | 'body' | 'conditions'>;
 
@@ -46,36 +43,9 @@ async function afterVerification(
 }
 
 export const uploadRoutes: Route[] = [
-  changing(operations.createUpload, async ({ caller, actor, params, body, conditions }, tx) => {
-    const { sql } = tx;
-    const { target, size, sha256 } = body;
-    const repository = await openRepository(sql, caller, params.repository);
-    const publisher = { caller, actor, repository, conditions };
-    await checkTarget(sql, publisher, target, body);
-    const demand = { needed: size ?? 0, freeBytes: await reportedFreeBytes(sql) };
-    // A session lasts days, so only its hash can show that it is a repeat.
-    const known = size === undefined || sha256 === undefined ? {} : { size, sha256 };
-    const { reserved, overQuota } = await reserveForTarget(tx, publisher, target, known, demand);
-    const { id } = only(
-      await sql<{ id: string }[]>`
-        insert into uploads (repository_id, principal_id, target, state, size, sha256, part_size, reserved_bytes, over_quota,
-          conditions, expires_at)
-        values (${repository.id}, ${caller.id}, ${JSON.stringify(target)}::text::json, 'reserved', ${size ?? null}, ${sha256 ?? null},
-          ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota}, ${JSON.stringify(conditions)}::text::json,
-          clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))
-        returning id`,
-    );
-    const upload = showUpload((await openUpload(sql, caller, { ...params, id })).upload);
-    tx.record({
-      actor,
-      type: 'upload.created',
-      repository,
-      object: id,
-      data: { target, size: upload.size },
-      auditOnly: true,
-    });
-    return upload;
-  }),
+  changing(operations.createUpload, async (call, tx, { database }) =>
+    showUpload(await createUpload(tx, database, call)),
+  ),
 
   serving(operations.listUploads, async ({ caller, params, query }, { reads }) => {
     const repository = await openRepository(reads, caller, params.repository);
@@ -137,6 +107,6 @@ export const uploadRoutes: Route[] = [
   }),
 
   changing(operations.completeUploadAsync, async (call, tx) =>
-    showJobWithResult(tx.sql, await getJob(tx.sql, call.caller, await complete(tx, call))),
+    showJobWithResult(tx.sql, await getJob(tx.sql, call.caller, await complete(tx, call)), call.origin),
   ),
 ];

@@ -5,7 +5,7 @@ import type { JobState } from '../../shared/api/jobs.js';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
-import { UPLOAD_SESSION_SECONDS } from '../../shared/limits.js';
+import { UNSTARTED_UPLOAD_SECONDS, UPLOAD_SESSION_SECONDS } from '../../shared/limits.js';
 import { mayBecome, type UploadState } from '../../shared/upload-rules.js';
 import type { Caller } from '../access/callers.js';
 import { findArtifact, showArtifact } from '../catalog/artifacts.js';
@@ -25,6 +25,7 @@ export interface UploadRow {
   repositoryId: number;
   repository: string;
   principalId: number;
+  transferId: string | null;
   target: UploadTarget;
   state: UploadState;
   size: number | null;
@@ -55,7 +56,11 @@ export async function findUpload(sql: Queries, id: string): Promise<UploadRow | 
   return Id.safeParse(id).success ? (await sql<UploadRow[]>`${selectUploads(sql)} where u.id = ${id}`)[0] : undefined;
 }
 
-/** A session belongs to the principal that opened it, whichever of its keys is used. */
+/** A session belongs to the principal that opened it, whichever of its keys is used. A token has only its own. */
+export function mayUse(caller: Caller, upload: UploadRow): boolean {
+  return caller.transfer ? upload.transferId === caller.transfer.id : caller.admin || upload.principalId === caller.id;
+}
+
 export async function openUpload(
   sql: Queries,
   caller: Caller,
@@ -65,8 +70,7 @@ export async function openUpload(
     openRepository(sql, caller, params.repository),
     findUpload(sql, params.id),
   ]);
-  if (upload?.repositoryId === repository.id && (caller.admin || upload.principalId === caller.id))
-    return { repository, upload };
+  if (upload?.repositoryId === repository.id && mayUse(caller, upload)) return { repository, upload };
   throw new SluiceError('upload_not_found', `${caller.name} has no upload with this id in ${repository.name}.`);
 }
 
@@ -111,7 +115,7 @@ export function uploadEnded({ state, failure }: UploadRow): SluiceError {
   return new SluiceError('upload_ended', `This upload is ${state}.${cause} Start a new one.`, { details: { state } });
 }
 
-/** The only way in which a session's state changes. Any sign of life gives it its full lifetime again. */
+/** Any sign of life gives it its full lifetime again. */
 export async function moveUpload(
   sql: Queries,
   upload: UploadRow,
@@ -148,12 +152,18 @@ export async function endUpload(
   await setReservation(sql, upload, 0);
 }
 
-/** Before a repository or a principal is deleted. */
 export async function cancelUploadsOf(
   tx: Transaction,
-  owner: 'repository_id' | 'principal_id',
-  id: number,
+  owner: 'repository_id' | 'principal_id' | 'transfer_id',
+  id: number | string,
 ): Promise<void> {
   const uploads = await tx.sql<UploadRow[]>`${selectUploads(tx.sql)} where u.${tx.sql(owner)} = ${id} and not u.ended`;
   for (const upload of uploads) await endUpload(tx, upload, 'cancelled');
+}
+
+/** Its time to start counts from here. */
+export async function admitQueuedUpload(sql: Queries, id: string): Promise<void> {
+  await sql`
+    update uploads set state = 'reserved', expires_at = clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS})
+    where id = ${id} and state = 'queued'`;
 }

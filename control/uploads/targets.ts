@@ -1,16 +1,24 @@
 import type { UploadTarget } from '../../shared/api/uploads.js';
-import { SluiceError } from '../../shared/errors.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
-import { versionKey } from '../../shared/packages/version.js';
-import { objectOf, requireRight, type Scope } from '../access/rights.js';
+import { beyondToken, type Holder, objectOf, requireRight, type Scope } from '../access/rights.js';
+import type { Fingerprint } from '../catalog/artifacts.js';
 import type { Queries } from '../database/database.js';
-import { checkPublication, findCurrent, type Fingerprint, type Name, type Publisher } from '../writes/publish.js';
+import { checkTokenUpload } from '../transfers/spending.js';
+import { checkPublication, findCurrent, type Name, type Publisher } from '../writes/publish.js';
 
 /** As much of the repository as is known to be written, before a package's manifest has been read. */
 export function scopeOf(target: UploadTarget): Scope {
   if (target.kind === 'asset') return objectOf(target);
   const { group, name } = target;
   return group === undefined || name === undefined ? 'anywhere' : objectOf({ kind: 'package', group, name });
+}
+
+export function describeTarget(target: UploadTarget): string {
+  if (target.kind === 'asset') return target.path;
+  const { group = '', name, version } = target;
+  return name === undefined
+    ? '(a package)'
+    : formatIdentity(version === undefined ? { group, name } : { group, name, version });
 }
 
 function fullName(target: UploadTarget): Name | undefined {
@@ -30,22 +38,13 @@ export async function checkTarget(
 ): Promise<void> {
   requireRight(publisher.caller, publisher.repository, 'upload', scopeOf(target));
   const name = fullName(target);
-  if (name) checkPublication(publisher, name, await findCurrent(sql, publisher.repository.id, name), bytes);
+  const spentOn = await checkTokenUpload(sql, publisher.caller, bytes);
+  if (name && !spentOn) checkPublication(publisher, name, await findCurrent(sql, publisher.repository.id, name), bytes);
 }
 
-export function requireMatch(target: UploadTarget, name: Name): void {
-  if (target.kind === 'asset' || name.kind === 'asset') return;
-  const keys = {
-    group: (text: string) => text.toLowerCase(),
-    name: (text: string) => text.toLowerCase(),
-    version: versionKey,
-  };
-  for (const field of ['group', 'name', 'version'] as const) {
-    const wanted = target[field];
-    if (wanted === undefined || keys[field](wanted) === keys[field](name[field])) continue;
-    throw new SluiceError(
-      'identity_mismatch',
-      `The package is ${formatIdentity(name)}, but the upload is for the ${field} "${wanted}".`,
-    );
-  }
+/** What a token's upload leaves open about a package is what the token says. */
+export function narrowTarget({ transfer }: Holder, target: UploadTarget): UploadTarget {
+  if (!transfer) return target;
+  if (transfer.target?.kind !== target.kind) throw beyondToken();
+  return { ...transfer.target, ...target };
 }

@@ -2,13 +2,13 @@ import type { z } from 'zod';
 import { type ErrorCode, SluiceError } from '../../shared/errors.js';
 import { type Finding, finishUpload, type Hold, type VerifyUpload } from '../../shared/internal/jobs.js';
 import type { Content, Publication } from '../../shared/internal/writes.js';
-import { callerOfKey } from '../access/callers.js';
+import { callerOfActor } from '../access/callers.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
 import { finishJob, type JobRow, requireHold } from '../jobs/queue.js';
 import { openRepository } from '../repositories/repositories.js';
-import { nameOf, publish } from '../writes/publish.js';
+import { nameOf, publish, requireMatch } from '../writes/publish.js';
 import {
   discardSegments,
   findSegments,
@@ -20,7 +20,6 @@ import {
 import { partsIncomplete } from './completion.js';
 import { partsFrom } from './parts.js';
 import { endUpload, findUpload, moveUpload, type UploadRow } from './sessions.js';
-import { requireMatch } from './targets.js';
 
 /** Refusals that a new key, a grant or more room can lift. They leave the parts in place. */
 const MENDABLE: ReadonlySet<ErrorCode> = new Set(['unauthorized', 'forbidden', 'not_found', 'capacity_exceeded']);
@@ -51,7 +50,7 @@ async function publishUpload(tx: Transaction, upload: Verifying, content: Conten
   if (!actor || blob.sha256 !== upload.sha256 || blob.size !== upload.size)
     throw new Error('The content is not that of the upload');
   requireMatch(upload.target, nameOf(content));
-  const caller = await callerOfKey(sql, actor.keyId);
+  const caller = await callerOfActor(sql, actor);
   const repository = await openRepository(sql, caller, upload.repository);
 
   return publish(

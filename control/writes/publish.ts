@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import type { UploadTarget } from '../../shared/api/uploads.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
 import type { Content, Publication } from '../../shared/internal/writes.js';
@@ -6,7 +7,15 @@ import { formatIdentity, packageKey } from '../../shared/packages/identity.js';
 import { isPrerelease, versionKey } from '../../shared/packages/version.js';
 import type { Caller } from '../access/callers.js';
 import { objectOf, requireRight } from '../access/rights.js';
-import { type ArtifactRow, type AssetRow, blobOf, showArtifact, type VersionRow } from '../catalog/artifacts.js';
+import {
+  type ArtifactRow,
+  type AssetRow,
+  blobOf,
+  couldBe,
+  type Fingerprint,
+  showArtifact,
+  type VersionRow,
+} from '../catalog/artifacts.js';
 import { findAsset } from '../catalog/assets.js';
 import { findVersion } from '../catalog/packages.js';
 import type { Queries } from '../database/database.js';
@@ -14,6 +23,8 @@ import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
 import { type Actor, artifactChange } from '../history/changes.js';
 import type { RepositoryRow } from '../repositories/repositories.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
+import { checkTokenUpload, spendToken } from '../transfers/spending.js';
 
 export interface Publisher {
   caller: Caller;
@@ -27,16 +38,27 @@ export interface Publisher {
 /** A path, or a package's version. */
 export type Name = { kind: 'asset'; path: string } | { kind: 'package'; group: string; name: string; version: string };
 
-/** What is known of the new bytes. Before they arrive, that may be nothing. */
-export interface Fingerprint {
-  size?: number | undefined;
-  sha256?: string | undefined;
-}
-
 export async function findCurrent(sql: Queries, repositoryId: number, name: Name): Promise<ArtifactRow | undefined> {
   return name.kind === 'asset'
     ? findAsset(sql, { repositoryId, path: name.path })
     : findVersion(sql, repositoryId, name, name.version);
+}
+
+export function requireMatch(target: UploadTarget, name: Name): void {
+  if (target.kind === 'asset' || name.kind === 'asset') return;
+  const keys = {
+    group: (text: string) => text.toLowerCase(),
+    name: (text: string) => text.toLowerCase(),
+    version: versionKey,
+  };
+  for (const field of ['group', 'name', 'version'] as const) {
+    const wanted = target[field];
+    if (wanted === undefined || keys[field](wanted) === keys[field](name[field])) continue;
+    throw new SluiceError(
+      'identity_mismatch',
+      `The package is ${formatIdentity(name)}, but the upload is for the ${field} "${wanted}".`,
+    );
+  }
 }
 
 /** Refuses a publication that is sure to fail. It runs before the bytes are read, and again when they are known. */
@@ -55,8 +77,7 @@ export function checkPublication(
     throw new SluiceError('precondition_failed', `${condition} does not hold: this ${name.kind} ${state}.`);
   }
 
-  if (!current) return;
-  if ((bytes.size ?? current.size) === current.size && (bytes.sha256 ?? current.sha256) === current.sha256) return;
+  if (!current || couldBe(current, bytes)) return;
   if (current.kind === 'package' && !repository.allowVersionReplace) {
     const message = `${formatIdentity(current)} exists in ${repository.name} with other bytes. Publish a new version.`;
     throw new SluiceError('version_exists', message);
@@ -111,6 +132,7 @@ async function retireVersion(
     with unstaged as (delete from stages where artifact_id = ${old.id})
     update artifacts set deleted_at = clock_timestamp() where id = ${old.id}`;
   tx.space.adjust(old, { used: -old.size });
+  await revokeStaleTransfers(tx, 'artifact_id', old.id);
   tx.record(artifactChange(actor, 'artifact.replaced', repository, showArtifact(old), { replacedBy: by }));
 }
 
@@ -140,9 +162,17 @@ export async function publish(
   content: Content,
   storeBlob: (use: 'new artifact' | 'repair') => Promise<void>,
 ): Promise<Publication> {
+  const publication = await publishOnce(tx, publisher, content, storeBlob);
+  if (publication.outcome !== 'duplicate') await spendToken(tx.sql, publisher.caller, publication.artifact.id);
+  return publication;
+}
+
+async function publishOnce(...[tx, publisher, content, storeBlob]: Parameters<typeof publish>): Promise<Publication> {
   const { caller, actor, repository } = publisher;
   const { blob, name, checked } = content;
-  const current = await findCurrent(tx.sql, repository.id, nameOf(content));
+  if (caller.transfer?.target) requireMatch(caller.transfer.target, nameOf(content));
+  const current =
+    (await checkTokenUpload(tx.sql, caller, blob)) ?? (await findCurrent(tx.sql, repository.id, nameOf(content)));
   checkPublication(publisher, nameOf(content), current, blob);
 
   if (current?.sha256 === blob.sha256) {

@@ -1,10 +1,11 @@
 import { SluiceError } from '../../shared/errors.js';
 import type { WriteRequest } from '../../shared/internal/writes.js';
+import { couldBe, type Fingerprint } from '../catalog/artifacts.js';
 import { findAsset } from '../catalog/assets.js';
 import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
-import type { Fingerprint, Publisher } from './publish.js';
+import type { Publisher } from './publish.js';
 import { type Demand, NOBODY, type Owner } from './space.js';
 
 export interface Reserved {
@@ -23,8 +24,7 @@ async function sizeIfRepeat(
   if (size === undefined && sha256 === undefined) return undefined;
   if (target.kind === 'asset') {
     const current = await findAsset(sql, { repositoryId, path: target.path });
-    const isAlike = current && (size ?? current.size) === current.size && (sha256 ?? current.sha256) === current.sha256;
-    return isAlike ? current.size : undefined;
+    return current && couldBe(current, { size, sha256 }) ? current.size : undefined;
   }
   const [alike] = await sql<{ size: number }[]>`
     select b.size from blobs b join artifacts a on a.blob_id = b.id

@@ -1,7 +1,6 @@
 import type { PendingQuery, Row } from 'postgres';
-import { SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
-import type { Claim } from '../../shared/internal/writes.js';
+import { type Claim, writeExpired } from '../../shared/internal/writes.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Owner } from './space.js';
@@ -43,8 +42,7 @@ export async function findSegments(sql: Queries, keys: readonly string[]): Promi
 /** Only a key that is still being written can go on: any other may already have been removed from the store. */
 export function requireWriting(segment: SegmentRow | undefined): SegmentRow {
   if (segment?.state === 'writing') return segment;
-  const message = 'The gateway was cut off from control for too long, and the upload was given up. Send it again.';
-  throw new SluiceError('write_expired', message);
+  throw writeExpired();
 }
 
 /** A gateway that woke up after its key was swept may have created the object again, so it is swept once more. */

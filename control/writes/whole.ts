@@ -12,7 +12,7 @@ import {
   type WriteRequest,
 } from '../../shared/internal/writes.js';
 import { MiB } from '../../shared/limits.js';
-import { actorOf, authenticateAll } from '../access/callers.js';
+import { actorOf, authenticateAll, type Moment, passOf } from '../access/callers.js';
 import { requireRight } from '../access/rights.js';
 import { type ArtifactRow, selectArtifacts, showArtifact } from '../catalog/artifacts.js';
 import { findCurrentAssets } from '../catalog/assets.js';
@@ -20,6 +20,8 @@ import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, type RepositoryRow, visibleRepository } from '../repositories/repositories.js';
+import { requireMoving } from '../transfers/spending.js';
+import { checkTarget, narrowTarget } from '../uploads/targets.js';
 import { checkPublication, publish, type Publisher } from './publish.js';
 import { reserveForTarget } from './reservation.js';
 import {
@@ -45,11 +47,13 @@ interface Item {
 async function loadPublishers(
   sql: Queries,
   items: readonly Item[],
+  moment: Moment,
 ): Promise<{ publisherOf: (item: Item) => Publisher; repositories: Map<string, RepositoryRow> }> {
   const [callerOf, repositories] = await Promise.all([
     authenticateAll(
       sql,
       items.map((item) => item.client.credential),
+      moment,
     ),
     findRepositories(
       sql,
@@ -69,7 +73,7 @@ async function loadPublishers(
 }
 
 async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]): Promise<Answer<Reservation>[]> {
-  const { publisherOf, repositories } = await loadPublishers(tx.sql, items);
+  const { publisherOf, repositories } = await loadPublishers(tx.sql, items, 'starting');
   const currentAsset = await findCurrentAssets(
     tx.sql,
     items.flatMap(({ repository, target }) => {
@@ -83,7 +87,10 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     const { target, size, claim } = item;
     const publisher = publisherOf(item);
     const { caller, repository } = publisher;
-    if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
+    requireMoving(caller);
+    const mostBytes = caller.transfer?.size;
+    if (caller.transfer) await checkTarget(tx.sql, publisher, narrowTarget(caller, target), item);
+    else if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
     else checkPublication(publisher, target, currentAsset({ repositoryId: repository.id, path: target.path }), item);
 
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
@@ -93,7 +100,7 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     );
     const { payer, reserved, overQuota } = await reserveForTarget(tx, publisher, target, item, demand, pending);
     segments.push({ ...claim, ...payer, reserved, overdrawnFrom: overQuota ? repository.id : undefined });
-    return { reserved, principal: caller.name };
+    return { reserved, mostBytes, pass: passOf(caller) };
   }
 
   const answers: Answer<Reservation>[] = [];
@@ -123,7 +130,7 @@ async function publishedBefore(sql: Queries, { blob, checked }: Commit['content'
 
 async function commit(tx: Transaction, items: Commit[]): Promise<Answer<Publication>[]> {
   const [{ publisherOf }, segments] = await Promise.all([
-    loadPublishers(tx.sql, items),
+    loadPublishers(tx.sql, items, 'running'),
     findSegments(
       tx.sql,
       items.map((item) => item.content.blob.id),

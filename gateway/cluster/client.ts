@@ -86,7 +86,9 @@ export class ControlClient {
       const json = await answer.body.json();
       if (answer.statusCode === 200) return z.parse(response, json);
       const failure = FailureBody.parse(json);
-      throw answer.statusCode === 401 ? new GatewayRefused(failure.message) : SluiceError.fromFailure(failure);
+      throw failure.reason === 'cluster_secret_invalid'
+        ? new GatewayRefused(failure.message)
+        : SluiceError.fromFailure(failure);
     } catch (error) {
       throw error instanceof SluiceError ? error : controlUnavailable(error);
     } finally {
@@ -96,7 +98,7 @@ export class ControlClient {
   }
 
   async forward(
-    client: { address: string; requestId: string },
+    client: { address: string; requestId: string; origin: string | undefined },
     request: Request & { signal: AbortSignal },
   ): Promise<Dispatcher.ResponseData> {
     if (this.#forwarding >= MAX_FORWARDED_CALLS)
@@ -105,6 +107,7 @@ export class ControlClient {
       ...request.headers,
       [FORWARDED.proof]: this.#proof,
       [FORWARDED.address]: client.address,
+      [FORWARDED.origin]: client.origin,
       [FORWARDED.requestId]: client.requestId,
     };
     this.#forwarding++;

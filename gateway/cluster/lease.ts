@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { SluiceError } from '../../shared/errors.js';
-import { IDLE_RENEWAL_MS, renew } from '../../shared/internal/renewal.js';
+import { type GatewayReport, IDLE_RENEWAL_MS, leave, type PublicKey, renew } from '../../shared/internal/renewal.js';
 import type { Claim } from '../../shared/internal/writes.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import { storeUnavailable } from '../store/errors.js';
 import type { LocalStore } from '../store/local.js';
+import type { Streams } from '../streams/streams.js';
 import type { ControlClient } from './client.js';
 
 const RENEWAL_DEADLINE_MS = 2000;
@@ -16,37 +17,64 @@ const FRESH_MS = 50;
 export interface OpenKey {
   readonly claim: Claim;
   progress: () => number;
+  onGivenUp: () => void;
   close: () => void;
 }
 
-/** Tells control, again and again, that this process lives and what it is doing. */
+export interface LeaseParts {
+  gatewayId: string;
+  control: ControlClient;
+  store: LocalStore;
+  streams: Streams;
+  describe: () => Pick<GatewayReport, 'name' | 'draining'>;
+  outageGraceMs: number;
+  log: Logger;
+}
+
+/** Tells control, again and again, that this process lives and what it is doing, and hears what must stop. */
 export class Lease {
-  readonly gatewayId = randomUUID();
+  publicKeys: readonly PublicKey[] = [];
   readonly #writing = new Map<string, OpenKey>();
   readonly #loop: Loop;
   #sequence = 0;
   #checkedAt = -Infinity;
   #failure: SluiceError | undefined;
+  #trustVersion: number | undefined;
+  #barred = new Set<string>();
+  /** When the last renewal that was answered went out. What it told us was complete at least until then. */
+  #heardAt = -Infinity;
 
-  constructor(
-    private readonly control: ControlClient,
-    private readonly store: LocalStore,
-    log: Logger,
-  ) {
+  constructor(private readonly parts: LeaseParts) {
     this.#loop = new Loop(
       'renewing the lease',
       () => IDLE_RENEWAL_MS,
       () => this.#check(),
-      log,
+      parts.log,
     );
   }
 
+  get isCutOff(): boolean {
+    return this.#failure !== undefined;
+  }
+
+  /** Whether a transfer's token may be honoured without asking control. */
+  vouchesFor(transferId: string): boolean {
+    return this.#isWithinGrace() && !this.#barred.has(transferId);
+  }
+
+  /** Nothing is written to, or removed from, a store that was last seen to be missing or another installation's. */
+  requireStore(): void {
+    if (this.#failure?.reason === 'store_unavailable') throw storeUnavailable(undefined);
+  }
+
   async openKey(): Promise<OpenKey> {
-    const freeBytes = await this.store.freeBytes();
+    this.requireStore();
+    const freeBytes = await this.parts.store.freeBytes();
     const key = randomUUID();
     const open: OpenKey = {
-      claim: { key, gateway: this.gatewayId, sequence: this.#sequence, freeBytes },
+      claim: { key, gateway: this.parts.gatewayId, sequence: this.#sequence, freeBytes },
       progress: () => 0,
+      onGivenUp: () => undefined,
       close: () => this.#writing.delete(key),
     };
     this.#writing.set(key, open);
@@ -63,8 +91,14 @@ export class Lease {
     if (this.#failure) throw new SluiceError(this.#failure.reason, this.#failure.message);
   }
 
-  stop(): Promise<void> {
-    return this.#loop.stop();
+  async stop(): Promise<void> {
+    await this.#loop.stop();
+    // If control cannot be told, it soon counts this gateway as silent.
+    await this.parts.control.call(leave, { gateway: this.parts.gatewayId }, RENEWAL_DEADLINE_MS).catch(() => undefined);
+  }
+
+  #isWithinGrace(): boolean {
+    return performance.now() - this.#heardAt < this.parts.outageGraceMs;
   }
 
   async #check(): Promise<void> {
@@ -73,6 +107,7 @@ export class Lease {
       this.#failure = undefined;
     } catch (error) {
       this.#failure = error instanceof SluiceError ? error : storeUnavailable(error);
+      if (!this.#isWithinGrace()) this.parts.streams.stopAll(this.#failure);
       throw error;
     } finally {
       this.#checkedAt = performance.now();
@@ -80,14 +115,26 @@ export class Lease {
   }
 
   async #renew(): Promise<void> {
-    const problem = await this.store.problem();
+    const { gatewayId, control, store, streams, describe } = this.parts;
+    const problem = await store.problem();
     if (problem !== undefined) throw storeUnavailable(new Error(problem));
-    const freeBytes = await this.store.freeBytes();
-    const writing = Object.fromEntries([...this.#writing].map(([key, open]) => [key, open.progress()]));
-    await this.control.call(
-      renew,
-      { gateway: this.gatewayId, sequence: ++this.#sequence, freeBytes, writing },
-      RENEWAL_DEADLINE_MS,
-    );
+    const freeBytes = await store.freeBytes();
+
+    const sentAt = performance.now();
+    const renewal = {
+      gateway: gatewayId,
+      sequence: ++this.#sequence,
+      freeBytes,
+      writing: Object.fromEntries([...this.#writing].map(([key, open]) => [key, open.progress()])),
+      report: { ...describe(), ...streams.report() },
+      trustVersion: this.#trustVersion,
+    };
+    const { stop, givenUp, trust } = await control.call(renew, renewal, RENEWAL_DEADLINE_MS);
+
+    this.#heardAt = sentAt;
+    if (trust)
+      [this.#trustVersion, this.publicKeys, this.#barred] = [trust.version, trust.publicKeys, new Set(trust.barred)];
+    streams.stop(stop);
+    for (const key of givenUp) this.#writing.get(key)?.onGivenUp();
   }
 }

@@ -1,9 +1,11 @@
 import { SluiceError } from '../../shared/errors.js';
 import { contentTag, listsTag } from '../../shared/etags.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
 import type { Gateway } from '../gateway.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import { SMALL_BLOB_BYTES } from '../store/blobs.js';
+import { Stream } from '../streams/stream.js';
 import { fileHeaders, identityHeaders } from './headers.js';
 import { type ByteRange, parseByteRange } from './range.js';
 import { send } from './send.js';
@@ -31,9 +33,9 @@ export async function download(
   repository: string,
   selector: Selector,
 ): Promise<void> {
-  const located = await gateway.lookups.ask({ credential: exchange.requireCredential(), repository, selector });
-  const { artifact, blob } = located;
-  exchange.principal = located.principal;
+  const located = await gateway.locator.locate({ credential: exchange.requireCredential(), repository, selector });
+  const { artifact, blob, pass } = located;
+  exchange.principal = pass.principal;
   if (exchange.gone) throw new ClientGone();
 
   const choice = chooseBytes(exchange, located);
@@ -54,13 +56,20 @@ export async function download(
   if (exchange.req.method === 'HEAD') {
     begin();
     exchange.res.end();
-  } else if (blob.size <= SMALL_BLOB_BYTES) {
-    const bytes = (await gateway.blobs.small(blob)).subarray(range.start, range.end);
-    begin();
-    exchange.res.end(bytes);
-    exchange.sent = bytes.length;
-  } else {
-    const reader = await gateway.blobs.open(blob);
-    await send(exchange, reader, range, gateway.blocks, begin).finally(() => reader.close());
+    return;
   }
+
+  const object = artifact.kind === 'asset' ? artifact.path : formatIdentity(artifact);
+  const facts = { pass, repository, object, size: blob.size, artifactId: artifact.id, blobId: blob.id };
+  await gateway.streams.run(new Stream(exchange, { direction: 'download', ...facts }), async () => {
+    if (blob.size <= SMALL_BLOB_BYTES) {
+      const bytes = (await gateway.blobs.small(blob)).subarray(range.start, range.end);
+      begin();
+      exchange.res.end(bytes);
+      exchange.sent = bytes.length;
+    } else {
+      const reader = await gateway.blobs.open(blob);
+      await send(exchange, reader, range, gateway.blocks, begin).finally(() => reader.close());
+    }
+  });
 }

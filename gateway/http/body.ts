@@ -1,6 +1,6 @@
 import { SluiceError } from '../../shared/errors.js';
 import { UPLOAD_DEADLINE_STEP_BYTES } from '../../shared/limits.js';
-import { ClientGone, type Exchange } from './exchange.js';
+import type { Exchange } from './exchange.js';
 
 export interface Patience {
   uploadIdleTimeoutMs: number;
@@ -58,7 +58,6 @@ export async function readBody(
   consume: (chunk: Buffer) => Promise<void> | undefined,
 ): Promise<void> {
   const { req } = exchange;
-  if (req.destroyed) throw new ClientGone();
   const clock = new SenderClock(patience);
   let consuming: Promise<void> | undefined;
   let stop = (): void => undefined;
@@ -72,15 +71,16 @@ export async function readBody(
       req.pause();
       consuming.then(() => req.resume(), reject);
     };
-    const onClose = (): void => reject(new ClientGone());
+    const stopListening = exchange.onInterrupt(reject);
     const ticker = setInterval(() => {
       const refusal = req.isPaused() ? undefined : clock.tick();
       if (refusal) reject(refusal);
     }, clock.tickMs);
-    req.on('data', onData).on('end', resolve).on('close', onClose);
+    req.on('data', onData).on('end', resolve);
     stop = () => {
       clearInterval(ticker);
-      req.off('data', onData).off('end', resolve).off('close', onClose);
+      stopListening();
+      req.off('data', onData).off('end', resolve);
     };
   });
 

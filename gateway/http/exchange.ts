@@ -1,7 +1,9 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { TLSSocket } from 'node:tls';
+import { credentialOf } from '../../shared/credentials.js';
 import { errorResponse } from '../../shared/error-response.js';
 import type { SluiceError } from '../../shared/errors.js';
-import { bearerCredential } from '../../shared/input.js';
+import { parseQuery } from '../../shared/input.js';
 import type { Client } from '../../shared/internal/call.js';
 import { MiB } from '../../shared/limits.js';
 
@@ -22,6 +24,9 @@ export class Exchange {
   received = 0;
   sent = 0;
   #credential: string | undefined;
+  #query: Record<string, string> | undefined;
+  #interruption: SluiceError | undefined;
+  #onInterrupt: ((cause: Error) => void) | undefined;
 
   constructor(
     readonly req: IncomingMessage,
@@ -43,6 +48,10 @@ export class Exchange {
     return { credential: this.requireCredential(), address: this.address, requestId: this.requestId };
   }
 
+  get query(): Record<string, string> {
+    return (this.#query ??= parseQuery(this.search));
+  }
+
   get gone(): boolean {
     return this.req.socket.destroyed;
   }
@@ -58,7 +67,34 @@ export class Exchange {
   }
 
   requireCredential(): string {
-    return (this.#credential ??= bearerCredential(this.header('authorization')));
+    return (this.#credential ??= credentialOf(this.header('authorization'), this.query.token));
+  }
+
+  /** Ends a request from outside: with this error while it can still be answered, and otherwise with a cut. */
+  interrupt(error: SluiceError): void {
+    this.#interruption ??= error;
+    if (this.#onInterrupt) this.#onInterrupt(error);
+    else if (this.req.method === 'GET') this.#reset();
+  }
+
+  /** For the one wait that the request is in: calls back when it is interrupted or its client leaves. */
+  onInterrupt(callback: (cause: Error) => void): () => void {
+    const onClose = (): void => callback(new ClientGone());
+    this.#onInterrupt = callback;
+    this.res.on('close', onClose);
+    if (this.#interruption) callback(this.#interruption);
+    else if (this.gone) onClose();
+    return () => {
+      this.#onInterrupt = undefined;
+      this.res.off('close', onClose);
+    };
+  }
+
+  /** A reset also drops what the kernel has yet to send. Node cannot reset a TLS socket. */
+  #reset(): void {
+    const { socket } = this.req;
+    if (socket instanceof TLSSocket || socket.destroyed) socket.destroy();
+    else socket.resetAndDestroy();
   }
 
   /** Answers `Expect: 100-continue`, once the request is known to be welcome. */
@@ -79,7 +115,7 @@ export class Exchange {
   /** After the first byte only a cut can show that something went wrong. */
   fail(error: SluiceError): void {
     if (this.res.headersSent) {
-      this.res.destroy();
+      this.#reset();
       return;
     }
     const { status, headers, body } = errorResponse(error, this.requestId);

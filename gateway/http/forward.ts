@@ -5,6 +5,7 @@ import { COMPLETE_WAIT_MS, KiB, MAX_JSON_BYTES, MAX_POLL_SECONDS, MiB } from '..
 import type { Gateway } from '../gateway.js';
 import { readBody } from './body.js';
 import { ClientGone, type Exchange } from './exchange.js';
+import { originOf } from './origin.js';
 
 /** Only these reach control, so a client can neither pose as a gateway nor name another client's address. */
 const REQUEST_HEADERS = ['authorization', 'content-type', 'accept', 'if-match', 'if-none-match', 'idempotency-key'];
@@ -62,14 +63,17 @@ export async function forward(gateway: Gateway, exchange: Exchange): Promise<voi
 
   const abandoned = new AbortController();
   res.once('close', () => abandoned.abort(new ClientGone()));
-  const answer = await gateway.control.forward(exchange, {
-    method: req.method ?? 'GET',
-    path: search === '' ? path : `${path}?${search}`,
-    headers,
-    body,
-    headersTimeout: patienceMs(exchange),
-    signal: abandoned.signal,
-  });
+  const answer = await gateway.control.forward(
+    { address: exchange.address, requestId: exchange.requestId, origin: originOf(exchange, gateway.settings) },
+    {
+      method: req.method ?? 'GET',
+      path: search === '' ? path : `${path}?${search}`,
+      headers,
+      body,
+      headersTimeout: patienceMs(exchange),
+      signal: abandoned.signal,
+    },
+  );
   const passed = Object.entries(answer.headers).filter(([name]) => !HOP_HEADERS.has(name));
   exchange.writeHead(answer.statusCode, Object.fromEntries(passed));
   await pipeline(answer.body, res);

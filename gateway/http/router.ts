@@ -4,7 +4,7 @@ import { API } from '../../shared/api/fields.js';
 import { parseAssetPath } from '../../shared/asset-path.js';
 import { methodNotAllowed, routeNotFound } from '../../shared/error-response.js';
 import { SluiceError } from '../../shared/errors.js';
-import { parseInput, parseQuery, percentDecode } from '../../shared/input.js';
+import { parseInput, percentDecode } from '../../shared/input.js';
 import { download } from '../downloads/download.js';
 import type { Gateway } from '../gateway.js';
 import { putPart } from '../uploads/part.js';
@@ -38,12 +38,13 @@ function bytes<O extends ByteOperation>(
     pattern: patternOf(operation.path),
     serve(gateway, exchange, params) {
       exchange.requireCredential();
+      const { token, ...query } = exchange.query;
       const decoded = Object.entries(params).map(([name, text]) => [name, percentDecode(text, 'path')]);
       return serve(
         gateway,
         exchange,
         parseInput<O['params']>(operation.params, Object.fromEntries(decoded), 'URL'),
-        parseInput<O['query']>(operation.query, parseQuery(exchange.search), 'query'),
+        parseInput<O['query']>(operation.query, query, 'query'),
       );
     },
   };

@@ -42,7 +42,7 @@ export class JobRunner {
         await lease.confirm();
         const claimed = await control.call(
           claimJob,
-          { gateway: lease.gatewayId },
+          { gateway: this.gateway.id },
           CLAIM_WAIT_MS + WRITE_DEADLINE_MS,
           signal,
         );

@@ -46,8 +46,9 @@ async function inspect(
   }
 }
 
-async function writeSegmentList({ control, store }: Gateway, { claim }: OpenKey, work: VerifyUpload): Promise<void> {
-  await throughOutage(() => control.call(registerKey, claim, WRITE_DEADLINE_MS));
+async function writeSegmentList(gateway: Gateway, { claim }: OpenKey, work: VerifyUpload): Promise<void> {
+  const { control, store } = gateway;
+  await throughOutage(gateway, () => control.call(registerKey, claim, WRITE_DEADLINE_MS));
   const writer = await store.create(claim.key);
   try {
     await writer.write(Buffer.from(formatSegmentList(work.parts)));
@@ -67,7 +68,7 @@ export async function verifyUpload(
   const { control } = gateway;
   const result = await inspect(gateway, work, signal);
   if ('found' in result) {
-    await throughOutage(() => control.call(finishUpload, { hold, finding: result }, WRITE_DEADLINE_MS));
+    await throughOutage(gateway, () => control.call(finishUpload, { hold, finding: result }, WRITE_DEADLINE_MS));
     return;
   }
 

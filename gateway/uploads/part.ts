@@ -2,6 +2,7 @@ import { SluiceError } from '../../shared/errors.js';
 import { beginPart, commitPart, type PartAddress } from '../../shared/internal/parts.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
 import type { Exchange } from '../http/exchange.js';
+import { Stream } from '../streams/stream.js';
 import { declaredSha256, requirePlainBody, requireSha256 } from './headers.js';
 import { throughOutage } from './publication.js';
 import { receive } from './receive.js';
@@ -13,18 +14,26 @@ async function store(gateway: Gateway, exchange: Exchange, part: PartAddress): P
   let leftOver = false;
   try {
     const attempt = { ...part, size: exchange.declaredSize, claim: key.claim };
-    const { principal, mostBytes, accepted } = await control.call(beginPart, attempt, WRITE_DEADLINE_MS);
-    exchange.principal = principal;
+    const { mostBytes, accepted, ...facts } = await control.call(beginPart, attempt, WRITE_DEADLINE_MS);
+    exchange.principal = facts.pass.principal;
     leftOver = !accepted;
 
     const tooLong = new SluiceError('size_mismatch', `Part ${part.index} may have at most ${mostBytes} bytes.`);
     const room = { bytes: mostBytes, extend: () => Promise.reject(tooLong) };
-    const { size, sha256 } = await receive(gateway, exchange, accepted ? undefined : key, room);
+    const stream = new Stream(exchange, {
+      ...facts,
+      direction: 'upload',
+      repository: part.repository,
+      uploadId: part.uploadId.toLowerCase(),
+    });
+    const { size, sha256 } = await gateway.streams.run(stream, () =>
+      receive(gateway, exchange, accepted ? undefined : key, room),
+    );
     requireSha256(part.sha256, sha256);
     if (accepted) return;
 
     const written = { ...part, key: key.claim.key, size };
-    leftOver = !(await throughOutage(() => control.call(commitPart, written, WRITE_DEADLINE_MS))).kept;
+    leftOver = !(await throughOutage(gateway, () => control.call(commitPart, written, WRITE_DEADLINE_MS))).kept;
   } finally {
     key.close();
     if (leftOver) await gateway.sweeper.catchUp();

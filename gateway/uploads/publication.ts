@@ -5,18 +5,17 @@ import type { Content, Publication, WriteRequest } from '../../shared/internal/w
 import type { Gateway } from '../gateway.js';
 import type { PlacedSegment } from '../store/blob-reader.js';
 
-/** Bytes that took hours to arrive are worth waiting out a restart of control or of the database. */
-const OUTAGE_PATIENCE_MS = 30_000;
 const RETRY_MS = 250;
 
 type Duplicate = Extract<Publication, { outcome: 'duplicate' }>;
 export type Published = Exclude<Publication, Duplicate>;
 
-/** For calls that are safe to repeat. */
-export async function throughOutage<Value>(call: () => Promise<Value>): Promise<Value> {
-  const deadline = performance.now() + OUTAGE_PATIENCE_MS;
+/** For calls that are safe to repeat. Bytes that took hours to arrive are worth waiting out an outage. */
+export async function throughOutage<Value>({ settings, lease }: Gateway, call: () => Promise<Value>): Promise<Value> {
+  const deadline = performance.now() + settings.outageGraceMs;
   for (;;) {
     try {
+      lease.requireStore();
       return await call();
     } catch (error) {
       const reason = error instanceof SluiceError ? error.reason : undefined;
@@ -74,7 +73,7 @@ export async function commitContent<Done extends { outcome: string }>(
   commit: (content: Content) => Promise<Done | Duplicate>,
 ): Promise<Done> {
   for (let checked: Content['checked']; ;) {
-    const answer = await throughOutage(() => commit({ ...content, checked }));
+    const answer = await throughOutage(gateway, () => commit({ ...content, checked }));
     if (!isDuplicate(answer)) return answer;
     checked = { blobId: answer.blob.id, intact: await isIntact(gateway, answer.blob) };
   }

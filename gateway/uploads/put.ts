@@ -1,8 +1,10 @@
+import { tooLargeForToken } from '../../shared/credentials.js';
 import { contentTag } from '../../shared/etags.js';
 import { growWrite, type WriteRequest } from '../../shared/internal/writes.js';
 import { contentUrl } from '../downloads/headers.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
 import type { Exchange } from '../http/exchange.js';
+import { Stream } from '../streams/stream.js';
 import { declaredSha256, requirePlainBody, requireSha256 } from './headers.js';
 import { commitContent, nameContent, type Published, throughOutage } from './publication.js';
 import { receive } from './receive.js';
@@ -17,17 +19,22 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
   const id = key.claim.key;
   let leftOver = false;
 
-  async function extend(needed: number): Promise<number> {
+  async function extend(needed: number, mostBytes: number): Promise<number> {
+    if (needed > mostBytes) throw tooLargeForToken(mostBytes);
     const more = { key: id, needed, freeBytes: await gateway.store.freeBytes() };
-    return (await throughOutage(() => gateway.control.call(growWrite, more, WRITE_DEADLINE_MS))).reserved;
+    const { reserved } = await throughOutage(gateway, () => gateway.control.call(growWrite, more, WRITE_DEADLINE_MS));
+    return Math.min(reserved, mostBytes);
   }
 
   try {
-    const { reserved, principal } = await gateway.begins.ask({ ...request, claim: key.claim });
-    exchange.principal = principal;
+    const { reserved, mostBytes = Infinity, pass } = await gateway.begins.ask({ ...request, claim: key.claim });
+    exchange.principal = pass.principal;
     leftOver = true;
 
-    const { size, sha256 } = await receive(gateway, exchange, key, { bytes: reserved, extend });
+    const object = target.kind === 'asset' ? target.path : '(a package)';
+    const stream = new Stream(exchange, { direction: 'upload', pass, repository, object, size: request.size });
+    const room = { bytes: Math.min(reserved, mostBytes), extend: (needed: number) => extend(needed, mostBytes) };
+    const { size, sha256 } = await gateway.streams.run(stream, () => receive(gateway, exchange, key, room));
     requireSha256(request.sha256, sha256);
     requireSha256(
       declaredSha256((name) => exchange.req.trailers[name]),

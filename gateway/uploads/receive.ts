@@ -1,3 +1,4 @@
+import { writeExpired } from '../../shared/internal/writes.js';
 import type { OpenKey } from '../cluster/lease.js';
 import type { Gateway } from '../gateway.js';
 import { readBody } from '../http/body.js';
@@ -22,7 +23,10 @@ export async function receive(
   room: Room,
 ): Promise<Written> {
   const feed = new SegmentFeed(gateway.workers, gateway.blocks, key?.claim.key);
-  if (key) key.progress = () => feed.written;
+  if (key) {
+    key.progress = () => feed.written;
+    key.onGivenUp = () => exchange.interrupt(writeExpired());
+  }
   let allowed = room.bytes;
 
   async function extendThenPush(chunk: Buffer): Promise<void> {

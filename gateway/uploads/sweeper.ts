@@ -19,6 +19,7 @@ export class Sweeper {
     private readonly control: ControlClient,
     private readonly store: LocalStore,
     private readonly lease: Lease,
+    private readonly gatewayId: string,
     log: Logger,
   ) {
     this.#loop = new Loop(
@@ -41,7 +42,8 @@ export class Sweeper {
 
   async #sweep(): Promise<void> {
     do {
-      const request = { gateway: this.lease.gatewayId, removed: this.#removed };
+      this.lease.requireStore();
+      const request = { gateway: this.gatewayId, removed: this.#removed };
       const { remove } = await this.control.call(sweep, request, SWEEP_DEADLINE_MS);
       this.#removed = [];
       await this.store.remove(remove);

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_QUEUED } from '../limits.js';
 import { TrafficClass } from './access.js';
-import { API, Count, Decimal, EditVersion, pageOf, plain, Rate, Slots, Weight } from './fields.js';
+import { API, Count, Decimal, EditVersion, pageOf, paging, plain, Rate, Slots, Weight } from './fields.js';
 import type { Operation } from './operation.js';
 
 const WaitSeconds = Count.pipe(z.int().max(MAX_ADMISSION_WAIT_SECONDS));
@@ -89,6 +89,7 @@ export const adminOperations = {
     summary: 'List the traffic classes',
     repeat: 'runs-again',
     status: 200,
+    query: paging,
     response: pageOf(ClassSettings),
   },
   updateClass: {

@@ -123,6 +123,7 @@ export const catalogOperations = {
     ...reading,
     path: ARTIFACT,
     summary: 'Show an artifact, and for a package its manifest',
+    takesToken: true,
     params: artifactById,
     response: z.discriminatedUnion('kind', [
       AssetArtifact,

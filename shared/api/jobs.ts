@@ -32,6 +32,7 @@ export const jobOperations = {
     path: `${API}/jobs/{id}`,
     summary: 'Show a job that the caller started. With waitSeconds, wait for its end.',
     repeat: 'runs-again',
+    takesToken: true,
     params: byId,
     query: waiting,
     status: 200,

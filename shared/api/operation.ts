@@ -16,6 +16,8 @@ export interface Operation {
   readonly repeat: 'runs-again' | 'saved-result';
   /** Whether it takes `If-Match`. */
   readonly conditional?: true;
+  /** Whether a transfer token may call it, for what belongs to its own transfer. */
+  readonly takesToken?: true;
   readonly params: z.ZodObject;
   readonly query: z.ZodObject;
   readonly body: z.ZodType;

@@ -3,7 +3,9 @@ import { adminOperations } from './admin.js';
 import { catalogOperations } from './catalog.js';
 import { historyOperations } from './history.js';
 import { jobOperations } from './jobs.js';
+import { monitorOperations } from './monitor.js';
 import { repositoryOperations } from './repositories.js';
+import { transferOperations } from './transfers.js';
 import { uploadOperations } from './uploads.js';
 
 /** The JSON API, by operation id. The routes that carry bytes are in `bytes.ts`. */
@@ -12,9 +14,11 @@ export const operations = {
   ...accessOperations,
   ...catalogOperations,
   ...uploadOperations,
+  ...transferOperations,
   ...jobOperations,
   ...historyOperations,
   ...adminOperations,
+  ...monitorOperations,
 } as const;
 
 export type Operations = typeof operations;

@@ -82,7 +82,7 @@ export type UploadDescriptor = z.input<typeof UploadDescriptor>;
 export const UPLOAD = `${REPOSITORY}/uploads/{id}`;
 export const uploadById = inRepository.extend({ id: z.string() });
 
-const onSession = { ...plain, params: uploadById, repeat: 'runs-again' } as const;
+const onSession = { ...plain, params: uploadById, repeat: 'runs-again', takesToken: true } as const;
 
 export const uploadOperations = {
   createUpload: {
@@ -91,6 +91,7 @@ export const uploadOperations = {
     path: `${REPOSITORY}/uploads`,
     summary: 'Open a resumable upload, and reserve its space. If-Match and If-None-Match act as on a PUT.',
     conditional: true,
+    takesToken: true,
     repeat: 'saved-result',
     params: inRepository,
     body: UploadDescriptor,

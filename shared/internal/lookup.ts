@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { Artifact, AssetSelector, PackageSelector } from '../api/catalog.js';
 import { answersOf, batchOf, type InternalCall, StoredBlob } from './call.js';
+import { Pass } from './pass.js';
 
 export const Selector = z.discriminatedUnion('by', [
   AssetSelector.extend({ by: z.literal('path') }),
@@ -13,7 +14,7 @@ export type Selector = z.output<typeof Selector>;
 export const Question = z.object({ credential: z.string(), repository: z.string(), selector: Selector });
 export type Question = z.output<typeof Question>;
 
-export const Located = z.object({ artifact: Artifact, blob: StoredBlob, principal: z.string() });
+export const Located = z.object({ artifact: Artifact, blob: StoredBlob, pass: Pass });
 export type Located = z.output<typeof Located>;
 
 export const lookup = {

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { Id } from '../api/fields.js';
 import { Bytes, Client, type InternalCall } from './call.js';
+import { Pass } from './pass.js';
 import { Claim } from './writes.js';
 
 const PartAddress = z.object({
@@ -17,7 +18,10 @@ export const beginPart = {
   path: '/internal/parts/begin',
   request: PartAddress.extend({ size: Bytes.optional(), claim: Claim }),
   response: z.object({
-    principal: z.string(),
+    pass: Pass,
+    object: z.string(),
+    /** Of the whole file. */
+    size: Bytes.optional(),
     mostBytes: Bytes,
     /** The session has this part. No key was recorded, and the body is only checked. */
     accepted: z.boolean(),

@@ -1,8 +1,36 @@
 import { z } from 'zod';
 import { Id } from '../api/fields.js';
-import { Bytes, type InternalCall } from './call.js';
+import { DIRECTIONS } from '../traffic.js';
+import { Bytes, FailureBody, type InternalCall } from './call.js';
+import { Pass } from './pass.js';
 
 export const IDLE_RENEWAL_MS = 1000;
+
+/** One running or waiting request that carries bytes. */
+export const StreamReport = z.object({
+  id: Id,
+  direction: z.enum(DIRECTIONS),
+  pass: Pass,
+  repository: z.string(),
+  object: z.string(),
+  size: Bytes.optional(),
+  uploadId: Id.optional(),
+  artifactId: Id.optional(),
+  blobId: Id.optional(),
+  waiting: z.boolean(),
+  bytes: Bytes,
+  bytesPerSecond: Bytes,
+  ageMs: z.int(),
+});
+export type StreamReport = z.output<typeof StreamReport>;
+
+export const GatewayReport = z.object({
+  name: z.string(),
+  draining: z.boolean(),
+  bytesPerSecond: z.record(z.enum(DIRECTIONS), Bytes),
+  streams: z.array(StreamReport),
+});
+export type GatewayReport = z.output<typeof GatewayReport>;
 
 export const Renewal = z.object({
   /** Random for each process. */
@@ -11,12 +39,39 @@ export const Renewal = z.object({
   freeBytes: Bytes,
   /** The keys that it is writing, with the bytes written so far. A key that it no longer lists is abandoned. */
   writing: z.record(Id, Bytes),
+  report: GatewayReport,
+  trustVersion: z.int().optional(),
 });
 export type Renewal = z.output<typeof Renewal>;
+
+export const PublicKey = z.object({ id: z.string(), pem: z.string() });
+export type PublicKey = z.output<typeof PublicKey>;
+
+/** All that a gateway needs to judge a download token without control. */
+export const Trust = z.object({
+  version: z.int(),
+  publicKeys: z.array(PublicKey),
+  /** The transfers whose tokens have not expired, and must not be honoured. */
+  barred: z.array(z.string()),
+});
+export type Trust = z.output<typeof Trust>;
 
 export const renew = {
   path: '/internal/renew',
   request: Renewal,
+  response: z.object({
+    stop: z.array(z.object({ id: z.string(), failure: FailureBody })),
+    /** Keys that it is still writing, and that can no longer be committed. */
+    givenUp: z.array(z.string()),
+    /** Only when the gateway's version is not the current one. */
+    trust: Trust.optional(),
+  }),
+} as const satisfies InternalCall;
+
+/** A gateway that stops takes itself off the list. */
+export const leave = {
+  path: '/internal/leave',
+  request: z.object({ gateway: Id }),
   response: z.object({}),
 } as const satisfies InternalCall;
 

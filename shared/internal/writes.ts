@@ -1,7 +1,9 @@
 import { z } from 'zod';
 import { Artifact } from '../api/catalog.js';
 import { Id } from '../api/fields.js';
+import { SluiceError } from '../errors.js';
 import { answersOf, batchOf, Bytes, Client, type InternalCall, StoredBlob } from './call.js';
+import { Pass } from './pass.js';
 
 const Conditions = z.object({ ifMatch: z.string().optional(), ifNoneMatch: z.string().optional() });
 const AssetTarget = z.object({ kind: z.literal('asset'), path: z.string() });
@@ -20,7 +22,7 @@ export const WriteRequest = z.object({
 });
 export type WriteRequest = z.output<typeof WriteRequest>;
 
-export const Reservation = z.object({ reserved: Bytes, principal: z.string() });
+export const Reservation = z.object({ reserved: Bytes, mostBytes: Bytes.optional(), pass: Pass });
 export type Reservation = z.output<typeof Reservation>;
 
 /** Authorises whole PUTs, reserves their space and records their keys. */
@@ -76,3 +78,8 @@ export const sweep = {
   request: z.object({ gateway: Id, removed: z.array(Id) }),
   response: z.object({ remove: z.array(Id) }),
 } as const satisfies InternalCall;
+
+export function writeExpired(): SluiceError {
+  const message = 'The gateway was cut off from control for too long, and the upload was given up. Send it again.';
+  return new SluiceError('write_expired', message);
+}

@@ -4,6 +4,7 @@ import { createHash, createHmac, timingSafeEqual } from 'node:crypto';
 export const FORWARDED = {
   proof: 'x-sluice-forwarded',
   address: 'x-sluice-client',
+  origin: 'x-sluice-origin',
   requestId: 'x-request-id',
 } as const;
 

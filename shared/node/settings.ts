@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
+import { OUTAGE_GRACE_MS } from '../limits.js';
 
 export const DEFAULT_GATEWAY_LISTEN = '127.0.0.1:8470';
 export const DEFAULT_CONTROL_LISTEN = '127.0.0.1:8471';
@@ -97,6 +98,7 @@ const variables = z.object({
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
   SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),
   SLUICE_JOBS_ONLY: z.stringbool('must be true or false').default(false),
+  SLUICE_OUTAGE_GRACE_MS: milliseconds.max(OUTAGE_GRACE_MS).default(OUTAGE_GRACE_MS),
   SLUICE_UPLOAD_IDLE_TIMEOUT_MS: milliseconds.default(30_000),
   SLUICE_UPLOAD_DEADLINE_MS: milliseconds.default(30 * 60_000),
 });
@@ -131,6 +133,7 @@ export interface GatewaySettings extends RoleSettings {
   trustedProxies: BlockList;
   jobConcurrency: number;
   jobsOnly: boolean;
+  outageGraceMs: number;
   uploadIdleTimeoutMs: number;
   uploadDeadlineMs: number;
 }
@@ -162,6 +165,7 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),
     jobsOnly: setting(env, 'SLUICE_JOBS_ONLY'),
+    outageGraceMs: setting(env, 'SLUICE_OUTAGE_GRACE_MS'),
     uploadIdleTimeoutMs: setting(env, 'SLUICE_UPLOAD_IDLE_TIMEOUT_MS'),
     uploadDeadlineMs: setting(env, 'SLUICE_UPLOAD_DEADLINE_MS'),
   };

@@ -9,7 +9,7 @@ import { startControl } from '#control/start.js';
 import { startGateway } from '#gateway/start.js';
 import { stampStore } from '#gateway/store/stamp.js';
 import { controlSettings, gatewaySettings } from '#shared/node/settings.js';
-import { Client } from './http.js';
+import { Client, expectSuccess } from './http.js';
 import { startDatabase } from './postgres.js';
 import { launch } from './processes.js';
 import { scratchDirectory } from './scratch.js';
@@ -101,6 +101,14 @@ export async function startCluster(t, variables = {}) {
           + (select sum(reserved_bytes) from principals) as reserved`;
       const named = rows.map(({ key, state }) => (state === 'stored' ? key : state));
       return Number(reserved) === 0 && String(named) === String(await storedKeys(store));
+    },
+
+    /** Sets limits for the length of a test. */
+    async limit(t, limits) {
+      const before = (await this.admin.get('/api/v1/admin/limits')).body;
+      expectSuccess(await this.admin.patch('/api/v1/admin/limits', limits));
+      const restored = Object.fromEntries(Object.keys(limits).map((name) => [name, before[name]]));
+      t.teardown(() => this.admin.patch('/api/v1/admin/limits', restored));
     },
 
     async stopControl() {

@@ -3,7 +3,9 @@ import { openSession } from './sessions.js';
 import { upack } from './zip.js';
 
 /** For each operation: makes what it needs, and gives the parts of a request that succeeds for an admin. */
-function recipes({ admin, sql }, { R, asset, version }) {
+function recipes({ admin, sql }, { R, repository, asset, version }) {
+  const download = { action: 'download', repository, artifactId: asset.id };
+  const transfer = async () => ({ params: { id: expectSuccess(await admin.post('/api/v1/transfers', download)).id } });
   const none = () => ({});
   const path = () => ({ query: { path: asset.path } });
   const named = () => ({ query: { name: version.name } });
@@ -72,6 +74,27 @@ function recipes({ admin, sql }, { R, asset, version }) {
         await sql`insert into jobs (kind, subject, state) values ('verify-upload', ${upload.id}, 'failed') returning id`;
       await sql`update uploads set state = 'verifying', job_id = ${id}, completed_by = ${sql.json(actor)} where id = ${upload.id}`;
       return { params: { id } };
+    },
+
+    createTransfer: () => ({ body: download }),
+    getTransfer: transfer,
+    watchTransfer: transfer,
+    pauseTransfer: transfer,
+    async resumeTransfer() {
+      const made = await transfer();
+      await admin.post(`/api/v1/transfers/${made.params.id}/pause`);
+      return made;
+    },
+    renewTransfer: transfer,
+    cancelTransfer: transfer,
+    listActivity: none,
+    cancelActivity: transfer,
+    listGateways: none,
+    listSigningKeys: none,
+    rotateSigningKey: none,
+    async deleteSigningKey() {
+      await admin.post('/api/v1/admin/signing-keys');
+      return { params: { id: (await admin.get('/api/v1/admin/signing-keys')).body.items[1].id } };
     },
 
     listEvents: none,

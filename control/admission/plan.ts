@@ -1,0 +1,88 @@
+import type { SlotGroup } from '../../shared/internal/slots.js';
+import { CONNECTIONS_PER_SLOT } from '../../shared/limits.js';
+import type { Party } from '../../shared/traffic.js';
+import { type Holding, type Line, type SlotRules, takeTurns } from './turns.js';
+
+/** A transfer or a session that has had a slot lately. While `live` it keeps one, even with no connection. */
+export interface Hold extends Party {
+  id: string;
+  live: boolean;
+  sinceTurnMs: number;
+}
+
+/** Everything that uses or wants the slots of one direction. */
+export interface Pool {
+  groups: readonly SlotGroup[];
+  holds: readonly Hold[];
+  /** Queued transfers and sessions, by party. */
+  queued: readonly Line[];
+  rules: SlotRules;
+}
+
+export interface Plan {
+  /** Connections that may start. */
+  connections: Map<SlotGroup, number>;
+  /** Queued transfers and sessions that get a slot. */
+  claimants: Map<Line, number>;
+}
+
+interface Shared extends Holding {
+  connections: number;
+}
+
+/** The slots of each transfer and session: one for every 8 connections, and at least one while its hold lives. */
+function sharedSlots({ groups, holds }: Pool): Map<string, Shared> {
+  const shared = new Map<string, Shared>(
+    holds.map((hold) => [hold.id, { ...hold, slots: Number(hold.live), connections: 0 }]),
+  );
+  for (const { holdId, running, principalId, class: name } of groups) {
+    if (holdId === undefined) continue;
+    const entry = shared.get(holdId) ?? { principalId, class: name, slots: 0, connections: 0, sinceTurnMs: Infinity };
+    entry.connections += running;
+    entry.slots = Math.max(entry.slots, Math.ceil(entry.connections / CONNECTIONS_PER_SLOT));
+    shared.set(holdId, entry);
+  }
+  return shared;
+}
+
+/**
+ * Decides who goes next. Nothing of the plan is kept: whoever asks takes its own part, and the parts of the others
+ * stay free until they ask and are given the same answer.
+ */
+export function planAdmission(pool: Pool): Plan {
+  const shared = sharedSlots(pool);
+  const holdings: Holding[] = [...shared.values()];
+  const connections = new Map<SlotGroup, number>();
+  const lines = new Map<Line, SlotGroup>();
+
+  for (const group of pool.groups) {
+    const { principalId, class: name, waiting, waitedMs } = group;
+    const entry = group.holdId === undefined ? undefined : shared.get(group.holdId);
+    const spare = entry ? Math.min(waiting, entry.slots * CONNECTIONS_PER_SLOT - entry.connections) : 0;
+    if (entry) entry.connections += spare;
+    else holdings.push({ principalId, class: name, slots: group.running, sinceTurnMs: group.sinceTurnMs ?? Infinity });
+    connections.set(group, spare);
+    const wanted = Math.ceil((waiting - spare) / (entry ? CONNECTIONS_PER_SLOT : 1));
+    lines.set({ principalId, class: name, wanted, waitedMs }, group);
+  }
+
+  const claimants = new Map<Line, number>();
+  for (const [line, slots] of takeTurns([...lines.keys(), ...pool.queued], holdings, pool.rules)) {
+    const group = lines.get(line);
+    if (group) {
+      const more = slots * (group.holdId === undefined ? 1 : CONNECTIONS_PER_SLOT);
+      connections.set(group, Math.min(group.waiting, (connections.get(group) ?? 0) + more));
+    } else {
+      claimants.set(line, slots);
+    }
+  }
+  return { connections, claimants };
+}
+
+/** How many are left waiting once the plan has been carried out. */
+export function stillWaiting({ groups, queued }: Pool, { connections, claimants }: Plan): number {
+  return (
+    groups.reduce((sum, group) => sum + group.waiting - (connections.get(group) ?? 0), 0) +
+    queued.reduce((sum, line) => sum + line.wanted - (claimants.get(line) ?? 0), 0)
+  );
+}

@@ -1,0 +1,121 @@
+import type { Activity, GatewayStatus } from '../../shared/api/monitor.js';
+import type { GatewayReport, StreamReport } from '../../shared/internal/renewal.js';
+import type { Queries } from '../database/database.js';
+import { decimalOrNull } from '../database/rows.js';
+import type { TransferRow } from '../transfers/transfers.js';
+import { selectUploads, type UploadRow } from '../uploads/sessions.js';
+import { describeTarget } from '../uploads/targets.js';
+
+const SILENT_AFTER_SECONDS = 5;
+export const FIRST_ID = '00000000-0000-0000-0000-000000000000';
+
+export interface GatewayRow {
+  id: string;
+  seenAt: Date;
+  silent: boolean;
+  freeBytes: number;
+  report: GatewayReport;
+}
+
+export async function readGateways(sql: Queries): Promise<GatewayRow[]> {
+  return sql<GatewayRow[]>`
+    select id, seen_at, free_bytes, report, seen_at < now() - make_interval(secs => ${SILENT_AFTER_SECONDS}) as silent
+    from gateways order by id`;
+}
+
+export function showGateway({ id, seenAt, silent, freeBytes, report }: GatewayRow): GatewayStatus {
+  const streams = silent ? [] : report.streams;
+  const running = streams.filter((stream) => !stream.waiting);
+  return {
+    id,
+    name: report.name,
+    state: silent ? 'silent' : report.draining ? 'draining' : 'up',
+    seenAt: seenAt.toISOString(),
+    freeBytes: String(freeBytes),
+    downloads: running.filter((stream) => stream.direction === 'download').length,
+    uploads: running.filter((stream) => stream.direction === 'upload').length,
+    waiting: streams.length - running.length,
+    downloadBytesPerSecond: String(silent ? 0 : report.bytesPerSecond.download),
+    uploadBytesPerSecond: String(silent ? 0 : report.bytesPerSecond.upload),
+  };
+}
+
+function withStream(before: Activity | undefined, gateway: GatewayRow, stream: StreamReport): Activity {
+  const { pass, uploadId } = stream;
+  const since = new Date(gateway.seenAt.getTime() - stream.ageMs).toISOString();
+  return {
+    id: pass.transferId ?? uploadId ?? stream.id,
+    kind: pass.transferId !== undefined ? 'transfer' : uploadId !== undefined ? 'upload' : 'request',
+    state: stream.waiting && before?.state !== 'running' ? 'queued' : 'running',
+    action: stream.direction,
+    principal: pass.principal,
+    class: pass.class,
+    repository: stream.repository,
+    object: stream.object,
+    size: decimalOrNull(stream.size ?? null),
+    bytes: String(Number(before?.bytes ?? 0) + stream.bytes),
+    bytesPerSecond: String(Number(before?.bytesPerSecond ?? 0) + stream.bytesPerSecond),
+    connections: (before?.connections ?? 0) + 1,
+    gateways: [...new Set([...(before?.gateways ?? []), gateway.id])],
+    since: before && before.since < since ? before.since : since,
+  };
+}
+
+/** What has an open connection. The connections of one transfer or session make one item. */
+export function connectedActivity(gateways: readonly GatewayRow[]): Map<string, Activity> {
+  const items = new Map<string, Activity>();
+  for (const gateway of gateways.filter(({ silent }) => !silent)) {
+    for (const stream of gateway.report.streams) {
+      const id = stream.pass.transferId ?? stream.uploadId ?? stream.id;
+      items.set(id, withStream(items.get(id), gateway, stream));
+    }
+  }
+  return items;
+}
+
+/** The first transfers and sessions after `id` that wait with no connection. */
+export async function waitingActivity(
+  sql: Queries,
+  states: readonly string[],
+  id: string,
+  limit: number,
+): Promise<Activity[]> {
+  const [transfers, uploads] = await Promise.all([
+    sql<TransferRow[]>`
+      select * from transfers where state in ('queued', 'paused') and state = any(${states}::text[]) and id > ${id}
+      order by id limit ${limit}`,
+    sql<(UploadRow & Pick<Activity, 'principal' | 'class'>)[]>`
+      select u.*, p.name as principal, p.class
+      from (${selectUploads(sql)} where u.state = 'queued' and u.state = any(${states}::text[]) and u.id > ${id}) u
+        join principals p on p.id = u.principal_id
+      order by u.id limit ${limit}`,
+  ]);
+  const idle = (
+    row: Pick<Activity, 'id' | 'principal' | 'class' | 'repository'> & { size: number | null },
+    since: Date,
+  ): Omit<Activity, 'kind' | 'state' | 'action' | 'object'> => ({
+    id: row.id,
+    principal: row.principal,
+    class: row.class,
+    repository: row.repository,
+    size: decimalOrNull(row.size),
+    bytes: '0',
+    bytesPerSecond: '0',
+    connections: 0,
+    gateways: [],
+    since: since.toISOString(),
+  });
+  return [
+    ...transfers.map((row): Activity => {
+      const state = row.state === 'paused' ? 'paused' : 'queued';
+      return { ...idle(row, row.queuedAt), kind: 'transfer', state, action: row.direction, object: row.object };
+    }),
+    ...uploads.map((row): Activity => ({
+      ...idle(row, row.createdAt),
+      kind: 'upload',
+      state: 'queued',
+      action: 'upload',
+      object: describeTarget(row.target),
+    })),
+  ];
+}

@@ -1,0 +1,75 @@
+import { randomUUID } from 'node:crypto';
+import type { z } from 'zod';
+import type { NewTransfer } from '../../shared/api/transfers.js';
+import { SluiceError } from '../../shared/errors.js';
+import type { TrafficClass } from '../../shared/traffic.js';
+import type { Caller } from '../access/callers.js';
+import { readClasses } from '../admin/classes.js';
+import { admitNewcomer } from '../admission/claimants.js';
+import type { ArtifactRow } from '../catalog/artifacts.js';
+import { locateAsset, locateById, locateVersion, type Seeker } from '../catalog/locate.js';
+import type { Database, Queries } from '../database/database.js';
+import { jsonOrNull, only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import type { Actor } from '../history/changes.js';
+import { openRepository } from '../repositories/repositories.js';
+import { checkTarget, describeTarget } from '../uploads/targets.js';
+import type { Publisher } from '../writes/publish.js';
+import { admitTransfer } from './lifecycle.js';
+import type { TransferRow } from './transfers.js';
+
+type Request = z.output<typeof NewTransfer>;
+type Subject = Pick<TransferRow, 'artifactId' | 'target' | 'size' | 'object'>;
+
+function locate(sql: Queries, seeker: Seeker, request: Extract<Request, { action: 'download' }>): Promise<ArtifactRow> {
+  if (request.package) return locateVersion(sql, seeker, request.package);
+  return request.path === undefined
+    ? locateById(sql, seeker, request.artifactId ?? '')
+    : locateAsset(sql, seeker, { path: request.path });
+}
+
+async function subjectOf(sql: Queries, publisher: Publisher, request: Request): Promise<Subject> {
+  if (request.action === 'download') {
+    const row = await locate(sql, { ...publisher, actions: ['read'] }, request);
+    return { artifactId: row.id, target: null, size: row.size, object: describeTarget(row) };
+  }
+  // A token that names no group is for the package that has none, not for every group.
+  const target =
+    request.target.kind === 'asset' ? request.target : { ...request.target, group: request.target.group ?? '' };
+  await checkTarget(sql, publisher, target, {});
+  return { artifactId: null, target, size: request.maxSize, object: describeTarget(target) };
+}
+
+async function classFor(sql: Queries, caller: Caller, wanted = caller.class): Promise<TrafficClass> {
+  const classes = await readClasses(sql);
+  if (classes[wanted].weight <= classes[caller.class].weight) return wanted;
+  throw new SluiceError('permission_missing', `${caller.name} is in the class ${caller.class}, and may only lower it.`);
+}
+
+export async function createTransfer(
+  tx: Transaction,
+  database: Database,
+  { caller, actor, body }: { caller: Caller; actor: Actor; body: Request },
+): Promise<TransferRow> {
+  const { sql } = tx;
+  const repository = await openRepository(sql, caller, body.repository);
+  const { artifactId, target, size, object } = await subjectOf(
+    sql,
+    { caller, actor, repository, conditions: {} },
+    body,
+  );
+  const [id, direction, name] = [randomUUID(), body.action, await classFor(sql, caller, body.class)];
+  const isAdmitted = await admitNewcomer(database, { id, direction, size, principalId: caller.id, class: name });
+
+  const transfer = only(
+    await sql<TransferRow[]>`
+      insert into transfers (id, direction, state, class, key_id, principal_id, principal, repository_id, repository,
+        object, artifact_id, target, size, ttl_seconds)
+      values (${id}, ${direction}, 'queued', ${name}, ${caller.keyId}, ${caller.id}, ${caller.name}, ${repository.id},
+        ${repository.name}, ${object}, ${artifactId}, ${jsonOrNull(target)}::text::json, ${size}, ${body.ttlSeconds})
+      returning *`,
+  );
+  const data = { action: direction, object, class: name, ttlSeconds: body.ttlSeconds };
+  tx.record({ actor, type: 'transfer.created', repository, object: id, data, auditOnly: true });
+  return isAdmitted ? admitTransfer(sql, transfer) : transfer;
+}

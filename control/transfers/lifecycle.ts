@@ -1,0 +1,89 @@
+import { type Failure, SluiceError } from '../../shared/errors.js';
+import { isRevoked } from '../../shared/transfer-rules.js';
+import { type Caller, callerOfKey } from '../access/callers.js';
+import { requireRight } from '../access/rights.js';
+import { locateById } from '../catalog/locate.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import { openRepository } from '../repositories/repositories.js';
+import { cancelUploadsOf } from '../uploads/sessions.js';
+import { scopeOf } from '../uploads/targets.js';
+import { findTransfers, moveTransfer, startTokenLife, type TransferRow } from './transfers.js';
+
+/** Throws unless the issuer could create this transfer now. */
+export async function checkIssuer(sql: Queries, transfer: TransferRow, issuer?: Caller): Promise<void> {
+  const caller = issuer ?? (await callerOfKey(sql, transfer.keyId));
+  const repository = await openRepository(sql, caller, transfer.repository);
+  if (repository.id !== transfer.repositoryId)
+    throw new SluiceError('repository_not_found', `${repository.name} was deleted.`);
+  if (transfer.target) requireRight(caller, repository, 'upload', scopeOf(transfer.target));
+  else await locateById(sql, { caller, repository, actions: ['read'] }, transfer.artifactId ?? '');
+}
+
+async function refusalOf(check: Promise<void>): Promise<Failure | undefined> {
+  try {
+    await check;
+    return undefined;
+  } catch (error) {
+    if (error instanceof SluiceError) return error.toFailure();
+    throw error;
+  }
+}
+
+/** A token's life starts here. Resuming gives a new one only if the last has run out. */
+export async function admitTransfer(sql: Queries, transfer: TransferRow): Promise<TransferRow> {
+  const admitted = await moveTransfer(sql, transfer, 'admitted');
+  const hasToken = (transfer.tokenExpiresAt?.getTime() ?? 0) > Date.now();
+  return hasToken ? admitted : startTokenLife(sql, admitted, transfer.ttlSeconds);
+}
+
+export async function admitQueuedTransfer({ sql }: Transaction, id: string): Promise<void> {
+  const transfer = only(await findTransfers(sql, [id]));
+  const refusal = await refusalOf(checkIssuer(sql, transfer));
+  await (refusal ? moveTransfer(sql, transfer, 'failed', refusal) : admitTransfer(sql, transfer));
+}
+
+export async function cancelTransfer(
+  tx: Transaction,
+  transfer: TransferRow,
+  cause: Failure | null = null,
+): Promise<void> {
+  if (isRevoked(transfer.state)) return;
+  await moveTransfer(tx.sql, transfer, 'cancelled', cause);
+  await cancelUploadsOf(tx, 'transfer_id', transfer.id);
+}
+
+/**
+ * Cancels the transfers of a principal, or of an artifact, that their issuer could no longer create. Control would
+ * refuse their tokens anyway; this is what bars them at a gateway that has lost control.
+ */
+export async function revokeStaleTransfers(
+  tx: Transaction,
+  column: 'principal_id' | 'artifact_id',
+  id: number | string,
+): Promise<void> {
+  const { sql } = tx;
+  const transfers = await sql<TransferRow[]>`
+    select * from transfers
+    where ${sql(column)} = ${id} and state not in ('failed', 'cancelled') and (barred_until > now() or state <> 'completed')`;
+  const verdicts = new Map<string, Failure | undefined>();
+  for (const transfer of transfers) {
+    const alike = JSON.stringify([transfer.keyId, transfer.repositoryId, transfer.artifactId, transfer.target]);
+    if (!verdicts.has(alike)) verdicts.set(alike, await refusalOf(checkIssuer(sql, transfer)));
+    const refusal = verdicts.get(alike);
+    if (refusal) await cancelTransfer(tx, transfer, refusal);
+  }
+}
+
+/** Downloads of which the gateways have sent as many bytes as the artifact has. */
+export async function finishedDownloads(sql: Queries): Promise<TransferRow[]> {
+  return sql<TransferRow[]>`
+    select t.* from holds h join transfers t on t.id = h.id
+    where h.expires_at > statement_timestamp() and h.direction = 'download' and t.state = 'admitted' and h.moved_bytes >= t.size
+    limit 100`;
+}
+
+export async function completeDownloads({ sql }: Transaction): Promise<void> {
+  for (const transfer of await finishedDownloads(sql)) await moveTransfer(sql, transfer, 'completed');
+}

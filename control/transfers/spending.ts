@@ -1,0 +1,42 @@
+import { tooLargeForToken } from '../../shared/credentials.js';
+import { SluiceError } from '../../shared/errors.js';
+import { isWaiting } from '../../shared/transfer-rules.js';
+import type { Caller } from '../access/callers.js';
+import { type ArtifactRow, couldBe, findArtifact, type Fingerprint } from '../catalog/artifacts.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import { findTransfers, moveTransfer, transferWaits } from './transfers.js';
+
+/** A token moves no bytes while its transfer is paused or back in the queue. */
+export function requireMoving({ transfer }: Caller): void {
+  if (transfer && isWaiting(transfer.state)) throw transferWaits(transfer);
+}
+
+/**
+ * Holds an upload token to its size and to its one publication. If that has happened and these bytes could be the
+ * same, it gives the artifact: they are then a repeat of it, whatever has become of the name since.
+ */
+export async function checkTokenUpload(
+  sql: Queries,
+  { transfer }: Caller,
+  bytes: Fingerprint,
+): Promise<ArtifactRow | undefined> {
+  if (!transfer) return undefined;
+  if ((bytes.size ?? 0) > transfer.size) throw tooLargeForToken(transfer.size);
+  // An earlier item of the same batch may just have spent it.
+  const { artifactId } = only(await findTransfers(sql, [transfer.id]));
+  if (artifactId === null) return undefined;
+  const published = await findArtifact(sql, transfer.repositoryId, artifactId);
+  if (published && couldBe(published, bytes)) return published;
+  throw new SluiceError(
+    'token_spent',
+    'This token has published other bytes, and is good for one publication. Ask for another.',
+  );
+}
+
+export async function spendToken(sql: Queries, { transfer }: Caller, artifactId: string): Promise<void> {
+  if (!transfer) return;
+  const { count } =
+    await sql`update transfers set artifact_id = ${artifactId} where id = ${transfer.id} and artifact_id is null`;
+  if (count > 0) await moveTransfer(sql, transfer, 'completed');
+}

@@ -1,0 +1,43 @@
+import { isTransferToken } from '../../shared/credentials.js';
+import { SluiceError } from '../../shared/errors.js';
+import type { Located, Question } from '../../shared/internal/lookup.js';
+import { requireUnexpired, type TokenClaims, TokenVerifier } from '../../shared/node/tokens.js';
+import type { Batcher } from '../cluster/batcher.js';
+import type { Lease } from '../cluster/lease.js';
+
+/** Only control knows what a name stands for now, so without it a token works at the URL by id alone. */
+function asksFor({ repository, selector }: Question, { artifact }: NonNullable<TokenClaims['download']>): boolean {
+  return repository === artifact.repository && selector.by === 'id' && selector.id === artifact.id;
+}
+
+/** Answers a download's question. Control is asked whenever it can be; only in an outage does a token speak for itself. */
+export class Locator {
+  readonly #verifier = new TokenVerifier();
+
+  constructor(
+    private readonly lookups: Batcher<Question, Located>,
+    private readonly lease: Lease,
+  ) {}
+
+  locate(question: Question): Promise<Located> {
+    return isTransferToken(question.credential) ? this.#locateByToken(question) : this.lookups.ask(question);
+  }
+
+  async #locateByToken(question: Question): Promise<Located> {
+    // A token whose signing key is newer than our last renewal is left to control.
+    const claims = await this.#verifier.verify(question.credential, this.lease.publicKeys);
+    if (claims) requireUnexpired(claims);
+    const vouched = (): Located | undefined =>
+      claims?.download && asksFor(question, claims.download) && this.lease.vouchesFor(claims.pass.transferId)
+        ? { ...claims.download, pass: claims.pass }
+        : undefined;
+
+    try {
+      return (this.lease.isCutOff ? vouched() : undefined) ?? (await this.lookups.ask(question));
+    } catch (error) {
+      const located = error instanceof SluiceError && error.code === 'unavailable' ? vouched() : undefined;
+      if (located) return located;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,63 @@
+import { randomUUID } from 'node:crypto';
+import type { StreamReport } from '../../shared/internal/renewal.js';
+import type { Exchange } from '../http/exchange.js';
+
+export type StreamFacts = Omit<StreamReport, 'id' | 'waiting' | 'bytes' | 'bytesPerSecond' | 'ageMs'>;
+
+/** Turns a growing count into a rate. Readings that come close together keep the last one. */
+export class RateMeter {
+  #count = 0;
+  #at: number;
+  #rate = 0;
+
+  constructor(startedAt: number) {
+    this.#at = startedAt;
+  }
+
+  read(count: number, now: number): number {
+    if (now - this.#at < 500) return this.#rate;
+    this.#rate = Math.round(((count - this.#count) * 1000) / (now - this.#at));
+    [this.#count, this.#at] = [count, now];
+    return this.#rate;
+  }
+}
+
+/** One authorised request that carries an object's bytes, from before its admission to its end. */
+export class Stream {
+  readonly openedAt = performance.now();
+  waiting = false;
+  #id: string | undefined;
+  #meter: RateMeter | undefined;
+
+  constructor(
+    readonly exchange: Exchange,
+    readonly facts: StreamFacts,
+  ) {}
+
+  /** Most streams end before a renewal reports them, and never need one. */
+  get id(): string {
+    return (this.#id ??= randomUUID());
+  }
+
+  /** A download with a token needs no word from control. */
+  get selfContained(): boolean {
+    return this.facts.direction === 'download' && this.facts.pass.transferId !== undefined;
+  }
+
+  get moved(): number {
+    return this.facts.direction === 'download' ? this.exchange.sent : this.exchange.received;
+  }
+
+  report(now: number): StreamReport {
+    this.#meter ??= new RateMeter(this.openedAt);
+    const { id, waiting, moved } = this;
+    return {
+      ...this.facts,
+      id,
+      waiting,
+      bytes: moved,
+      bytesPerSecond: this.#meter.read(moved, now),
+      ageMs: Math.round(now - this.openedAt),
+    };
+  }
+}

@@ -1,0 +1,60 @@
+import { type Failure, SluiceError } from '../../shared/errors.js';
+import type { GatewayReport } from '../../shared/internal/renewal.js';
+import type { Direction } from '../../shared/traffic.js';
+import type { Admission } from '../admission/admission.js';
+import { RateMeter, type Stream } from './stream.js';
+
+/** The gateway's streams: it admits them, reports them to control, and ends them on control's word. */
+export class Streams {
+  readonly #open = new Set<Stream>();
+  readonly #movedByClosed = { download: 0, upload: 0 };
+  readonly #meters = { download: new RateMeter(performance.now()), upload: new RateMeter(performance.now()) };
+
+  constructor(private readonly admission: Admission) {}
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  /** Waits for the stream's slot, if it needs one, and holds it while `work` moves the bytes. */
+  async run<Result>(stream: Stream, work: () => Promise<Result>): Promise<Result> {
+    this.#open.add(stream);
+    try {
+      await this.admission.enter(stream);
+      return await work();
+    } finally {
+      this.admission.leave(stream);
+      this.#open.delete(stream);
+      this.#movedByClosed[stream.facts.direction] += stream.moved;
+    }
+  }
+
+  /** All the bytes of objects that this process has sent or received. */
+  moved(direction: Direction): number {
+    let bytes = this.#movedByClosed[direction];
+    for (const stream of this.#open) if (stream.facts.direction === direction) bytes += stream.moved;
+    return bytes;
+  }
+
+  report(): Pick<GatewayReport, 'streams' | 'bytesPerSecond'> {
+    const now = performance.now();
+    const rate = (direction: Direction): number => this.#meters[direction].read(this.moved(direction), now);
+    return {
+      streams: [...this.#open].map((stream) => stream.report(now)),
+      bytesPerSecond: { download: rate('download'), upload: rate('upload') },
+    };
+  }
+
+  stop(orders: readonly { id: string; failure: Failure }[]): void {
+    if (orders.length === 0) return;
+    const failures = new Map(orders.map(({ id, failure }) => [id, failure]));
+    for (const stream of this.#open) {
+      const failure = failures.get(stream.id);
+      if (failure) stream.exchange.interrupt(SluiceError.fromFailure(failure));
+    }
+  }
+
+  stopAll(error: SluiceError): void {
+    for (const stream of this.#open) stream.exchange.interrupt(error);
+  }
+}

@@ -1,0 +1,32 @@
+import { SluiceError } from './errors.js';
+
+/** A transfer token is a JWT. No API key has this shape. */
+export function isTransferToken(credential: string): boolean {
+  return /^eyJ[\w-]+\.[\w-]+\.[\w-]+$/.test(credential);
+}
+
+/** A URL ends up in logs and histories, so only a transfer token, which is narrow and brief, may travel in one. */
+export function credentialOf(authorization: string | undefined, queryToken: string | undefined): string {
+  if (authorization !== undefined) {
+    const credential = /^bearer +([!-~]{1,8192})\s*$/i.exec(authorization)?.[1];
+    if (credential !== undefined) return credential;
+    throw new SluiceError('credential_invalid', 'The Authorization header must read "Bearer KEY".');
+  }
+  if (queryToken === undefined) {
+    throw new SluiceError(
+      'credential_missing',
+      'Send an API key or a transfer token in the header "Authorization: Bearer KEY".',
+    );
+  }
+  if (isTransferToken(queryToken)) return queryToken;
+  throw new SluiceError(
+    'credential_invalid',
+    'Only a transfer token is accepted as ?token=. Send an API key in the Authorization header.',
+  );
+}
+
+export function tooLargeForToken(maxSize: number): SluiceError {
+  return new SluiceError('too_large', `This token uploads at most ${maxSize} bytes.`, {
+    details: { maxSize: String(maxSize) },
+  });
+}

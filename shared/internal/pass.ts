@@ -1,0 +1,13 @@
+import { z } from 'zod';
+import { TRAFFIC_CLASSES } from '../traffic.js';
+
+/** Who is behind an authorised request, as far as a gateway needs to know. */
+export const Pass = z.object({
+  principal: z.string(),
+  principalId: z.int(),
+  class: z.enum(TRAFFIC_CLASSES),
+  /** The API key that was sent, or that issued the token. */
+  keyId: z.string(),
+  transferId: z.string().optional(),
+});
+export type Pass = z.output<typeof Pass>;
