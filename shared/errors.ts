@@ -30,6 +30,7 @@ export const ERRORS = {
   name_taken: ['conflict', 409],
   version_exists: ['conflict', 409],
   repository_not_empty: ['conflict', 409],
+  not_scratch: ['conflict', 409],
   last_admin: ['conflict', 409],
   idempotency_mismatch: ['conflict', 409],
   part_mismatch: ['conflict', 409],

@@ -13,6 +13,7 @@ create table repositories (
   id integer primary key generated always as identity,
   name text collate "C" not null unique,
   allow_version_replace boolean not null default false,
+  scratch boolean not null default false,
   quota_bytes bigint,
   used_bytes bigint not null default 0 check (used_bytes >= 0),
   reserved_bytes bigint not null default 0 check (reserved_bytes >= 0),

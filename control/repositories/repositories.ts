@@ -13,6 +13,7 @@ export interface RepositoryRow {
   id: number;
   name: string;
   allowVersionReplace: boolean;
+  scratch: boolean;
   quotaBytes: number | null;
   usedBytes: number;
   reservedBytes: number;
@@ -27,6 +28,7 @@ export function showRepository(row: RepositoryRow): Repository {
     usedBytes: String(row.usedBytes),
     reservedBytes: String(row.reservedBytes),
     allowVersionReplace: row.allowVersionReplace,
+    scratch: row.scratch,
     createdAt: row.createdAt.toISOString(),
     version: row.version,
   };
@@ -63,18 +65,19 @@ export async function repositoriesAfter(
 }
 
 function repositoryChange(actor: Actor, type: Change['type'], repository: RepositoryRow): Change {
-  const { name, quotaBytes, allowVersionReplace } = showRepository(repository);
-  return { actor, type, repository, object: name, data: { name, quotaBytes, allowVersionReplace } };
+  const { name, quotaBytes, allowVersionReplace, scratch } = showRepository(repository);
+  return { actor, type, repository, object: name, data: { name, quotaBytes, allowVersionReplace, scratch } };
 }
 
 export async function insertRepository(
   tx: Transaction,
   actor: Actor,
-  { name, quotaBytes, allowVersionReplace }: z.output<Operations['createRepository']['body']>,
+  { name, quotaBytes, allowVersionReplace, scratch }: z.output<Operations['createRepository']['body']>,
 ): Promise<RepositoryRow> {
   const [row] = await tx.sql<RepositoryRow[]>`
-    insert into repositories (name, quota_bytes, allow_version_replace)
-    values (${name}, ${quotaBytes ?? null}, ${allowVersionReplace ?? false}) on conflict do nothing returning *`;
+    insert into repositories (name, quota_bytes, allow_version_replace, scratch)
+    values (${name}, ${quotaBytes ?? null}, ${allowVersionReplace ?? false}, ${scratch ?? false})
+    on conflict do nothing returning *`;
   if (!row) throw new SluiceError('name_taken', `The repository ${name} exists already. Choose another name.`);
   tx.record(repositoryChange(actor, 'repository.created', row));
   return row;

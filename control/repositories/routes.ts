@@ -1,9 +1,11 @@
 import { Name } from '../../shared/api/fields.js';
 import { operations } from '../../shared/api/operations.js';
 import { requireAdmin, requireRight } from '../access/rights.js';
+import type { Transaction } from '../database/transaction.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
 import { cancelUploadsOf } from '../uploads/sessions.js';
+import { purgeSome } from './purge.js';
 import {
   deleteRepository,
   insertRepository,
@@ -35,12 +37,18 @@ export const repositoryRoutes: Route[] = [
     return showRepository(await updateRepository(tx, actor, repository, body));
   }),
 
-  changing(operations.deleteRepository, async ({ caller, actor, params, expectVersion }, tx) => {
-    const repository = await openRepository(tx.sql, caller, params.repository);
-    requireRight(caller, repository, 'manage', 'everywhere');
-    expectVersion(repository);
-    await cancelUploadsOf(tx, 'repository_id', repository.id);
-    await deleteRepository(tx, actor, repository);
+  serving(operations.deleteRepository, async ({ caller, actor, params, query, expectVersion }, database) => {
+    async function step(tx: Transaction): Promise<'deleted' | 'unfinished'> {
+      const repository = await openRepository(tx.sql, caller, params.repository);
+      if (query.purge) requireAdmin(caller);
+      requireRight(caller, repository, 'manage', 'everywhere');
+      expectVersion(repository);
+      if (query.purge && (await purgeSome(tx, actor, repository)) === 'more') return 'unfinished';
+      await cancelUploadsOf(tx, 'repository_id', repository.id);
+      await deleteRepository(tx, actor, repository);
+      return 'deleted';
+    }
+    while ((await database.write(step)) === 'unfinished');
     return undefined;
   }),
 ];

@@ -4,6 +4,7 @@ import {
   Count,
   Decimal,
   EditVersion,
+  Flag,
   inRepository,
   Name,
   noContent,
@@ -22,6 +23,7 @@ export const Repository = z
     usedBytes: Decimal,
     reservedBytes: Decimal,
     allowVersionReplace: z.boolean(),
+    scratch: z.boolean(),
     createdAt: Time,
     version: EditVersion,
   })
@@ -50,7 +52,13 @@ export const repositoryOperations = {
     path: `${API}/repositories`,
     summary: 'Create a repository',
     repeat: 'saved-result',
-    body: settings.extend({ name: Name }),
+    body: settings.extend({
+      name: Name,
+      scratch: z
+        .boolean()
+        .optional()
+        .describe('Lets an admin purge it with all that it holds. Cannot be changed later.'),
+    }),
     status: 201,
     response: Repository,
   },
@@ -81,9 +89,10 @@ export const repositoryOperations = {
     ...noContent,
     method: 'DELETE',
     path: REPOSITORY,
-    summary: 'Delete an empty repository',
+    summary: 'Delete an empty repository, or purge a scratch one',
     repeat: 'runs-again',
     conditional: true,
     params: inRepository,
+    query: z.strictObject({ purge: Flag.optional().describe('Also destroys its artifacts, at once and for good') }),
   },
 } as const satisfies Record<string, Operation>;

@@ -1,0 +1,78 @@
+import { SluiceError } from '../../shared/errors.js';
+import type { Transaction } from '../database/transaction.js';
+import type { Actor } from '../history/changes.js';
+import { cancelTransfer } from '../transfers/lifecycle.js';
+import type { TransferRow } from '../transfers/transfers.js';
+import { cancelUploadsOf } from '../uploads/sessions.js';
+import { NOBODY, type Owner } from '../writes/space.js';
+import type { RepositoryRow } from './repositories.js';
+
+const ROWS_PER_TRANSACTION = 500;
+
+interface Removed extends Owner {
+  id: string;
+  blobId: string;
+  /** Zero for a replaced version, which gave its space back then. */
+  usedBytes: number;
+}
+
+async function cancelTransfers(tx: Transaction, { id, name }: RepositoryRow): Promise<number> {
+  const transfers = await tx.sql<TransferRow[]>`
+    select * from transfers where repository_id = ${id} and state not in ('failed', 'cancelled')
+    limit ${ROWS_PER_TRANSACTION}`;
+  const cause = new SluiceError('repository_not_found', `${name} was purged.`).toFailure();
+  for (const transfer of transfers) await cancelTransfer(tx, transfer, cause);
+  return transfers.length;
+}
+
+/** A path's current revision goes last, so that a purge that is cut leaves no history without its path. */
+async function deleteArtifacts({ sql }: Transaction, repositoryId: number): Promise<Removed[]> {
+  return sql<Removed[]>`
+    with chosen as (
+      (select id from artifacts where repository_id = ${repositoryId} and path is not null
+        order by path, revision limit ${ROWS_PER_TRANSACTION})
+      union all
+      select a.id from packages p join artifacts a on a.package_id = p.id where p.repository_id = ${repositoryId}
+      limit ${ROWS_PER_TRANSACTION}
+    ), unnamed as (
+      delete from assets where artifact_id in (select id from chosen)
+    )
+    delete from artifacts a using blobs b where a.id in (select id from chosen) and b.id = a.blob_id
+    returning a.id, a.blob_id, a.repository_id, a.principal_id,
+      case when a.deleted_at is null then b.size else 0 end as used_bytes`;
+}
+
+/** Hands the blobs that no artifact uses to the sweeper. Their bytes count as reserved until they are gone. */
+async function discardUnusedBlobs({ sql, space }: Transaction, blobIds: string[]): Promise<void> {
+  const segments = await sql<{ size: number }[]>`
+    with unused as (
+      delete from blobs b where id = any(${blobIds}::uuid[]) and not exists (select from artifacts where blob_id = b.id)
+      returning id
+    )
+    update segments set state = 'deleting', blob_id = null, sweep_after = now(), reserved_bytes = size
+    where blob_id in (select id from unused) returning size`;
+  for (const { size } of segments) space.adjust(NOBODY, { reserved: size });
+}
+
+/** Takes one short step towards an empty repository. Its caller goes on, in a new transaction, while there is `more`. */
+export async function purgeSome(tx: Transaction, actor: Actor, repository: RepositoryRow): Promise<'more' | 'empty'> {
+  const { id, name } = repository;
+  if (!repository.scratch)
+    throw new SluiceError('not_scratch', `${name} was not created with "scratch": true, so it cannot be purged.`);
+  await cancelUploadsOf(tx, 'repository_id', id);
+  if ((await cancelTransfers(tx, repository)) === ROWS_PER_TRANSACTION) return 'more';
+
+  const removed = await deleteArtifacts(tx, id);
+  for (const artifact of removed) tx.space.adjust(artifact, { used: -artifact.usedBytes });
+  await discardUnusedBlobs(
+    tx,
+    removed.map((artifact) => artifact.blobId),
+  );
+  await tx.sql`
+    delete from packages p where repository_id = ${id} and not exists (select from artifacts where package_id = p.id)`;
+  if (removed.length > 0) {
+    const artifactIds = removed.map((artifact) => artifact.id);
+    tx.record({ actor, type: 'repository.purged', repository, object: name, data: { name, artifactIds } });
+  }
+  return removed.length === ROWS_PER_TRANSACTION ? 'more' : 'empty';
+}
