@@ -4,7 +4,7 @@ import { bodyLimit } from 'hono/body-limit';
 import { API } from '../shared/api/fields.js';
 import { errorResponse, methodNotAllowed, routeNotFound } from '../shared/error-response.js';
 import { SluiceError } from '../shared/errors.js';
-import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER, MAX_INTERNAL_BODY_BYTES } from '../shared/internal/call.js';
+import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER } from '../shared/internal/call.js';
 import { MAX_JSON_BYTES } from '../shared/limits.js';
 import { FORWARDED, forwardingProof, isSameSecret } from '../shared/node/cluster-secret.js';
 import { explain } from './database/errors.js';
@@ -21,7 +21,8 @@ function identifyClient(clusterSecret: string): MiddlewareHandler<AppEnv> {
     c.set('address', (forwarded ? c.req.header(FORWARDED.address) : undefined) ?? null);
     c.set('origin', forwarded ? c.req.header(FORWARDED.origin) : undefined);
     await next();
-    if (!forwarded) c.res.headers.set('X-Request-Id', requestId);
+    // Touching the headers builds a whole web Response, which the gateways' calls have no use for.
+    if (!forwarded && !c.req.path.startsWith('/internal/')) c.res.headers.set('X-Request-Id', requestId);
   };
 }
 
@@ -43,13 +44,16 @@ function requireOwnGateway({ clusterSecret, installationId }: Services): Middlew
   };
 }
 
-function limitBody(maxSize: number): MiddlewareHandler<AppEnv> {
-  return bodyLimit({
-    maxSize,
-    onError() {
-      throw new SluiceError('too_large', `A JSON body may have at most ${maxSize} bytes.`);
-    },
-  });
+/** Looks at the length alone where there is one: counting a body's stream costs more than most calls do. */
+function limitJsonBody(): MiddlewareHandler<AppEnv> {
+  const onError = (): never => {
+    throw new SluiceError('too_large', `A JSON body may have at most ${MAX_JSON_BYTES} bytes.`);
+  };
+  const limitChunked = bodyLimit({ maxSize: MAX_JSON_BYTES, onError });
+  return (c, next) => {
+    if (c.req.header('transfer-encoding') !== undefined) return limitChunked(c, next);
+    return Number(c.req.header('content-length') ?? 0) > MAX_JSON_BYTES ? onError() : next();
+  };
 }
 
 function addPublicRoutes(app: Hono<AppEnv>, services: Services): void {
@@ -80,10 +84,10 @@ export function createApp(services: Services): Hono<AppEnv> {
     return c.json({ status: 'ready' });
   });
 
-  app.use('/internal/*', requireOwnGateway(services), limitBody(MAX_INTERNAL_BODY_BYTES));
+  app.use('/internal/*', requireOwnGateway(services));
   for (const { path, handle } of internalRoutes) app.post(path, (c) => handle(c, services));
 
-  app.use(`${API}/*`, limitBody(MAX_JSON_BYTES));
+  app.use(`${API}/*`, limitJsonBody());
   addPublicRoutes(app, services);
 
   app.notFound(() => {

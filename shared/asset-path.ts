@@ -7,7 +7,8 @@ const utf8 = new TextEncoder();
 export function assetPathProblem(path: string): string | undefined {
   if (path === '') return 'is empty';
   if (!path.isWellFormed()) return 'is not valid Unicode';
-  if (utf8.encode(path).length > MAX_ASSET_PATH_BYTES) return `is longer than ${MAX_ASSET_PATH_BYTES} bytes`;
+  if (path.length * 3 > MAX_ASSET_PATH_BYTES && utf8.encode(path).length > MAX_ASSET_PATH_BYTES)
+    return `is longer than ${MAX_ASSET_PATH_BYTES} bytes`;
   if (/\p{Cc}/u.test(path)) return 'holds a control character';
   if (path.includes('\\')) return 'holds a backslash; separate folders with "/"';
   for (const segment of path.split('/')) {

@@ -6,12 +6,14 @@ const MAX_PROBLEM_LENGTH = 300;
 
 /** Parses a caller's input, or refuses it with a message that names each wrong field. */
 export function parseInput<Schema extends z.ZodType>(schema: Schema, input: unknown, what: string): z.output<Schema> {
+  // An error map takes zod off its compiled path, so it is used only once something is known to be wrong.
+  const quick = z.safeParse(schema, input);
+  if (quick.success) return quick.data;
   const result = z.safeParse(schema, input, {
     error: (issue) => (issue.input === undefined ? 'is required' : undefined),
   });
-  if (result.success) return result.data;
 
-  const issues = result.error.issues.slice(0, MAX_PROBLEMS);
+  const issues = (result.error ?? quick.error).issues.slice(0, MAX_PROBLEMS);
   const problems = issues.map((issue) => ({
     field: z.core.toDotPath(issue.path).slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),
     message: issue.message.slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),

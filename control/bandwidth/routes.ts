@@ -1,4 +1,6 @@
 import { renewBudget } from '../../shared/internal/budget.js';
 import { internal } from '../http/internal.js';
 
-export const budgetRoute = internal(renewBudget, (request, _database, { bookkeeper }) => bookkeeper.renew(request));
+export const budgetRoute = internal(renewBudget, (request, _database, { services: { bookkeeper } }) =>
+  bookkeeper.renew(request),
+);

@@ -1,4 +1,5 @@
 import type { Folder } from '../../shared/api/catalog.js';
+import { isName } from '../../shared/api/fields.js';
 import type { Queries } from '../database/database.js';
 import { type AssetRow, selectArtifacts } from './artifacts.js';
 import { afterPrefix, justAfter, type KeyRange, within } from './key-ranges.js';
@@ -11,16 +12,19 @@ export interface AssetName {
 /** Reads the current revisions of many paths with one query. */
 export async function findCurrentAssets(
   sql: Queries,
-  names: readonly AssetName[],
+  names: readonly { repository: string; path: string }[],
 ): Promise<(name: AssetName) => AssetRow | undefined> {
-  if (names.length === 0) return () => undefined;
+  const possible = names.filter(({ repository }) => isName(repository));
+  if (possible.length === 0) return () => undefined;
   const rows = await sql<AssetRow[]>`
     select found.*
-    from unnest(${names.map((name) => name.repositoryId)}::int[], ${names.map((name) => name.path)}::text[])
-      as wanted (repository_id, path),
+    from unnest(${possible.map((name) => name.repository)}::text[], ${possible.map((name) => name.path)}::text[])
+      as wanted (repository, path),
     lateral (
       ${selectArtifacts(sql)}
-      where a.id = (select artifact_id from assets where repository_id = wanted.repository_id and path = wanted.path)
+      where a.id = (
+        select artifact_id from assets
+        where repository_id = (select id from repositories where name = wanted.repository) and path = wanted.path)
       limit 1
     ) found`;
   const keyOf = ({ repositoryId, path }: AssetName): string => `${repositoryId}/${path}`;
@@ -29,7 +33,10 @@ export async function findCurrentAssets(
 }
 
 export async function findAsset(sql: Queries, name: AssetName, revision?: number): Promise<AssetRow | undefined> {
-  if (revision === undefined) return (await findCurrentAssets(sql, [name]))(name);
+  if (revision === undefined) {
+    const current = sql`select artifact_id from assets where repository_id = ${name.repositoryId} and path = ${name.path}`;
+    return (await sql<AssetRow[]>`${selectArtifacts(sql)} where a.id = (${current})`)[0];
+  }
   const [row] = await revisionsBelow(sql, name, revision + 1, 1);
   return row?.revision === revision ? row : undefined;
 }

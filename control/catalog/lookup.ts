@@ -2,7 +2,7 @@ import { parseInput } from '../../shared/input.js';
 import type { Answer } from '../../shared/internal/call.js';
 import { type Located, lookup, Question, type Selector } from '../../shared/internal/lookup.js';
 import { authenticateAll, passOf } from '../access/callers.js';
-import type { Queries } from '../database/database.js';
+import type { Database, Queries } from '../database/database.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, visibleRepository } from '../repositories/repositories.js';
 import { requireMoving } from '../transfers/spending.js';
@@ -22,10 +22,10 @@ function locate(sql: Queries, seeker: Seeker, selector: Selector, find: typeof f
 }
 
 /** Credentials, repositories and current revisions cost one query each, however large the batch. */
-async function answerAll(sql: Queries, batch: unknown[]): Promise<Answer<Located>[]> {
+async function answerAll({ lookups: sql, reads }: Database, batch: unknown[]): Promise<Answer<Located>[]> {
   const parsed = batch.map((item) => Question.safeParse(item).data);
   const questions = parsed.filter((question) => question !== undefined);
-  const [callerOf, repositories] = await Promise.all([
+  const [callerOf, repositories, currentAsset] = await Promise.all([
     authenticateAll(
       sql,
       questions.map((question) => question.credential),
@@ -34,14 +34,13 @@ async function answerAll(sql: Queries, batch: unknown[]): Promise<Answer<Located
       sql,
       questions.map((question) => question.repository),
     ),
+    findCurrentAssets(
+      sql,
+      questions.flatMap(({ repository, selector }) =>
+        selector.by === 'path' ? { repository, path: selector.path } : [],
+      ),
+    ),
   ]);
-  const currentAsset = await findCurrentAssets(
-    sql,
-    questions.flatMap(({ repository, selector }) => {
-      const repositoryId = repositories.get(repository)?.id;
-      return selector.by === 'path' && repositoryId !== undefined ? { repositoryId, path: selector.path } : [];
-    }),
-  );
   const find: typeof findAsset = async (sql, name, revision) =>
     revision === undefined ? currentAsset(name) : findAsset(sql, name, revision);
 
@@ -56,11 +55,11 @@ async function answerAll(sql: Queries, batch: unknown[]): Promise<Answer<Located
           repository: visibleRepository(caller, repository, repositories),
           actions: ['read'],
         };
-        const row = await locate(sql, seeker, selector, find);
+        const row = await locate(reads, seeker, selector, find);
         return { artifact: showArtifact(row), blob: blobOf(row), pass: passOf(caller) };
       }),
     ),
   );
 }
 
-export const lookupRoute: InternalRoute = internal(lookup, (batch, { reads }) => answerAll(reads, batch));
+export const lookupRoute: InternalRoute = internal(lookup, (batch, database) => answerAll(database, batch));

@@ -21,6 +21,9 @@ function connect(url: string, purpose: string, max: number): Sql {
     connection: {
       application_name: `sluice ${purpose}`,
       lock_timeout: WAIT_SECONDS * 1000,
+      // Every query here walks an index. Planning one afresh for each call would cost more than running it.
+      plan_cache_mode: purpose === 'lookups' ? 'force_generic_plan' : 'auto',
+      jit: 'off',
       // A frozen control must not keep the other replicas from writing.
       idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
     },
@@ -30,6 +33,8 @@ function connect(url: string, purpose: string, max: number): Sql {
 /** Control's connections. Each kind of work has its own, so that none waits behind another's locks. */
 export class Database {
   readonly reads: Sql;
+  /** One connection, so that a batch's queries travel together and wake one server process. */
+  readonly lookups: Sql;
   /** For unlogged tables only: these connections must never wait for a standby. */
   readonly leases: Sql;
   readonly writes: Sql;
@@ -39,6 +44,7 @@ export class Database {
 
   constructor(url: string) {
     this.reads = connect(url, 'reads', 6);
+    this.lookups = connect(url, 'lookups', 1);
     this.leases = connect(url, 'leases', 4);
     this.writes = connect(url, 'writes', 3);
     this.jobs = connect(url, 'jobs', 2);
@@ -60,7 +66,9 @@ export class Database {
 
   async close(): Promise<void> {
     await Promise.all(
-      [this.reads, this.leases, this.writes, this.jobs].map((pool) => pool.end({ timeout: WAIT_SECONDS })),
+      [this.reads, this.lookups, this.leases, this.writes, this.jobs].map((pool) =>
+        pool.end({ timeout: WAIT_SECONDS }),
+      ),
     );
   }
 }

@@ -16,7 +16,7 @@ async function trustIfChanged(sql: Queries, known: number | undefined): Promise<
 }
 
 export const gatewayRoutes: InternalRoute[] = [
-  internal(identify, (_request, _database, { installationId }) => Promise.resolve({ installation: installationId })),
+  internal(identify, (_request, _database, { services }) => Promise.resolve({ installation: services.installationId })),
 
   internal(renew, async (renewal, { leases }) => {
     await recordRenewal(leases, renewal);

@@ -14,20 +14,14 @@ export function internal<C extends InternalCall>(
   handler: (
     request: z.output<C['request']>,
     database: Database,
-    context: Services & { signal: AbortSignal },
+    context: { services: Services; signal: () => AbortSignal },
   ) => Promise<z.output<C['response']>>,
 ): InternalRoute {
   return {
     path: call.path,
     async handle(c, services) {
       const request = z.parse<C['request']>(call.request, await c.req.json());
-      const response = await handler(request, services.database, {
-        ...services,
-        // Made only for the handlers that wait.
-        get signal() {
-          return c.req.raw.signal;
-        },
-      });
+      const response = await handler(request, services.database, { services, signal: () => c.req.raw.signal });
       return new Response(JSON.stringify(response), { headers: { 'Content-Type': 'application/json' } });
     },
   };

@@ -26,7 +26,12 @@ async function claim(database: Database, gatewayId: string): Promise<{ hold: Hol
 
 export const workerRoutes: InternalRoute[] = [
   internal(claimJob, ({ gateway }, database, { signal }) =>
-    database.signals.until(NEW_JOBS, { waitMs: CLAIM_WAIT_MS, signal }, () => claim(database, gateway), Boolean),
+    database.signals.until(
+      NEW_JOBS,
+      { waitMs: CLAIM_WAIT_MS, signal: signal() },
+      () => claim(database, gateway),
+      Boolean,
+    ),
   ),
 
   internal(extendJob, async (hold, { jobs }) => {

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import { Name } from '../../shared/api/fields.js';
+import { isName } from '../../shared/api/fields.js';
 import type { Operations } from '../../shared/api/operations.js';
 import type { Repository } from '../../shared/api/repositories.js';
 import { SluiceError } from '../../shared/errors.js';
@@ -35,7 +35,7 @@ export function showRepository(row: RepositoryRow): Repository {
 }
 
 export async function findRepositories(sql: Queries, names: readonly string[]): Promise<Map<string, RepositoryRow>> {
-  const possible = [...new Set(names)].filter((name) => Name.safeParse(name).success);
+  const possible = [...new Set(names)].filter(isName);
   const rows = await sql<RepositoryRow[]>`select * from repositories where name = any(${possible}::text[])`;
   return new Map(rows.map((row) => [row.name, row]));
 }

@@ -38,6 +38,8 @@ export interface Publisher {
 /** A path, or a package's version. */
 export type Name = { kind: 'asset'; path: string } | { kind: 'package'; group: string; name: string; version: string };
 
+export type FindCurrent = typeof findCurrent;
+
 export async function findCurrent(sql: Queries, repositoryId: number, name: Name): Promise<ArtifactRow | undefined> {
   return name.kind === 'asset'
     ? findAsset(sql, { repositoryId, path: name.path })
@@ -161,18 +163,21 @@ export async function publish(
   publisher: Publisher,
   content: Content,
   storeBlob: (use: 'new artifact' | 'repair') => Promise<void>,
+  find: FindCurrent = findCurrent,
 ): Promise<Publication> {
-  const publication = await publishOnce(tx, publisher, content, storeBlob);
+  const publication = await publishOnce(tx, publisher, content, storeBlob, find);
   if (publication.outcome !== 'duplicate') await spendToken(tx.sql, publisher.caller, publication.artifact.id);
   return publication;
 }
 
-async function publishOnce(...[tx, publisher, content, storeBlob]: Parameters<typeof publish>): Promise<Publication> {
+async function publishOnce(
+  ...[tx, publisher, content, storeBlob, find]: Required<Parameters<typeof publish>>
+): Promise<Publication> {
   const { caller, actor, repository } = publisher;
   const { blob, name, checked } = content;
   if (caller.transfer?.target) requireMatch(caller.transfer.target, nameOf(content));
   const current =
-    (await checkTokenUpload(tx.sql, caller, blob)) ?? (await findCurrent(tx.sql, repository.id, nameOf(content)));
+    (await checkTokenUpload(tx.sql, caller, blob)) ?? (await find(tx.sql, repository.id, nameOf(content)));
   checkPublication(publisher, nameOf(content), current, blob);
 
   if (current?.sha256 === blob.sha256) {

@@ -1,3 +1,4 @@
+import { isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
 import type { Answer, Client } from '../../shared/internal/call.js';
@@ -14,22 +15,21 @@ import {
 import { MiB } from '../../shared/limits.js';
 import { actorOf, authenticateAll, type Moment, passOf } from '../access/callers.js';
 import { requireRight } from '../access/rights.js';
-import { type ArtifactRow, selectArtifacts, showArtifact } from '../catalog/artifacts.js';
-import { findCurrentAssets } from '../catalog/assets.js';
+import { type ArtifactRow, type AssetRow, selectArtifacts, showArtifact } from '../catalog/artifacts.js';
+import { type AssetName, findCurrentAssets } from '../catalog/assets.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
-import { findRepositories, type RepositoryRow, visibleRepository } from '../repositories/repositories.js';
+import { findRepositories, visibleRepository } from '../repositories/repositories.js';
 import { requireMoving } from '../transfers/spending.js';
 import { checkTarget, narrowTarget } from '../uploads/targets.js';
-import { checkPublication, publish, type Publisher } from './publish.js';
+import { checkPublication, findCurrent, type FindCurrent, publish, type Publisher } from './publish.js';
 import { reserveForTarget } from './reservation.js';
 import {
   findSegments,
   type NewSegment,
   registerSegments,
   requireWriting,
-  type SegmentRow,
   storeSegment,
   sweepAgain,
 } from './segments.js';
@@ -44,12 +44,18 @@ interface Item {
   conditions: Conditions;
 }
 
-async function loadPublishers(
+/** Reads what a batch needs to know, with a few queries for all of it. */
+async function loadBatch<I extends Item>(
   sql: Queries,
-  items: readonly Item[],
+  items: readonly I[],
   moment: Moment,
-): Promise<{ publisherOf: (item: Item) => Publisher; repositories: Map<string, RepositoryRow> }> {
-  const [callerOf, repositories] = await Promise.all([
+  targetOf: (item: I) => WriteRequest['target'],
+): Promise<{ publisherOf: (item: Item) => Publisher; currentAsset: (name: AssetName) => AssetRow | undefined }> {
+  const paths = items.flatMap((item) => {
+    const target = targetOf(item);
+    return target.kind === 'asset' ? { repository: item.repository, path: target.path } : [];
+  });
+  const [callerOf, repositories, currentAsset] = await Promise.all([
     authenticateAll(
       sql,
       items.map((item) => item.client.credential),
@@ -59,6 +65,7 @@ async function loadPublishers(
       sql,
       items.map((item) => item.repository),
     ),
+    findCurrentAssets(sql, paths),
   ]);
   const publisherOf = ({ client, repository, conditions }: Item): Publisher => {
     const caller = callerOf(client.credential);
@@ -69,18 +76,11 @@ async function loadPublishers(
       conditions,
     };
   };
-  return { publisherOf, repositories };
+  return { publisherOf, currentAsset };
 }
 
 async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]): Promise<Answer<Reservation>[]> {
-  const { publisherOf, repositories } = await loadPublishers(tx.sql, items, 'starting');
-  const currentAsset = await findCurrentAssets(
-    tx.sql,
-    items.flatMap(({ repository, target }) => {
-      const repositoryId = repositories.get(repository)?.id;
-      return target.kind === 'asset' && repositoryId !== undefined ? { repositoryId, path: target.path } : [];
-    }),
-  );
+  const { publisherOf, currentAsset } = await loadBatch(tx.sql, items, 'starting', (item) => item.target);
   const segments: NewSegment[] = [];
 
   async function beginOne(item: WriteRequest & { claim: Claim }): Promise<Reservation> {
@@ -129,32 +129,56 @@ async function publishedBefore(sql: Queries, { blob, checked }: Commit['content'
 }
 
 async function commit(tx: Transaction, items: Commit[]): Promise<Answer<Publication>[]> {
-  const [{ publisherOf }, segments] = await Promise.all([
-    loadPublishers(tx.sql, items, 'running'),
+  const [{ publisherOf, currentAsset }, segments] = await Promise.all([
+    loadBatch(tx.sql, items, 'running', (item) => item.content.name),
     findSegments(
       tx.sql,
       items.map((item) => item.content.blob.id),
     ),
   ]);
 
-  async function commitOne(item: Commit, segment: SegmentRow | undefined): Promise<Publication> {
+  async function commitOne(item: Commit, find: FindCurrent): Promise<Publication> {
     const { content } = item;
+    const segment = segments.get(content.blob.id);
     if (!segment) await sweepAgain(tx.sql, content.blob.id);
     const before = segment?.state === 'stored' ? await publishedBefore(tx.sql, content) : undefined;
     if (before) return before;
     const publisher = publisherOf(item);
-    return publish(tx, publisher, content, async (use) => {
-      const writing = requireWriting(segment);
-      if (use === 'new artifact' && writing.repositoryId === null) {
-        const owner = { repositoryId: publisher.repository.id, principalId: publisher.caller.id };
-        await tx.space.requireQuota(owner, content.blob.size);
-      }
-      await storeSegment(tx, writing, content.blob);
-    });
+    return publish(
+      tx,
+      publisher,
+      content,
+      async (use) => {
+        const writing = requireWriting(segment);
+        if (use === 'new artifact' && writing.repositoryId === null) {
+          const owner = { repositoryId: publisher.repository.id, principalId: publisher.caller.id };
+          await tx.space.requireQuota(owner, content.blob.size);
+        }
+        await storeSegment(tx, writing, content.blob);
+      },
+      find,
+    );
   }
 
+  // Items that cannot affect each other run side by side, so that their statements travel together.
+  const names = new Set<string>();
+  const together = new Map<Commit, Promise<Answer<Publication>>>();
+  for (const item of items) {
+    const { name, blob, checked } = item.content;
+    const key = name.kind === 'asset' && `${item.repository}/${name.path}`;
+    const isPlain = !checked && !isTransferToken(item.client.credential) && segments.get(blob.id)?.repositoryId;
+    if (!key || !isPlain || names.has(key)) continue;
+    names.add(key);
+    const known: FindCurrent = (_sql, repositoryId) => Promise.resolve(currentAsset({ repositoryId, path: name.path }));
+    together.set(
+      item,
+      answer(() => commitOne(item, known)),
+    );
+  }
+  await Promise.all(together.values());
+
   const answers: Answer<Publication>[] = [];
-  for (const item of items) answers.push(await answer(() => commitOne(item, segments.get(item.content.blob.id))));
+  for (const item of items) answers.push(await (together.get(item) ?? answer(() => commitOne(item, findCurrent))));
   return answers;
 }
 

@@ -6,6 +6,7 @@ import { LocalWriter } from './local-writer.js';
 import { readStamp, syncDirectory } from './stamp.js';
 
 const KEY = /^[0-9a-f-]{36}$/;
+const FREE_SPACE_FRESH_MS = 20;
 const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
 
 /** Enough to open the store again in a worker thread. */
@@ -41,6 +42,7 @@ export class LocalReader {
 export class LocalStore {
   /** Objects that are open for reading. */
   openFiles = 0;
+  #free: { at: number; bytes: Promise<number> } | undefined;
 
   constructor(readonly location: StoreLocation) {}
 
@@ -88,9 +90,16 @@ export class LocalStore {
     for (const shard of new Set(keys.map((key) => this.#shardOf(key)))) await syncDirectory(shard);
   }
 
-  async freeBytes(): Promise<number> {
-    const { bavail, bsize } = await statfs(this.location.directory).catch(rethrowStoreError);
-    return Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER);
+  /** Uploads that begin together share one reading. */
+  freeBytes(): Promise<number> {
+    if (!this.#free || performance.now() - this.#free.at > FREE_SPACE_FRESH_MS) {
+      const reading = statfs(this.location.directory).catch(rethrowStoreError);
+      this.#free = {
+        at: performance.now(),
+        bytes: reading.then(({ bavail, bsize }) => Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER)),
+      };
+    }
+    return this.#free.bytes;
   }
 
   #shardOf(key: string): string {

@@ -29,9 +29,12 @@ export const Rate = Count.pipe(z.int().min(1, 'must be at least 1; null lifts th
 export const Slots = Count.pipe(z.int().min(1).max(MAX_SLOTS));
 export const Weight = Count.pipe(z.int().min(1).max(MAX_WEIGHT));
 
-export const Name = z
-  .string()
-  .regex(/^[a-z0-9][a-z0-9._-]{0,62}$/, 'must be 1 to 63 of a-z, 0-9, ".", "_" and "-", led by a letter or digit');
+const NAME = /^[a-z0-9][a-z0-9._-]{0,62}$/;
+export const Name = z.string().regex(NAME, 'must be 1 to 63 of a-z, 0-9, ".", "_" and "-", led by a letter or digit');
+
+export function isName(text: string): boolean {
+  return NAME.test(text);
+}
 
 /** Free text that PostgreSQL can hold. */
 export const Text = z

@@ -12,7 +12,6 @@ export const CLUSTER_SECRET_HEADER = 'x-sluice-cluster-secret';
 /** The installation whose store the gateway has open. Control refuses a gateway of another. */
 export const INSTALLATION_HEADER = 'x-sluice-installation';
 export const MAX_BATCH_ITEMS = 256;
-export const MAX_INTERNAL_BODY_BYTES = 16 * 1024 * 1024;
 
 export const Bytes = z.int().nonnegative();
 
