@@ -1,3 +1,4 @@
+import { checkRoute } from './access/check-route.js';
 import { keyRoutes } from './access/key-routes.js';
 import { principalRoutes } from './access/principal-routes.js';
 import { adminRoutes } from './admin/routes.js';
@@ -13,6 +14,7 @@ import type { InternalRoute } from './http/internal.js';
 import type { Route } from './http/route.js';
 import { jobRoutes } from './jobs/routes.js';
 import { workerRoutes } from './jobs/worker-routes.js';
+import { figuresRoute } from './metrics/figures.js';
 import { repositoryRoutes } from './repositories/routes.js';
 import { signingKeyRoutes } from './transfers/key-routes.js';
 import { transferRoutes } from './transfers/routes.js';
@@ -46,5 +48,7 @@ export const internalRoutes: InternalRoute[] = [
   budgetRoute,
   sweepRoute,
   slotsRoute,
+  checkRoute,
+  figuresRoute,
   ...gatewayRoutes,
 ];

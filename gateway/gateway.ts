@@ -18,6 +18,10 @@ import { Batcher } from './cluster/batcher.js';
 import type { ControlClient } from './cluster/client.js';
 import { Lease } from './cluster/lease.js';
 import { Locator } from './downloads/locator.js';
+import { Guards } from './guards/guards.js';
+import { ProcessMetrics } from './metrics/process.js';
+import { RequestMetrics } from './metrics/requests.js';
+import { TrafficMetrics } from './metrics/traffic.js';
 import { Blobs } from './store/blobs.js';
 import type { LocalStore } from './store/local.js';
 import { Streams } from './streams/streams.js';
@@ -40,6 +44,8 @@ export class Gateway {
   readonly locator: Locator;
   readonly begins: Batcher<WriteRequest & { claim: Claim }, Reservation>;
   readonly commits: Batcher<Commit, Publication>;
+  readonly guards: Guards;
+  readonly metrics = { traffic: new TrafficMetrics(), requests: new RequestMetrics(), process: new ProcessMetrics() };
   draining = false;
   /** Known once it listens. */
   url = '';
@@ -53,7 +59,7 @@ export class Gateway {
     this.blobs = new Blobs(store);
     this.workers = new Workers(store.location, (err) => log.error({ err }, 'a worker thread failed'));
     this.admission = new Admission(control, this.id, log);
-    this.streams = new Streams(this.admission);
+    this.streams = new Streams(this.admission, this.metrics.traffic);
     this.lease = new Lease({
       gatewayId: this.id,
       control,
@@ -65,6 +71,7 @@ export class Gateway {
     });
     this.sweeper = new Sweeper(control, store, this.lease, this.id, log);
     this.locator = new Locator(new Batcher((batch) => control.post(lookup, batch, LOOKUP_DEADLINE_MS)), this.lease);
+    this.guards = new Guards(control, settings.trustedProxies);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS));
     this.commits = new Batcher((batch) => control.post(commitWrites, batch, WRITE_DEADLINE_MS));
   }
@@ -73,5 +80,6 @@ export class Gateway {
     await Promise.all([this.sweeper.stop(), this.admission.stop(), this.workers.close()]);
     await this.lease.stop();
     await this.control.close();
+    this.metrics.process.stop();
   }
 }

@@ -20,7 +20,7 @@ export function errorResponse(error: SluiceError, requestId: string): ErrorRespo
     'X-Error-Reason': reason,
   };
   if (status === 401) headers['WWW-Authenticate'] = 'Bearer realm="sluice"';
-  if (code === 'busy' || code === 'unavailable') headers['Retry-After'] = String(RETRY_AFTER_SECONDS);
+  if (status === 429 || status === 503) headers['Retry-After'] = String(RETRY_AFTER_SECONDS);
   if (reason === 'method_not_allowed') headers.Allow = String(details?.allow);
   if (reason === 'range_not_satisfiable') headers['Content-Range'] = `bytes */${String(details?.size)}`;
   return { status, headers, body: `${JSON.stringify(body)}\n` };

@@ -55,6 +55,8 @@ export const ERRORS = {
   encrypted: ['invalid_package', 422],
   limit_exceeded: ['invalid_package', 422],
 
+  too_many_failures: ['rate_limited', 429],
+  too_many_sign_ins: ['rate_limited', 429],
   no_slot: ['busy', 503],
   queue_full: ['busy', 503],
   transfer_paused: ['busy', 503],

@@ -54,3 +54,9 @@ export const DEFAULT_TOKEN_SECONDS = 3600;
 export const MAX_TOKEN_SECONDS = 24 * 3600;
 export const SIGNING_KEY_DAYS = 30;
 export const FINISHED_TRANSFER_DAYS = 7;
+
+/** What one address may send to one gateway without a good credential. */
+export const ANONYMOUS_REQUESTS = { burst: 500, perSecond: 50 };
+export const FAILED_SIGN_INS = { burst: 30, perSecond: 1 };
+/** A gateway's connections that have shown no good credential: `most` of them for `graceMs`, and `kept` for longer. */
+export const STRANGER_CONNECTIONS = { kept: 1024, most: 8192, graceMs: 10_000 };

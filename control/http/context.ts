@@ -1,3 +1,4 @@
+import type { HttpBindings } from '@hono/node-server';
 import type { Context } from 'hono';
 import type { Logger } from '../../shared/node/log.js';
 import type { Bookkeeper } from '../bandwidth/bookkeeper.js';
@@ -13,6 +14,7 @@ export interface Services {
 }
 
 export interface AppEnv {
+  Bindings: HttpBindings;
   Variables: { requestId: string; address: string | null; origin: string | undefined };
 }
 

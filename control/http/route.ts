@@ -5,6 +5,7 @@ import { credentialOf } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, listsTag } from '../../shared/etags.js';
 import { parseInput, parseQuery } from '../../shared/input.js';
+import { PRINCIPAL_HEADER } from '../../shared/node/cluster-secret.js';
 import { actorOf, authenticate, type Caller } from '../access/callers.js';
 import type { Database } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
@@ -40,6 +41,7 @@ async function readCall<O extends Operation>(operation: O, c: RequestContext, da
   const { token, ...query } = parseQuery(url.search.slice(1));
   const credential = credentialOf(c.req.header('authorization'), token);
   const caller = await authenticate(database.reads, credential);
+  c.env.outgoing.setHeader(PRINCIPAL_HEADER, caller.name);
   if (caller.transfer && !operation.takesToken) {
     throw new SluiceError(
       'permission_missing',

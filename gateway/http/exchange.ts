@@ -2,7 +2,7 @@ import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:
 import { TLSSocket } from 'node:tls';
 import { credentialOf } from '../../shared/credentials.js';
 import { errorResponse } from '../../shared/error-response.js';
-import type { SluiceError } from '../../shared/errors.js';
+import type { Reason, SluiceError } from '../../shared/errors.js';
 import { parseQuery } from '../../shared/input.js';
 import type { Client } from '../../shared/internal/call.js';
 import { MiB } from '../../shared/limits.js';
@@ -20,7 +20,14 @@ export class ClientGone extends Error {
 export class Exchange {
   readonly path: string;
   readonly search: string;
+  readonly startedAt = performance.now();
+  /** When the answer's head was written. */
+  answeredAt: number | undefined;
+  /** Its id in the OpenAPI document, where it has one. */
+  operation = 'other';
+  /** Set once control has accepted the credential. */
   principal: string | undefined;
+  reason: Reason | undefined;
   received = 0;
   sent = 0;
   #credential: string | undefined;
@@ -106,6 +113,7 @@ export class Exchange {
   writeHead(status: number, headers: OutgoingHttpHeaders): void {
     headers['X-Request-Id'] = this.requestId;
     this.res.writeHead(status, headers);
+    this.answeredAt = performance.now();
   }
 
   json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
@@ -114,6 +122,7 @@ export class Exchange {
 
   /** After the first byte only a cut can show that something went wrong. */
   fail(error: SluiceError): void {
+    this.reason = error.reason;
     if (this.res.headersSent) {
       this.#reset();
       return;

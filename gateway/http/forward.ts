@@ -1,7 +1,8 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { pipeline } from 'node:stream/promises';
-import { SluiceError } from '../../shared/errors.js';
+import { isReason, SluiceError } from '../../shared/errors.js';
 import { COMPLETE_WAIT_MS, KiB, MAX_JSON_BYTES, MAX_POLL_SECONDS, MiB } from '../../shared/limits.js';
+import { PRINCIPAL_HEADER } from '../../shared/node/cluster-secret.js';
 import type { Gateway } from '../gateway.js';
 import { readBody } from './body.js';
 import { ClientGone, type Exchange } from './exchange.js';
@@ -9,7 +10,14 @@ import { originOf } from './origin.js';
 
 /** Only these reach control, so a client can neither pose as a gateway nor name another client's address. */
 const REQUEST_HEADERS = ['authorization', 'content-type', 'accept', 'if-match', 'if-none-match', 'idempotency-key'];
-const HOP_HEADERS = new Set(['connection', 'keep-alive', 'transfer-encoding', 'date', 'x-request-id']);
+const HOP_HEADERS = new Set([
+  'connection',
+  'keep-alive',
+  'transfer-encoding',
+  'date',
+  'x-request-id',
+  PRINCIPAL_HEADER,
+]);
 
 function tooLarge(): SluiceError {
   return new SluiceError(
@@ -74,6 +82,9 @@ export async function forward(gateway: Gateway, exchange: Exchange): Promise<voi
       signal: abandoned.signal,
     },
   );
+  const { [PRINCIPAL_HEADER]: principal, 'x-error-reason': reason } = answer.headers;
+  exchange.principal = principal?.toString();
+  if (isReason(reason)) exchange.reason = reason;
   const passed = Object.entries(answer.headers).filter(([name]) => !HOP_HEADERS.has(name));
   exchange.writeHead(answer.statusCode, Object.fromEntries(passed));
   await pipeline(answer.body, res);

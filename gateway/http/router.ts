@@ -1,12 +1,15 @@
 import type { z } from 'zod';
 import { type ByteOperation, byteOperations } from '../../shared/api/bytes.js';
 import { API } from '../../shared/api/fields.js';
+import { operations } from '../../shared/api/operations.js';
+import { eventOperations } from '../../shared/api/transfers.js';
 import { parseAssetPath } from '../../shared/asset-path.js';
 import { methodNotAllowed, routeNotFound } from '../../shared/error-response.js';
 import { SluiceError } from '../../shared/errors.js';
 import { parseInput, percentDecode } from '../../shared/input.js';
 import { download } from '../downloads/download.js';
 import type { Gateway } from '../gateway.js';
+import { answerScrape } from '../metrics/scrape.js';
 import { putPart } from '../uploads/part.js';
 import { putWhole } from '../uploads/put.js';
 import type { Exchange } from './exchange.js';
@@ -14,6 +17,7 @@ import { forward } from './forward.js';
 import { answerLiveness, answerReadiness } from './health.js';
 
 interface Route {
+  id: string;
   method: ByteOperation['method'];
   pattern: RegExp;
   serve: (gateway: Gateway, exchange: Exchange, params: Record<string, string>) => Promise<void> | void;
@@ -34,6 +38,7 @@ function bytes<O extends ByteOperation>(
   ) => Promise<void>,
 ): Route {
   return {
+    id: Object.entries<ByteOperation>(byteOperations).find(([, each]) => each === operation)?.[0] ?? '',
     method: operation.method,
     pattern: patternOf(operation.path),
     serve(gateway, exchange, params) {
@@ -75,12 +80,20 @@ const BYTE_ROUTES: Route[] = [
   bytes(byteOperations.uploadPart, putPart),
 ];
 
-const HEALTH_ROUTES: Route[] = [
-  { method: 'GET', pattern: patternOf('/health/live'), serve: answerLiveness },
-  { method: 'GET', pattern: patternOf('/health/ready'), serve: answerReadiness },
+const MONITORING_ROUTES: Route[] = [
+  { id: 'liveness', method: 'GET', pattern: patternOf('/health/live'), serve: answerLiveness },
+  { id: 'readiness', method: 'GET', pattern: patternOf('/health/ready'), serve: answerReadiness },
+  { id: 'metrics', method: 'GET', pattern: patternOf('/metrics'), serve: answerScrape },
 ];
 
-const ROUTES = [...BYTE_ROUTES, ...HEALTH_ROUTES];
+const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES];
+
+/** Only to name a call in the metrics: control does its own routing. */
+const FORWARDED_ROUTES = Object.entries({ ...operations, ...eventOperations }).map(([id, { method, path }]) => ({
+  id,
+  method,
+  pattern: patternOf(path),
+}));
 
 function isForControl(path: string): boolean {
   return path.startsWith(`${API}/`) && new URL(path, 'http://control').pathname.startsWith(`${API}/`);
@@ -90,14 +103,19 @@ export async function route(gateway: Gateway, exchange: Exchange): Promise<void>
   const method = exchange.req.method === 'HEAD' ? 'GET' : exchange.req.method;
   const allowed: string[] = [];
   const { jobsOnly } = gateway.settings;
-  for (const candidate of jobsOnly ? HEALTH_ROUTES : ROUTES) {
+  for (const candidate of jobsOnly ? MONITORING_ROUTES : ROUTES) {
     const match = candidate.pattern.exec(exchange.path);
     if (!match) continue;
-    if (candidate.method === method) return candidate.serve(gateway, exchange, match.groups ?? {});
+    if (candidate.method === method) {
+      exchange.operation = candidate.id;
+      return candidate.serve(gateway, exchange, match.groups ?? {});
+    }
     allowed.push(candidate.method === 'GET' ? 'GET, HEAD' : candidate.method);
   }
   if (allowed.length > 0) throw methodNotAllowed(allowed);
   if (jobsOnly) throw new SluiceError('route_not_found', 'This gateway only runs background jobs. Use another.');
   if (!isForControl(exchange.path)) throw routeNotFound();
+  const known = FORWARDED_ROUTES.find((each) => each.method === method && each.pattern.test(exchange.path));
+  if (known) exchange.operation = known.id;
   return forward(gateway, exchange);
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import http, { type IncomingMessage, type Server, type ServerResponse, STATUS_CODES } from 'node:http';
 import https from 'node:https';
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { errorResponse } from '../../shared/error-response.js';
 import { codeOf, messageOf, SluiceError } from '../../shared/errors.js';
@@ -38,8 +39,8 @@ function openExchange(
 }
 
 /** Logs the path without its query, and no header: either may hold a credential. */
-function logExchange({ log }: Gateway, exchange: Exchange, startedAt: number, error: SluiceError | undefined): void {
-  const { req, res, requestId, address, principal, received, sent } = exchange;
+function logExchange({ log }: Gateway, exchange: Exchange, error: SluiceError | undefined): void {
+  const { req, res, requestId, address, principal, received, sent, startedAt, reason } = exchange;
   const path = exchange.path.replace(API_KEY, '[key]');
   const status = res.headersSent ? res.statusCode : CLIENT_CLOSED;
   const ms = Math.round(performance.now() - startedAt);
@@ -53,7 +54,7 @@ function logExchange({ log }: Gateway, exchange: Exchange, startedAt: number, er
     principal,
     received,
     sent,
-    reason: error?.reason,
+    reason,
   };
   if (error?.code === 'internal' || error?.cause !== undefined)
     log.error({ ...record, err: error.cause ?? error }, 'request');
@@ -62,10 +63,11 @@ function logExchange({ log }: Gateway, exchange: Exchange, startedAt: number, er
 }
 
 async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
-  const startedAt = performance.now();
   let error: SluiceError | undefined;
   if (gateway.draining) exchange.res.shouldKeepAlive = false;
   try {
+    const check = gateway.guards.screen(exchange);
+    if (check) await check;
     await route(gateway, exchange);
   } catch (thrown) {
     if (!(thrown instanceof ClientGone) && codeOf(thrown) !== 'ERR_STREAM_PREMATURE_CLOSE') {
@@ -73,7 +75,9 @@ async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
       exchange.fail(error);
     }
   }
-  logExchange(gateway, exchange, startedAt, error);
+  gateway.guards.settle(exchange);
+  gateway.metrics.requests.count(exchange);
+  logExchange(gateway, exchange, error);
 }
 
 function refusalOf(error: Error): SluiceError | undefined {
@@ -130,6 +134,7 @@ export function createServer(gateway: Gateway): Server {
     else res.once('socket', () => setImmediate(start));
   };
   return createPlainOrSecure(gateway.settings)
+    .on('connection', (socket: Socket) => gateway.guards.connected(socket))
     .on('request', listener(false))
     .on('checkContinue', listener(true))
     .on('checkExpectation', listener(false))

@@ -2,6 +2,7 @@ import { type Failure, SluiceError } from '../../shared/errors.js';
 import type { GatewayReport } from '../../shared/internal/renewal.js';
 import type { Direction } from '../../shared/traffic.js';
 import type { Admission } from '../admission/admission.js';
+import type { TrafficMetrics } from '../metrics/traffic.js';
 import { RateMeter, type Stream } from './stream.js';
 
 /** The gateway's streams: it admits them, reports them to control, and ends them on control's word. */
@@ -10,22 +11,30 @@ export class Streams {
   readonly #movedByClosed = { download: 0, upload: 0 };
   readonly #meters = { download: new RateMeter(performance.now()), upload: new RateMeter(performance.now()) };
 
-  constructor(private readonly admission: Admission) {}
+  constructor(
+    private readonly admission: Admission,
+    private readonly metrics: TrafficMetrics,
+  ) {}
 
   get size(): number {
     return this.#open.size;
+  }
+
+  get open(): ReadonlySet<Stream> {
+    return this.#open;
   }
 
   /** Waits for the stream's slot, if it needs one, and holds it while `work` moves the bytes. */
   async run<Result>(stream: Stream, work: () => Promise<Result>): Promise<Result> {
     this.#open.add(stream);
     try {
-      await this.admission.enter(stream);
+      await this.admission.enter(stream)?.finally(() => this.metrics.waited(stream));
       return await work();
     } finally {
       this.admission.leave(stream);
       this.#open.delete(stream);
       this.#movedByClosed[stream.facts.direction] += stream.moved;
+      this.metrics.ended(stream);
     }
   }
 

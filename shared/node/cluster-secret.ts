@@ -8,6 +8,9 @@ export const FORWARDED = {
   requestId: 'x-request-id',
 } as const;
 
+/** The header by which control tells the gateway whose credential a forwarded request had. */
+export const PRINCIPAL_HEADER = 'x-sluice-principal';
+
 /** Shows that a request came through a gateway, without opening the internal routes to it. */
 export function forwardingProof(clusterSecret: string): string {
   return createHmac('sha256', clusterSecret).update('forwarded').digest('base64url');

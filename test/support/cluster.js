@@ -111,6 +111,8 @@ export async function startCluster(t, variables = {}) {
       t.teardown(() => this.admin.patch('/api/v1/admin/limits', restored));
     },
 
+    takeDatabaseDown: database.takeDown,
+
     async stopControl() {
       await control.stop();
       control = undefined;

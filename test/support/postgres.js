@@ -6,9 +6,11 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { openCluster } from '#ops/postgres/cluster.js';
+import { readPostmaster } from '#ops/postgres/postmaster.js';
 import { findPrograms } from '#ops/postgres/programs.js';
 import { startPostgres } from '#ops/postgres/server.js';
 import { createLogger } from '#shared/node/log.js';
+import { allGone } from './processes.js';
 import { scratchDirectory } from './scratch.js';
 
 const CACHE = fileURLToPath(new URL('../../.tap/postgres/', import.meta.url));
@@ -36,11 +38,21 @@ export async function copyEmptyCluster(directory) {
   await copy(await template(), directory);
 }
 
-/** A real PostgreSQL of this test file's own, with an empty database: `{url, stop()}`. */
+/** A real PostgreSQL of this test file's own, with an empty database: `{url, stop(), takeDown()}`. */
 export async function startDatabase() {
   const directory = join(scratchDirectory(), 'postgres');
   await copyEmptyCluster(directory);
   const { url, ready, stop } = await startPostgres(await openCluster(directory), createLogger('test', 'error'));
   await ready;
-  return { url, stop };
+
+  /** Shuts the server down, and fails its restarts until the function that it gives is called. */
+  async function takeDown() {
+    const [version, hidden] = [join(directory, 'PG_VERSION'), join(directory, 'hidden')];
+    const { pid } = await readPostmaster(directory);
+    await rename(version, hidden);
+    process.kill(pid, 'SIGINT');
+    await allGone([pid]);
+    return () => rename(hidden, version);
+  }
+  return { url, stop, takeDown };
 }

@@ -1,0 +1,39 @@
+import { SluiceError } from '../../shared/errors.js';
+import { type Figures, readFigures } from '../../shared/internal/figures.js';
+import type { Direction } from '../../shared/traffic.js';
+import { authenticate } from '../access/callers.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import { readGateways } from '../gateways/activity.js';
+import { internal, type InternalRoute } from '../http/internal.js';
+
+async function figuresOf(sql: Queries): Promise<Figures> {
+  const [space, gateways, queued, jobs] = await Promise.all([
+    sql<Pick<Figures, 'usedBytes' | 'reservedBytes'>[]>`
+      select reserved_bytes, (select coalesce(sum(used_bytes), 0) from repositories)::bigint as used_bytes
+      from installation`.then(only),
+    readGateways(sql),
+    sql<Figures['queued']>`
+      select direction, class, count(*) from claimants where state = 'queued' group by direction, class`,
+    sql<Figures['jobs']>`
+      select state, count(*), extract(epoch from clock_timestamp() - min(created_at))::float8 as oldest_seconds
+      from jobs where state in ('queued', 'running', 'failed') group by state`,
+  ]);
+  const up = gateways.filter(({ silent }) => !silent);
+  const rate = (direction: Direction): number =>
+    up.reduce((sum, { report }) => sum + report.bytesPerSecond[direction], 0);
+  return {
+    ...space,
+    freeBytes: up.length === 0 ? null : Math.min(...up.map(({ freeBytes }) => freeBytes)),
+    gateways: { up: up.length, silent: gateways.length - up.length },
+    bytesPerSecond: { download: rate('download'), upload: rate('upload') },
+    queued,
+    jobs,
+  };
+}
+
+export const figuresRoute: InternalRoute = internal(readFigures, async ({ credential }, { reads }) => {
+  const caller = await authenticate(reads, credential);
+  if (caller.transfer) throw new SluiceError('permission_missing', 'Metrics need an API key, not a transfer token.');
+  return { principal: caller.name, figures: await figuresOf(reads) };
+});

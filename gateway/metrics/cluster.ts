@@ -1,0 +1,36 @@
+import type { JobState } from '../../shared/api/jobs.js';
+import type { Figures } from '../../shared/internal/figures.js';
+import { type Family, gauge, type Labels } from './families.js';
+import { KINDS_OF_TRAFFIC } from './traffic.js';
+
+function each(label: string, values: Record<string, number>): [Labels, number][] {
+  return Object.entries(values).map(([name, value]) => [{ [label]: name }, value]);
+}
+
+/** The same from every gateway. */
+export function clusterFamilies(figures: Figures): Family[] {
+  const { usedBytes, reservedBytes, freeBytes, gateways, bytesPerSecond, queued } = figures;
+  const jobs = (field: 'count' | 'oldestSeconds', ...states: JobState[]): [Labels, number][] =>
+    states.map((state) => [{ state }, figures.jobs.find((row) => row.state === state)?.[field] ?? 0]);
+  return [
+    gauge('sluice_cluster_used_bytes', "Bytes that count against repositories' quotas.", usedBytes),
+    gauge('sluice_cluster_reserved_bytes', 'Space held for unfinished uploads.', reservedBytes),
+    gauge('sluice_cluster_free_bytes', 'Free space on the store.', freeBytes ?? []),
+    gauge('sluice_cluster_gateways', 'Gateways that control knows of.', each('state', gateways)),
+    gauge('sluice_cluster_bytes_per_second', 'The rate of all gateways together.', each('direction', bytesPerSecond)),
+    gauge(
+      'sluice_cluster_queued_transfers',
+      'Transfers and upload sessions that wait for a slot.',
+      KINDS_OF_TRAFFIC.map((kind) => [
+        kind,
+        queued.find((row) => row.direction === kind.direction && row.class === kind.class)?.count ?? 0,
+      ]),
+    ),
+    gauge('sluice_cluster_jobs', 'Background jobs.', jobs('count', 'queued', 'running', 'failed')),
+    gauge(
+      'sluice_cluster_oldest_job_age_seconds',
+      'Time since the oldest unfinished job was created; 0 with none.',
+      jobs('oldestSeconds', 'queued', 'running'),
+    ),
+  ];
+}

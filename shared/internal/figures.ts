@@ -1,0 +1,24 @@
+import { z } from 'zod';
+import { JobState } from '../api/jobs.js';
+import { DIRECTIONS, TRAFFIC_CLASSES } from '../traffic.js';
+import type { InternalCall } from './call.js';
+
+/** The state of the whole installation, for metrics. */
+export const Figures = z.object({
+  usedBytes: z.number(),
+  reservedBytes: z.number(),
+  /** Null while no gateway reports. */
+  freeBytes: z.number().nullable(),
+  gateways: z.object({ up: z.int(), silent: z.int() }),
+  bytesPerSecond: z.record(z.enum(DIRECTIONS), z.number()),
+  queued: z.array(z.object({ direction: z.enum(DIRECTIONS), class: z.enum(TRAFFIC_CLASSES), count: z.int() })),
+  jobs: z.array(z.object({ state: JobState, count: z.int(), oldestSeconds: z.number() })),
+});
+export type Figures = z.output<typeof Figures>;
+
+/** Answered only if the credential is an API key. */
+export const readFigures = {
+  path: '/internal/figures',
+  request: z.object({ credential: z.string() }),
+  response: z.object({ principal: z.string(), figures: Figures }),
+} as const satisfies InternalCall;
