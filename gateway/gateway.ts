@@ -22,6 +22,7 @@ import { Guards } from './guards/guards.js';
 import { ProcessMetrics } from './metrics/process.js';
 import { RequestMetrics } from './metrics/requests.js';
 import { TrafficMetrics } from './metrics/traffic.js';
+import { Shaper } from './shaping/shaper.js';
 import { Blobs } from './store/blobs.js';
 import type { LocalStore } from './store/local.js';
 import { Streams } from './streams/streams.js';
@@ -36,6 +37,7 @@ export class Gateway {
   readonly id = randomUUID();
   readonly blocks = new BlockPool();
   readonly blobs: Blobs;
+  readonly shaper: Shaper;
   readonly workers: Workers;
   readonly lease: Lease;
   readonly sweeper: Sweeper;
@@ -57,7 +59,8 @@ export class Gateway {
     readonly log: Logger,
   ) {
     this.blobs = new Blobs(store);
-    this.workers = new Workers(store.location, (err) => log.error({ err }, 'a worker thread failed'));
+    this.shaper = new Shaper(this.id, control, log);
+    this.workers = new Workers(store.location, this.shaper, (err) => log.error({ err }, 'a worker thread failed'));
     this.admission = new Admission(control, this.id, log);
     this.streams = new Streams(this.admission, this.metrics.traffic);
     this.lease = new Lease({
@@ -78,7 +81,7 @@ export class Gateway {
 
   async close(): Promise<void> {
     await Promise.all([this.sweeper.stop(), this.admission.stop(), this.workers.close()]);
-    await this.lease.stop();
+    await Promise.all([this.lease.stop(), this.shaper.stop()]);
     await this.control.close();
     this.metrics.process.stop();
   }

@@ -53,7 +53,7 @@ export async function startGateway(settings: GatewaySettings, log: Logger): Prom
   try {
     const server = createServer(gateway);
     // Control gives up the keys of a gateway that it has not heard of.
-    await gateway.lease.renewSoon();
+    await Promise.all([gateway.lease.renewSoon(), gateway.shaper.renewSoon()]);
     const address = await listen(server, settings.listen);
     gateway.url = `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`;
     const jobs = new JobRunner(gateway);

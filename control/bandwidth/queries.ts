@@ -80,8 +80,11 @@ export async function forgetLapsedLeases(sql: Queries): Promise<void> {
       where renewed_at < now() - make_interval(secs => ${FLOOR_RESERVED_MS / 1000}) for update skip locked)`;
 }
 
-/** By gateway id, the bytes a second that it may move now; null in a direction that is not capped. */
-export async function readLeasedRates(sql: Queries): Promise<Map<string, Record<Direction, number | null>>> {
+/** The bytes a second that a gateway may move now; null in a direction that is not capped. */
+export type LeasedRates = Record<Direction, number | null>;
+
+/** By gateway id. */
+export async function readLeasedRates(sql: Queries): Promise<Map<string, LeasedRates>> {
   if (shapesNothing(await readPolicy(sql))) return new Map();
   const rows = await sql<{ gatewayId: string; granted: Entry['granted']; lapsed: boolean }[]>`
     select gateway_id, granted, renewed_at < now() - make_interval(secs => ${RATE_RESERVED_MS / 1000}) as lapsed

@@ -1,5 +1,6 @@
 import type { Activity, GatewayStatus } from '../../shared/api/monitor.js';
 import type { GatewayReport, StreamReport } from '../../shared/internal/renewal.js';
+import type { LeasedRates } from '../bandwidth/queries.js';
 import type { Queries } from '../database/database.js';
 import { decimalOrNull } from '../database/rows.js';
 import type { TransferRow } from '../transfers/transfers.js';
@@ -23,7 +24,7 @@ export async function readGateways(sql: Queries): Promise<GatewayRow[]> {
     from gateways order by id`;
 }
 
-export function showGateway({ id, seenAt, silent, freeBytes, report }: GatewayRow): GatewayStatus {
+export function showGateway({ id, seenAt, silent, freeBytes, report }: GatewayRow, leased: LeasedRates | undefined): GatewayStatus {
   const streams = silent ? [] : report.streams;
   const running = streams.filter((stream) => !stream.waiting);
   return {
@@ -37,6 +38,8 @@ export function showGateway({ id, seenAt, silent, freeBytes, report }: GatewayRo
     waiting: streams.length - running.length,
     downloadBytesPerSecond: String(silent ? 0 : report.bytesPerSecond.download),
     uploadBytesPerSecond: String(silent ? 0 : report.bytesPerSecond.upload),
+    leasedDownloadBytesPerSecond: decimalOrNull(leased?.download ?? null),
+    leasedUploadBytesPerSecond: decimalOrNull(leased?.upload ?? null),
   };
 }
 

@@ -4,6 +4,7 @@ import { SluiceError } from '../../shared/errors.js';
 import { isRevoked } from '../../shared/transfer-rules.js';
 import { hasEnded } from '../../shared/upload-rules.js';
 import { requireAdmin } from '../access/rights.js';
+import { readLeasedRates } from '../bandwidth/queries.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
 import { cancelTransfer } from '../transfers/lifecycle.js';
@@ -16,7 +17,8 @@ export const monitorRoutes: Route[] = [
     requireAdmin(caller);
     const after = decodeCursor(z.guid(), query.after) ?? FIRST_ID;
     const rows = (await readGateways(reads)).filter(({ id }) => id > after);
-    return pageFrom(rows, query.limit, (row) => row.id, showGateway);
+    const leased = await readLeasedRates(reads);
+    return pageFrom(rows, query.limit, (row) => row.id, (row) => showGateway(row, leased.get(row.id)));
   }),
 
   serving(operations.listActivity, async ({ caller, query }, { reads }) => {

@@ -8,7 +8,7 @@ import { SMALL_BLOB_BYTES } from '../store/blobs.js';
 import { Stream } from '../streams/stream.js';
 import { fileHeaders, identityHeaders } from './headers.js';
 import { type ByteRange, parseByteRange } from './range.js';
-import { send } from './send.js';
+import { send, sendCached } from './send.js';
 
 /** Evaluates the conditions in the order of RFC 9110, 13.2.2. */
 function chooseBytes(exchange: Exchange, { blob }: Located): ByteRange | 'whole' | 'not modified' {
@@ -61,15 +61,13 @@ export async function download(
 
   const object = artifact.kind === 'asset' ? artifact.path : formatIdentity(artifact);
   const facts = { pass, repository, object, size: blob.size, artifactId: artifact.id, blobId: blob.id };
-  await gateway.streams.run(new Stream(exchange, { direction: 'download', ...facts }), async () => {
+  const stream = new Stream(gateway.shaper, exchange, { direction: 'download', ...facts });
+  await gateway.streams.run(stream, async () => {
     if (blob.size <= SMALL_BLOB_BYTES) {
-      const bytes = (await gateway.blobs.small(blob)).subarray(range.start, range.end);
-      begin();
-      exchange.res.end(bytes);
-      exchange.sent = bytes.length;
+      await sendCached(stream, () => gateway.blobs.small(blob), range, gateway.blocks, begin);
     } else {
       const reader = await gateway.blobs.open(blob);
-      await send(exchange, reader, range, gateway.blocks, begin).finally(() => reader.close());
+      await send(stream, reader, range, gateway.blocks, begin).finally(() => reader.close());
     }
   });
 }

@@ -1,6 +1,13 @@
 import type { Direction, Party } from '../../shared/traffic.js';
 import type { Waiter } from './lane.js';
-import type { Shaper } from './shaper.js';
+import type { Scheduler } from './scheduler.js';
+
+/** The shaper, as its flows see it. It serves the lanes for as long as any flow waits. */
+export interface FlowSource {
+  readonly scheduler: Scheduler;
+  waitBegan(flow: Flow): void;
+  waitEnded(flow: Flow): void;
+}
 
 /** One stream's way to its allowance. It has one `take` under way at a time. */
 export class Flow {
@@ -8,7 +15,7 @@ export class Flow {
   #closed: Error | undefined;
 
   constructor(
-    private readonly shaper: Shaper,
+    private readonly source: FlowSource,
     private readonly direction: Direction,
     private readonly party: Party,
   ) {}
@@ -21,26 +28,35 @@ export class Flow {
   /** Whether `take` would give all of this at once. Only then is a large buffer worth filling. */
   allows(bytes: number): boolean {
     const now = performance.now();
-    const lane = this.shaper.scheduler.lane(this.direction, now);
+    const lane = this.source.scheduler.lane(this.direction, now);
     return !lane.shapes(this.party) || lane.available(this.party, now) >= bytes;
+  }
+
+  /** Takes all of this at once, or nothing. */
+  takeNow(bytes: number): boolean {
+    const now = performance.now();
+    const lane = this.source.scheduler.lane(this.direction, now);
+    if (!lane.shapes(this.party)) return true;
+    return lane.available(this.party, now) >= bytes && lane.take(this.party, bytes, now) === bytes;
   }
 
   /** Gives from 1 to `wanted` bytes of allowance, to be used at once. The promise rejects when the flow closes. */
   take(wanted: number): number | Promise<number> {
-    const { party } = this;
+    const { party, source } = this;
     const now = performance.now();
-    const lane = this.shaper.scheduler.lane(this.direction, now);
+    const lane = source.scheduler.lane(this.direction, now);
     if (!lane.shapes(party)) return wanted;
     if (this.#closed) return Promise.reject(this.#closed);
     const allowed = lane.take(party, wanted, now);
     if (allowed > 0) return allowed;
     return new Promise((resolve, reject) => {
       const served = (bytes: number): void => {
-        this.#waiting = undefined;
+        this.#endWait();
         resolve(bytes);
       };
       this.#waiting = { waiter: { party, wanted, resolve: served }, reject };
-      this.shaper.wait(this.direction, this.#waiting.waiter);
+      lane.wait(this.#waiting.waiter, now);
+      source.waitBegan(this);
     });
   }
 
@@ -58,9 +74,14 @@ export class Flow {
     this.#closed ??= reason;
     if (!this.#waiting) return;
     const now = performance.now();
-    this.shaper.scheduler.lane(this.direction, now).cancel(this.#waiting.waiter, now);
+    this.source.scheduler.lane(this.direction, now).cancel(this.#waiting.waiter, now);
     this.#waiting.reject(reason);
+    this.#endWait();
+  }
+
+  #endWait(): void {
     this.#waiting = undefined;
+    this.source.waitEnded(this);
   }
 
   async #takeRest(bytes: number, first: Promise<number>): Promise<void> {

@@ -55,7 +55,7 @@ export class Lane {
   #clock = 0;
   /** Whether anyone waits for the lane's own tokens, rather than at a ceiling. */
   #contended = false;
-  waiters = 0;
+  #waiters = 0;
 
   constructor(private readonly direction: Direction) {}
 
@@ -112,7 +112,7 @@ export class Lane {
     const account = this.#accountOf(party, now);
     if (account.waiters.size > 0) return 0;
     const tokens = Math.min(this.#tokensFor(account, now), this.#ceilingOf(account)?.tokens(now) ?? Infinity);
-    return Math.floor(this.#contended ? Math.min(tokens, this.#owed(account)) : tokens);
+    return Math.max(0, Math.floor(this.#contended ? Math.min(tokens, this.#owed(account)) : tokens));
   }
 
   /** Gives 0 when the party must wait. */
@@ -130,7 +130,7 @@ export class Lane {
       this.#enqueue(account);
     }
     account.waiters.add(waiter);
-    this.waiters++;
+    this.#waiters++;
     this.#contended ||= !this.#isAtCeiling(account, this.#pieceFor(account, waiter.wanted), now);
   }
 
@@ -139,7 +139,7 @@ export class Lane {
     if (!account?.waiters.has(waiter)) return;
     this.#release(account, waiter, now);
     if (account.waiters.size === 0) this.#queue.splice(this.#queue.indexOf(account), 1);
-    this.#contended &&= this.waiters > 0;
+    this.#contended &&= this.#waiters > 0;
   }
 
   /** Serves waiters in turn while the tokens last, passing over those at their ceilings. */
@@ -185,7 +185,7 @@ export class Lane {
 
   #pieceFor(account: Account, wanted: number): number {
     const ofCeiling = this.#ceilingOf(account)?.piece(account.waiters.size) ?? Infinity;
-    return Math.min(wanted, this.#bucket.piece(this.waiters), ofCeiling);
+    return Math.min(wanted, this.#bucket.piece(this.#waiters), ofCeiling);
   }
 
   /** Negative for an account that is ahead. */
@@ -215,7 +215,7 @@ export class Lane {
 
   #release(account: Account, waiter: Waiter, now: number): void {
     account.waiters.delete(waiter);
-    this.waiters--;
+    this.#waiters--;
     if (account.waiters.size === 0) account.meter.endWait(now);
   }
 }

@@ -39,8 +39,8 @@ export class Scheduler {
     return this.#terms;
   }
 
-  get waiters(): number {
-    return this.#lanes.download.waiters + this.#lanes.upload.waiters;
+  hasLease(now: number): boolean {
+    return this.terms(now) !== NOTHING_ALLOWED;
   }
 
   /** Serves those who wait, and says whether a newcomer among them needs a renewal before its time. */

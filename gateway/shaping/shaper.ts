@@ -1,21 +1,22 @@
 import { renewBudget, RENEWAL_MS } from '../../shared/internal/budget.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
-import type { Direction } from '../../shared/traffic.js';
-import type { ControlClient } from '../cluster/client.js';
-import type { Waiter } from './lane.js';
+import type { Direction, Party } from '../../shared/traffic.js';
+import { type ControlClient, controlUnavailable } from '../cluster/client.js';
+import { Flow, type FlowSource } from './flow.js';
 import { Scheduler } from './scheduler.js';
 
 /** A lease survives one renewal that gets no answer. */
 const RENEWAL_DEADLINE_MS = 2000;
 const FAREWELL_DEADLINE_MS = 500;
-export const TICK_MS = 4;
+const TICK_MS = 4;
 
 /** Leases this gateway's bandwidth from control, and hands it out to flows. */
-export class Shaper {
+export class Shaper implements FlowSource {
   readonly scheduler: Scheduler;
   readonly #loop: Loop;
   readonly #stopping = new AbortController();
+  readonly #waiting = new Set<Flow>();
   #pauseMs = RENEWAL_MS.busy;
   #ticker: NodeJS.Timeout | undefined;
   #hurrying = false;
@@ -38,10 +39,17 @@ export class Shaper {
     return this.#loop.runSoon();
   }
 
-  wait(direction: Direction, waiter: Waiter): void {
-    const now = performance.now();
-    this.scheduler.lane(direction, now).wait(waiter, now);
+  flow(direction: Direction, party: Party): Flow {
+    return new Flow(this, direction, party);
+  }
+
+  waitBegan(flow: Flow): void {
+    this.#waiting.add(flow);
     this.#ticker ??= setInterval(() => this.#tick(), TICK_MS).unref();
+  }
+
+  waitEnded(flow: Flow): void {
+    this.#waiting.delete(flow);
   }
 
   /** Returns the lease. If control does not hear that, it lapses. */
@@ -53,10 +61,13 @@ export class Shaper {
   }
 
   #tick(): void {
-    if (this.scheduler.waiters === 0) {
+    const now = performance.now();
+    if (this.#waiting.size === 0) {
       clearInterval(this.#ticker);
       this.#ticker = undefined;
-    } else if (this.scheduler.tick(performance.now()) && !this.#hurrying) {
+    } else if (!this.scheduler.hasLease(now)) {
+      for (const flow of this.#waiting) flow.close(controlUnavailable());
+    } else if (this.scheduler.tick(now) && !this.#hurrying) {
       this.#hurrying = true;
       void this.renewSoon();
     }

@@ -1,6 +1,12 @@
 import { randomUUID } from 'node:crypto';
+import type { SluiceError } from '../../shared/errors.js';
 import type { StreamReport } from '../../shared/internal/renewal.js';
-import type { Exchange } from '../http/exchange.js';
+import { ClientGone, type Exchange } from '../http/exchange.js';
+import type { Flow } from '../shaping/flow.js';
+import type { Shaper } from '../shaping/shaper.js';
+
+/** Made once, since every stream ends with it and an error's stack is costly. */
+const CLOSED = new ClientGone();
 
 export type StreamFacts = Omit<StreamReport, 'id' | 'waiting' | 'bytes' | 'bytesPerSecond' | 'ageMs'>;
 
@@ -25,14 +31,19 @@ export class RateMeter {
 /** One authorised request that carries an object's bytes, from before its admission to its end. */
 export class Stream {
   readonly openedAt = performance.now();
+  readonly flow: Flow;
   waiting = false;
   #id: string | undefined;
   #meter: RateMeter | undefined;
 
   constructor(
+    shaper: Shaper,
     readonly exchange: Exchange,
     readonly facts: StreamFacts,
-  ) {}
+  ) {
+    this.flow = shaper.flow(facts.direction, facts.pass);
+    exchange.res.on('close', () => this.flow.close(CLOSED));
+  }
 
   /** Most streams end before a renewal reports them, and never need one. */
   get id(): string {
@@ -46,6 +57,11 @@ export class Stream {
 
   get moved(): number {
     return this.facts.direction === 'download' ? this.exchange.sent : this.exchange.received;
+  }
+
+  interrupt(error: SluiceError): void {
+    this.flow.close(error);
+    this.exchange.interrupt(error);
   }
 
   report(now: number): StreamReport {

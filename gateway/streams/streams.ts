@@ -59,11 +59,11 @@ export class Streams {
     const failures = new Map(orders.map(({ id, failure }) => [id, failure]));
     for (const stream of this.#open) {
       const failure = failures.get(stream.id);
-      if (failure) stream.exchange.interrupt(SluiceError.fromFailure(failure));
+      if (failure) stream.interrupt(SluiceError.fromFailure(failure));
     }
   }
 
   stopAll(error: SluiceError): void {
-    for (const stream of this.#open) stream.exchange.interrupt(error);
+    for (const stream of this.#open) stream.interrupt(error);
   }
 }

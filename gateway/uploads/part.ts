@@ -20,14 +20,14 @@ async function store(gateway: Gateway, exchange: Exchange, part: PartAddress): P
 
     const tooLong = new SluiceError('size_mismatch', `Part ${part.index} may have at most ${mostBytes} bytes.`);
     const room = { bytes: mostBytes, extend: () => Promise.reject(tooLong) };
-    const stream = new Stream(exchange, {
+    const stream = new Stream(gateway.shaper, exchange, {
       ...facts,
       direction: 'upload',
       repository: part.repository,
       uploadId: part.uploadId.toLowerCase(),
     });
     const { size, sha256 } = await gateway.streams.run(stream, () =>
-      receive(gateway, exchange, accepted ? undefined : key, room),
+      receive(gateway, stream, accepted ? undefined : key, room),
     );
     requireSha256(part.sha256, sha256);
     if (accepted) return;

@@ -2,7 +2,7 @@ import { writeExpired } from '../../shared/internal/writes.js';
 import type { OpenKey } from '../cluster/lease.js';
 import type { Gateway } from '../gateway.js';
 import { readBody } from '../http/body.js';
-import type { Exchange } from '../http/exchange.js';
+import type { Stream } from '../streams/stream.js';
 import type { Written } from '../workers/write-task.js';
 import { SegmentFeed } from './segment-feed.js';
 
@@ -18,14 +18,15 @@ export interface Room {
  */
 export async function receive(
   gateway: Gateway,
-  exchange: Exchange,
+  stream: Stream,
   key: OpenKey | undefined,
   room: Room,
 ): Promise<Written> {
+  const { exchange, flow } = stream;
   const feed = new SegmentFeed(gateway.workers, gateway.blocks, key?.claim.key);
   if (key) {
     key.progress = () => feed.written;
-    key.onGivenUp = () => exchange.interrupt(writeExpired());
+    key.onGivenUp = () => stream.interrupt(writeExpired());
   }
   let allowed = room.bytes;
 
@@ -34,10 +35,11 @@ export async function receive(
     await feed.push(chunk);
   }
 
+  const push = (chunk: Buffer): Promise<void> | undefined =>
+    exchange.received > allowed ? extendThenPush(chunk) : feed.push(chunk);
+
   try {
-    await readBody(exchange, gateway.settings, (chunk) =>
-      exchange.received > allowed ? extendThenPush(chunk) : feed.push(chunk),
-    );
+    await readBody(exchange, gateway.settings, (chunk) => flow.takeAll(chunk.length)?.then(() => push(chunk)) ?? push(chunk));
   } catch (error) {
     await feed.abort();
     throw error;

@@ -1,11 +1,14 @@
 import { availableParallelism } from 'node:os';
-import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import type { MessagePort } from 'node:worker_threads';
 import { Piscina } from 'piscina';
 import { SluiceError } from '../../shared/errors.js';
 import type { Manifest } from '../../shared/packages/manifest.js';
+import { HOUSEKEEPING } from '../../shared/traffic.js';
+import type { Shaper } from '../shaping/shaper.js';
 import type { PlacedSegment } from '../store/blob-reader.js';
 import type { StoreLocation } from '../store/local.js';
-import type { HashTask, ReadTask } from './hash-task.js';
+import { withAllowance } from './allowance.js';
+import type { ReadTask } from './hash-task.js';
 import { type Outcome, valueOf } from './outcome.js';
 import type { WriteTask, Written } from './write-task.js';
 
@@ -35,7 +38,7 @@ function poolOf<Task, Value>(
 async function run<Task, Value>(
   pool: Piscina<Task, Outcome<Value>>,
   task: Task,
-  transferList: MessagePort[] = [],
+  transferList: MessagePort[],
 ): Promise<Value> {
   if (pool.queueSize >= MAX_QUEUED_TASKS)
     throw new SluiceError('overloaded', "The gateway's workers are busy. Try again shortly.");
@@ -49,7 +52,7 @@ export class Workers {
     maxThreads: Math.min(MAX_WRITER_THREADS, Math.ceil(availableParallelism() / 2)),
     concurrentTasksPerWorker: UPLOADS_PER_THREAD,
   });
-  readonly #hashers = poolOf<HashTask, string>('./hash-task.js', {
+  readonly #hashers = poolOf<ReadTask, string>('./hash-task.js', {
     minThreads: 0,
     maxThreads: 1,
     concurrentTasksPerWorker: 8,
@@ -62,6 +65,7 @@ export class Workers {
 
   constructor(
     private readonly location: StoreLocation,
+    private readonly shaper: Shaper,
     onError: (error: unknown) => void,
   ) {
     for (const pool of [this.#writers, this.#hashers, this.#archives]) pool.on('error', onError);
@@ -72,26 +76,22 @@ export class Workers {
     return run(this.#writers, { location: this.location, key, port }, [port]);
   }
 
-  async hash(segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<string> {
-    signal?.throwIfAborted();
-    // Piscina would abort a task by ending its thread, and with it the other tasks there.
-    const { port1, port2: port } = new MessageChannel();
-    const stop = (): void => port1.close();
-    signal?.addEventListener('abort', stop);
-    try {
-      return await run(this.#hashers, { location: this.location, segments, port }, [port]);
-    } finally {
-      signal?.removeEventListener('abort', stop);
-      stop();
-      signal?.throwIfAborted();
-    }
+  hash(segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<string> {
+    return this.#read(this.#hashers, segments, signal);
   }
 
   checkPackage(segments: readonly PlacedSegment[]): Promise<Manifest> {
-    return run(this.#archives, { location: this.location, segments });
+    return this.#read(this.#archives, segments);
   }
 
   async close(): Promise<void> {
     await Promise.all([this.#writers.destroy(), this.#hashers.destroy(), this.#archives.destroy()]);
+  }
+
+  /** Reading the store for Sluice's own ends counts as a download in the background class. */
+  #read<Value>(pool: Piscina<ReadTask, Outcome<Value>>, segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<Value> {
+    return withAllowance(this.shaper.flow('download', HOUSEKEEPING), signal, (port) =>
+      run(pool, { location: this.location, segments, port }, [port]),
+    );
   }
 }

@@ -38,6 +38,8 @@ export const GatewayStatus = z
     waiting: z.int(),
     downloadBytesPerSecond: Decimal,
     uploadBytesPerSecond: Decimal,
+    leasedDownloadBytesPerSecond: Decimal.nullable().describe('Its part of the caps now; null when no cap binds it'),
+    leasedUploadBytesPerSecond: Decimal.nullable().describe('Its part of the caps now; null when no cap binds it'),
   })
   .meta({ id: 'Gateway' });
 export type GatewayStatus = z.output<typeof GatewayStatus>;

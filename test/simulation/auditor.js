@@ -47,8 +47,8 @@ export class Auditor {
 
   check() {
     const holders = [...this.world.gateways]
+      .filter(({ scheduler, now }) => scheduler.hasLease(now))
       .map((gateway) => ({ grantedAt: gateway.grantedAt, terms: gateway.scheduler.terms(gateway.now) }))
-      .filter(({ terms }) => terms.gatewayCap !== 0)
       .sort((a, b) => b.grantedAt - a.grantedAt);
     this.#checkLeases(holders);
     this.#checkBytes(holders.at(-1)?.grantedAt ?? this.world.now);

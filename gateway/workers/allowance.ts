@@ -1,0 +1,72 @@
+import { MessageChannel, type MessagePort } from 'node:worker_threads';
+import type { Flow } from '../shaping/flow.js';
+
+/** A worker cannot go on without `needed` bytes, and would take `wanted` to save asking again soon. */
+interface Ask {
+  needed: number;
+  wanted: number;
+}
+
+/** Runs a task with a port through which it draws on `flow`. The port closes on the signal, and when the flow does. */
+export async function withAllowance<Value>(
+  flow: Flow,
+  signal: AbortSignal | undefined,
+  task: (port: MessagePort) => Promise<Value>,
+): Promise<Value> {
+  signal?.throwIfAborted();
+  const { port1: ours, port2: theirs } = new MessageChannel();
+  const refused = new AbortController();
+  const stop = (): void => ours.close();
+
+  async function answer({ needed, wanted }: Ask): Promise<void> {
+    const isPlenty = flow.takeNow(wanted);
+    if (!isPlenty) await flow.takeAll(needed);
+    ours.postMessage(isPlenty ? wanted : needed);
+  }
+  ours.on('message', (ask: Ask) => {
+    answer(ask).catch((error: unknown) => {
+      refused.abort(error);
+      stop();
+    });
+  });
+
+  // Piscina would abort a task by ending its thread, and with it the other tasks there.
+  signal?.addEventListener('abort', stop);
+  try {
+    return await task(theirs);
+  } finally {
+    signal?.removeEventListener('abort', stop);
+    stop();
+    flow.close(new Error('The task has ended'));
+    signal?.throwIfAborted();
+    refused.signal.throwIfAborted();
+  }
+}
+
+/** A worker's end of that port. Calls must not overlap. */
+export class Allowance {
+  #bytes = 0;
+  #closed = false;
+  #onAnswer: (() => void) | undefined;
+
+  constructor(private readonly port: MessagePort) {
+    port.on('message', (bytes: number) => {
+      this.#bytes += bytes;
+      this.#onAnswer?.();
+    });
+    port.on('close', () => {
+      this.#closed = true;
+      this.#onAnswer?.();
+    });
+  }
+
+  /** `soon` is how much the task is sure to read next, these bytes included. */
+  async take(bytes: number, soon = bytes): Promise<void> {
+    if (this.#bytes < bytes && !this.#closed) {
+      this.port.postMessage({ needed: bytes - this.#bytes, wanted: soon - this.#bytes } satisfies Ask);
+      await new Promise<void>((resolve) => (this.#onAnswer = resolve));
+    }
+    if (this.#closed) throw new Error('The task was given up');
+    this.#bytes -= bytes;
+  }
+}
