@@ -39,6 +39,11 @@ export interface Ledger {
 
 type Amount = Omit<Lease, 'cap'>;
 
+interface Reserved extends Amount {
+  /** The floors of gateways that no longer renew, and so cannot be asked to share them. */
+  stranded: number;
+}
+
 const NOTHING: Amount = { rate: 0, floor: 0 };
 const NO_TERMS: Terms = { leases: {}, downloadPart: 0.5, gatewayCap: null };
 
@@ -69,8 +74,8 @@ class Reservations {
     }
   }
 
-  ofOthers(own: Entry, pool: string, cap: number): Amount {
-    const sum = { ...NOTHING };
+  ofOthers(own: Entry, pool: string, cap: number): Reserved {
+    const sum = { ...NOTHING, stranded: 0 };
     for (const entry of this.#holders.get(pool) ?? []) {
       const age = this.now - entry.renewedAt;
       if (entry === own || age >= FLOOR_RESERVED_MS) continue;
@@ -78,16 +83,17 @@ class Reservations {
       const floor = Math.max(held.floor, granted.floor);
       sum.rate += age < RATE_RESERVED_MS ? Math.max(held.rate, granted.rate) : floor;
       sum.floor += floor;
+      if (age >= RATE_RESERVED_MS) sum.stranded += floor;
     }
     return sum;
   }
 }
 
 /** A young ledger has replaced a lost one, whose rates and floors may still be in use where it cannot see them. */
-function grantable(wanted: Lease, held: Amount, others: Amount, ledgerAge: number): Lease {
+function grantable(wanted: Lease, held: Amount, others: Reserved, ledgerAge: number): Lease {
   const { cap } = wanted;
   const rates = [wanted.rate, cap - others.rate];
-  const floors = [wanted.floor, FLOOR_PART * cap - others.floor];
+  const floors = [wanted.floor * (1 - others.stranded / (FLOOR_PART * cap)), FLOOR_PART * cap - others.floor];
   if (ledgerAge < RATE_RESERVED_MS) rates.push(held.rate);
   if (ledgerAge < FLOOR_RESERVED_MS) {
     rates.push((1 - FLOOR_PART) * cap - others.rate);
@@ -99,8 +105,13 @@ function grantable(wanted: Lease, held: Amount, others: Amount, ledgerAge: numbe
 
 function renewalPause({ demand, held, granted }: Entry, target: Terms): number {
   const isMoving = CLUSTER_POOLS.some((pool) => {
-    const [lease, wanted] = [granted.leases[pool], target.leases[pool]];
-    return lease && Math.max(held[pool]?.rate ?? 0, wanted?.rate ?? 0) - lease.rate > URGENT_PART * lease.cap;
+    const lease = granted.leases[pool];
+    if (!lease) return false;
+    const before = held[pool] ?? NOTHING;
+    const rateMoving = Math.max(before.rate, target.leases[pool]?.rate ?? 0) - lease.rate;
+    // A floor that is only wanted may stay out of reach for two minutes.
+    const floorMoving = (before.floor - lease.floor) / FLOOR_PART;
+    return Math.max(rateMoving, floorMoving) > URGENT_PART * lease.cap;
   });
   if (isMoving) return RENEWAL_MS.urgent;
   return DIRECTIONS.some((direction) => demand?.[direction].length) ? RENEWAL_MS.busy : RENEWAL_MS.idle;
@@ -111,9 +122,9 @@ function grantOf(policy: Policy, request: BudgetRequest, { terms, budgets }: Tar
   return { terms, budgets, limited, renewInMs };
 }
 
-/** With no cap and no ceiling there is nothing to reserve, and the ledger is not needed. */
+/** With no cap and no ceiling there is nothing to reserve, and only a gateway that leaves needs the ledger. */
 export function grantUnshaped(policy: Policy, requests: readonly BudgetRequest[]): Grant[] | undefined {
-  if (!shapesNothing(policy)) return undefined;
+  if (!shapesNothing(policy) || requests.some(({ demand }) => !demand)) return undefined;
   const targetOf = allocate(policy, new Map());
   return requests.map((request) => grantOf(policy, request, targetOf(request.gateway), RENEWAL_MS.idle));
 }

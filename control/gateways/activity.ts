@@ -24,7 +24,10 @@ export async function readGateways(sql: Queries): Promise<GatewayRow[]> {
     from gateways order by id`;
 }
 
-export function showGateway({ id, seenAt, silent, freeBytes, report }: GatewayRow, leased: LeasedRates | undefined): GatewayStatus {
+export function showGateway(
+  { id, seenAt, silent, freeBytes, report }: GatewayRow,
+  leased: LeasedRates | undefined,
+): GatewayStatus {
   const streams = silent ? [] : report.streams;
   const running = streams.filter((stream) => !stream.waiting);
   return {

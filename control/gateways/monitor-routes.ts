@@ -18,7 +18,12 @@ export const monitorRoutes: Route[] = [
     const after = decodeCursor(z.guid(), query.after) ?? FIRST_ID;
     const rows = (await readGateways(reads)).filter(({ id }) => id > after);
     const leased = await readLeasedRates(reads);
-    return pageFrom(rows, query.limit, (row) => row.id, (row) => showGateway(row, leased.get(row.id)));
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.id,
+      (row) => showGateway(row, leased.get(row.id)),
+    );
   }),
 
   serving(operations.listActivity, async ({ caller, query }, { reads }) => {

@@ -92,7 +92,8 @@ export async function send(
     if (!flow.isWaiting) exchange.res.destroy();
   });
   while (position < end && !exchange.gone) {
-    const block = quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES) ? blocks.borrow() : undefined;
+    const block =
+      quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES) ? blocks.borrow() : undefined;
     await (block ? sendBlock(block) : sendSmall());
   }
   await sending;

@@ -32,7 +32,13 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
     leftOver = true;
 
     const object = target.kind === 'asset' ? target.path : '(a package)';
-    const stream = new Stream(gateway.shaper, exchange, { direction: 'upload', pass, repository, object, size: request.size });
+    const stream = new Stream(gateway.shaper, exchange, {
+      direction: 'upload',
+      pass,
+      repository,
+      object,
+      size: request.size,
+    });
     const room = { bytes: Math.min(reserved, mostBytes), extend: (needed: number) => extend(needed, mostBytes) };
     const { size, sha256 } = await gateway.streams.run(stream, () => receive(gateway, stream, key, room));
     requireSha256(request.sha256, sha256);

@@ -39,7 +39,11 @@ export async function receive(
     exchange.received > allowed ? extendThenPush(chunk) : feed.push(chunk);
 
   try {
-    await readBody(exchange, gateway.settings, (chunk) => flow.takeAll(chunk.length)?.then(() => push(chunk)) ?? push(chunk));
+    await readBody(
+      exchange,
+      gateway.settings,
+      (chunk) => flow.takeAll(chunk.length)?.then(() => push(chunk)) ?? push(chunk),
+    );
   } catch (error) {
     await feed.abort();
     throw error;

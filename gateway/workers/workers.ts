@@ -89,7 +89,11 @@ export class Workers {
   }
 
   /** Reading the store for Sluice's own ends counts as a download in the background class. */
-  #read<Value>(pool: Piscina<ReadTask, Outcome<Value>>, segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<Value> {
+  #read<Value>(
+    pool: Piscina<ReadTask, Outcome<Value>>,
+    segments: readonly PlacedSegment[],
+    signal?: AbortSignal,
+  ): Promise<Value> {
     return withAllowance(this.shaper.flow('download', HOUSEKEEPING), signal, (port) =>
       run(pool, { location: this.location, segments, port }, [port]),
     );

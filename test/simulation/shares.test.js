@@ -242,6 +242,23 @@ t.test('a dead gateway does not block a cap that is set or lowered after it', as
   }
 });
 
+t.test('the living share the floors that a dead gateway leaves', async (t) => {
+  const { world, a, b } = cluster({ caps: { download: CAP } });
+  world.gateways.delete(b);
+  const successor = world.addGateway();
+  world.run(6000);
+  const floorOf = ({ scheduler, now }) => Math.round(scheduler.terms(now).leases.download.floor);
+  t.same([floorOf(a), floorOf(successor)], [CAP / 400, CAP / 400]);
+});
+
+t.test('a gateway that stops after the cap was lifted leaves no floor reserved', async (t) => {
+  const { world, b, change } = cluster({ caps: { download: CAP } });
+  change({});
+  b.leave();
+  world.run(100);
+  t.same(world.ledger.entries.get(b.id).held, {});
+});
+
 t.test('a stopping gateway returns its lease', async (t) => {
   const { world, a, b } = cluster({ caps: { download: CAP } });
   const stays = a.open('download', 1, 'ci');
