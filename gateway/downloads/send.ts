@@ -71,20 +71,19 @@ export async function send(
     }
   }
 
-  /** A block never waits for allowance: if that has gone meanwhile, its bytes are read again later. */
+  /** A block waits neither for a slow reader nor for allowance: what was read ahead is then read again later. */
   async function sendBlock(block: Buffer): Promise<void> {
     const bytes = block.subarray(0, end - position);
-    let passing: Promise<void> | undefined;
+    let isGoing = false;
     try {
       await reader.read(bytes, position);
-      await sending;
-      if (!flow.takeNow(bytes.length)) return;
-      position += bytes.length;
-      passing = pass(bytes);
+      isGoing = (!sending || (await endsQuickly(sending))) && flow.takeNow(bytes.length);
     } finally {
-      if (passing) sending = passing.then(() => blocks.giveBack(block));
-      else blocks.giveBack(block);
+      if (!isGoing) blocks.giveBack(block);
     }
+    if (!isGoing) return sending;
+    position += bytes.length;
+    sending = pass(bytes).then(() => blocks.giveBack(block));
   }
 
   // Node counts a write that is partly taken as activity, so only a reader that takes nothing times out.
@@ -92,8 +91,8 @@ export async function send(
     if (!flow.isWaiting) exchange.res.destroy();
   });
   while (position < end && !exchange.gone) {
-    const block =
-      quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES) ? blocks.borrow() : undefined;
+    const isFast = quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES);
+    const block = isFast ? blocks.borrow(BLOCKS_LEFT_FOR_UPLOADS) : undefined;
     await (block ? sendBlock(block) : sendSmall());
   }
   await sending;

@@ -22,6 +22,13 @@ export const AMBUSHES = {
     world.run(125_000);
   },
 
+  'the ledger is lost while a gateway is cut off'(code) {
+    const { world, first } = begin(code, 50, 1);
+    world.delays = (gateway) => (gateway === first ? [] : [0]);
+    world.loseLedger();
+    world.run(5000);
+  },
+
   'a request from just before its lease lapsed reaches a new ledger'(code) {
     const { world, first } = begin(code, 10, 1);
     const lapsesAt = world.now + 3000;
