@@ -4,7 +4,7 @@ import { fileURLToPath } from 'node:url';
 import type { Environment } from '../shared/node/settings.js';
 import { freePort, type Server, shell, startServer } from './programs.js';
 
-export const SLUICE = fileURLToPath(new URL('../cli/main.js', import.meta.url));
+export const SLUICE = fileURLToPath(new URL('../cli/sluice.cjs', import.meta.url));
 
 export interface Instance extends Server {
   url: string;

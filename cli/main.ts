@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { CommanderError } from 'commander';
 import { codeOf } from '../shared/errors.js';
 import { EXIT, exitCodeOf } from './exit.js';

@@ -18,6 +18,7 @@ import { Batcher } from './cluster/batcher.js';
 import type { ControlClient } from './cluster/client.js';
 import { Lease } from './cluster/lease.js';
 import { Locator } from './downloads/locator.js';
+import type { Sendfile } from './downloads/sendfile.js';
 import { Guards } from './guards/guards.js';
 import { ProcessMetrics } from './metrics/process.js';
 import { RequestMetrics } from './metrics/requests.js';
@@ -56,6 +57,7 @@ export class Gateway {
     readonly settings: GatewaySettings,
     readonly control: ControlClient,
     readonly store: LocalStore,
+    readonly sendfile: Sendfile | undefined,
     readonly log: Logger,
   ) {
     this.blobs = new Blobs(store);

@@ -5,6 +5,7 @@ import type { Logger } from '../shared/node/log.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
 import { formatAddress, type GatewaySettings, SettingsError } from '../shared/node/settings.js';
 import { ControlClient, GatewayRefused } from './cluster/client.js';
+import { loadSendfile, type Sendfile } from './downloads/sendfile.js';
 import { Gateway } from './gateway.js';
 import { createServer } from './http/server.js';
 import { JobRunner } from './jobs/runner.js';
@@ -27,6 +28,13 @@ async function waitForControl(control: ControlClient, log: Logger): Promise<stri
   }
 }
 
+function sendfileIfOffered(log: Logger): Promise<Sendfile | undefined> {
+  return loadSendfile().catch((error: unknown) => {
+    log.info({ cause: messageOf(error) }, 'sendfile is not available; downloads go through buffers');
+    return undefined;
+  });
+}
+
 async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gateway> {
   const control = new ControlClient(settings);
   try {
@@ -36,7 +44,7 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
     if (problem !== undefined) throw new SettingsError(problem);
     await store.prepare();
     control.bindTo(installationId);
-    return new Gateway(settings, control, store, log);
+    return new Gateway(settings, control, store, settings.sendfile ? await sendfileIfOffered(log) : undefined, log);
   } catch (error) {
     await control.close();
     throw error;

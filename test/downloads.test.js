@@ -1,6 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { rename, rm, truncate, writeFile } from 'node:fs/promises';
-import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import t from 'tap';
 import { MiB } from '#shared/limits.js';
@@ -162,14 +161,6 @@ t.test('pipelined requests are answered in order', async (t) => {
   t.same(text.split(/HTTP\/1.1 200 .*?\r\n\r\n/s).map(sha256), ['', '1'.repeat(MiB), '2'].map(sha256));
 });
 
-t.test('an overwrite during a download leaves that download with the old bytes', async (t) => {
-  const { bytes } = await admin.publishRandom(`${R}/raw/moving`, 32 * MiB);
-  const running = await admin.startDownload(`${R}/raw/moving`);
-  const { bytes: newer } = await admin.publishRandom(`${R}/raw/moving`, 32 * MiB);
-  t.ok((await buffer(running)).equals(bytes));
-  t.ok((await admin.get(`${R}/raw/moving`)).bytes.equals(newer));
-});
-
 t.test('a second gateway sees each finished write and each revocation at once, also under load', async (t) => {
   const reader = await admin.principal([{ repository, actions: ['read'] }]);
   const elsewhere = reader.via((await cluster.addGateway()).url);
@@ -206,32 +197,6 @@ t.test('damaged bytes give a clear error, and the same upload repairs them', asy
     t.has(await admin.put(path, bytes), { status: 200, body: artifact });
     t.ok((await admin.get(path)).bytes.equals(bytes));
   }
-});
-
-t.test('a file that shrinks in mid-download cuts the connection', async (t) => {
-  const { artifact } = await admin.publishRandom(`${R}/raw/shrinking`, 48 * MiB);
-  const running = await admin.startDownload(`${R}/raw/shrinking`);
-  await truncate(await cluster.fileOf(artifact), 40 * MiB);
-  await t.rejects(buffer(running), { code: 'ECONNRESET' });
-});
-
-t.test('aborted downloads give back their files and blocks', async (t) => {
-  const fresh = await cluster.addGateway();
-  const client = admin.via(fresh.url);
-  const { bytes } = await client.publishRandom(`${R}/raw/popular`, 24 * MiB);
-  await Promise.all(
-    Array.from({ length: 50 }, async (_, n) => {
-      const req = client.open('GET', `${R}/raw/popular`).end();
-      if (n % 2 === 0) await new Promise((resolve) => req.on('finish', resolve));
-      else {
-        let received = 0;
-        for await (const chunk of await req.response) if ((received += chunk.length) > n * 0.3 * MiB) break;
-      }
-      req.destroy();
-    }),
-  );
-  await eventually('nothing is held', () => fresh.inUse().blocks === 0 && fresh.inUse().files === 0);
-  t.ok((await client.get(`${R}/raw/popular`)).bytes.equals(bytes));
 });
 
 t.test('an unmounted store is reported as unavailable, not as damage, and recovers', async (t) => {

@@ -12,7 +12,7 @@ export interface Comparison {
   ours: Side['run'];
   peer: Side;
   /** The ratio to reach. */
-  target: number;
+  target?: number;
 }
 
 export interface Result extends Omit<Comparison, 'ours' | 'peer'> {
@@ -20,6 +20,12 @@ export interface Result extends Omit<Comparison, 'ours' | 'peer'> {
   ours: number;
   peer: number;
   ratio: number;
+}
+
+/** Prepares something when it is first needed, so that a run of a few rows skips what the others need. */
+export function once<Value>(prepare: () => Promise<Value>): () => Promise<Value> {
+  let prepared: Promise<Value> | undefined;
+  return () => (prepared ??= prepare());
 }
 
 export function median(values: readonly number[]): number {

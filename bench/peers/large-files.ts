@@ -1,71 +1,131 @@
-import { copyFile } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { shell } from '../programs.js';
-import { type Comparison, mibPerSecond } from './comparison.js';
-import type { Stage } from './stage.js';
+import { type Comparison, mibPerSecond, once } from './comparison.js';
+import { joinGateway, RELEASES, type Stage, withScratch } from './stage.js';
 
-function expect(actual: string, expected: string): void {
+const CURL = 'curl -fsS --cacert "$CA" -H "$AUTH"';
+/** Far above what any machine that runs this can move. */
+const IDLE_CAP = 100e9;
+/** A changed cap reaches an idle gateway with its next renewal. */
+const CAP_SETTLES_MS = 1500;
+
+export function expect(actual: string, expected: string): void {
   if (!actual.includes(expected)) throw new Error(`Expected ${expected}, and got ${actual}`);
 }
 
+export function curl(stage: Stage, options: string, env: Record<string, string>): Promise<string> {
+  return shell(`${CURL} ${options}`, {
+    AUTH: stage.authorization,
+    CA: stage.certificate.cert,
+    FILE: stage.large.file,
+    ...env,
+  });
+}
+
+/** Each client fetches the first `size` bytes. */
+export function timeDownloads(stage: Stage, URL: string, clients: number, size: number): Promise<number> {
+  const fetch = async (): Promise<void> =>
+    expect(
+      await curl(stage, '-r "0-$LAST" -o /dev/null -w "%{size_download}" "$URL"', { URL, LAST: String(size - 1) }),
+      String(size),
+    );
+  return mibPerSecond(clients * size, () => Promise.all(Array.from({ length: clients }, fetch)));
+}
+
 /**
- * Times an upload of the large file, then drops what it wrote from the page cache. A side that got recycled pages
- * while the other touched fresh ones would seem up to half as fast again on a virtual machine.
+ * Times an upload, then drops what it wrote from the page cache. A side that got recycled pages while the other
+ * touched fresh ones would seem up to half as fast again on a virtual machine.
  */
-export async function timeUpload({ directory, large }: Stage, upload: () => Promise<unknown>): Promise<number> {
+export async function timeUpload({ directory }: Stage, size: number, upload: () => Promise<unknown>): Promise<number> {
   const env = { DIRECTORY: directory };
   await shell('sync; touch "$DIRECTORY/mark"', env);
-  const rate = await mibPerSecond(large.size, upload);
-  await shell(
-    'find "$DIRECTORY" -newer "$DIRECTORY/mark" -size +20M -exec dd if={} iflag=nocache count=0 status=none \\;',
-    env,
-  );
+  const rate = await mibPerSecond(size, upload);
+  const evict = '-exec dd if={} iflag=nocache count=0 status=none \\;';
+  await shell(`find "$DIRECTORY" -ignore_readdir_race -newer "$DIRECTORY/mark" -size +20M ${evict}`, env);
   return rate;
 }
 
-export async function largeFileComparisons(stage: Stage): Promise<Comparison[]> {
-  const { sluice, nginx, large } = stage;
-  const raw = `${sluice.url}/api/v1/repositories/releases/raw`;
-  const env = { AUTH: `Authorization: Bearer ${sluice.token}`, FILE: large.file };
-  const put = (URL: string): Promise<string> => shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"', { ...env, URL });
-  const get = (URL: string): Promise<number> =>
-    mibPerSecond(large.size, async () => {
-      expect(
-        await shell('curl -fsS -H "$AUTH" -o /dev/null -w "%{size_download}" "$URL"', { ...env, URL }),
-        String(large.size),
-      );
-    });
+function putToSluice(stage: Stage): Promise<number> {
+  const { sluice, large } = stage;
+  return withScratch(stage, (repository) => {
+    const URL = `${sluice.url}/api/v1/repositories/${repository}/raw/large`;
+    return timeUpload(stage, large.size, async () =>
+      expect(await curl(stage, '-T "$FILE" "$URL"', { URL }), large.sha256),
+    );
+  });
+}
 
-  await put(`${raw}/large`);
-  await copyFile(large.file, join(nginx.root, 'large'));
-  expect(
-    await shell('curl -fsS -H "$AUTH" "$URL" | openssl sha256; sync', { ...env, URL: `${raw}/large` }),
-    large.sha256,
-  );
+async function putToNginx(stage: Stage): Promise<number> {
+  const STORED = join(stage.nginx.root, 'uploaded');
+  const env = { URL: `${stage.nginx.url}/uploaded`, STORED };
+  const rate = await timeUpload(stage, stage.large.size, () => curl(stage, '-T "$FILE" "$URL"; sync "$STORED"', env));
+  await rm(STORED);
+  return rate;
+}
+
+async function underCap(
+  { admin }: Stage,
+  totalBytesPerSecond: number | null,
+  measure: () => Promise<number>,
+): Promise<number> {
+  await admin.api.updateLimits({ body: { totalBytesPerSecond } });
+  await sleep(CAP_SETTLES_MS);
+  try {
+    return await measure();
+  } finally {
+    await admin.api.updateLimits({ body: { totalBytesPerSecond: null } });
+  }
+}
+
+export function largeFileComparisons(stage: Stage): Comparison[] {
+  const { sluice, nginx, large } = stage;
+  const verified = async (origin: string): Promise<string> => {
+    const URL = `${origin}${RELEASES}/raw/large`;
+    expect(await curl(stage, '"$URL" | openssl sha256', { URL }), large.sha256);
+    return URL;
+  };
+  const plain = once(() => verified(sluice.url));
+  const secure = once(async () => verified(stage.adopt(await joinGateway(stage, 'https')).url));
+  const getFromSluice = async (): Promise<number> => timeDownloads(stage, await plain(), 1, large.size);
+
+  const download = (work: string, target: number, clients: number, size: number): Comparison => ({
+    work,
+    unit: 'MiB/s',
+    target,
+    ours: async () => timeDownloads(stage, await plain(), clients, size),
+    peer: { name: 'nginx with sendfile', run: () => timeDownloads(stage, `${nginx.url}/large`, clients, size) },
+  });
+  const shaped = (work: string, measure: () => Promise<number>): Comparison => ({
+    work: `${work} under a cap that it never reaches`,
+    unit: 'MiB/s',
+    target: 0.9,
+    ours: () => underCap(stage, IDLE_CAP, measure),
+    peer: { name: 'Sluice with no cap', run: () => underCap(stage, null, measure) },
+  });
 
   return [
+    download('Large GET, 1 client', 0.9, 1, large.size),
+    download('Large GET, 10 clients', 0.9, 10, large.size / 4),
     {
-      work: 'Large GET',
+      work: 'Large GET over HTTPS',
       unit: 'MiB/s',
-      target: 0.6,
-      ours: () => get(`${raw}/large`),
-      peer: { name: 'nginx with sendfile', run: () => get(`${nginx.url}/large`) },
+      target: 0.8,
+      ours: async () => timeDownloads(stage, await secure(), 1, large.size),
+      peer: { name: 'nginx over HTTPS', run: () => timeDownloads(stage, `${nginx.secureUrl}/large`, 1, large.size) },
     },
     {
       work: 'Large PUT, hashed and durable',
       unit: 'MiB/s',
-      target: 0.7,
-      ours: (round) => timeUpload(stage, async () => expect(await put(`${raw}/put-${round}`), large.sha256)),
+      target: 0.8,
+      ours: () => putToSluice(stage),
       peer: {
         name: 'nginx WebDAV and `sync`, or SHA-256 if slower',
-        async run(round) {
-          const rate = await timeUpload(stage, async () => {
-            await put(`${nginx.url}/put-${round}`);
-            await shell('sync "$FILE"', { FILE: join(nginx.root, `put-${round}`) });
-          });
-          return Math.min(rate, large.hashRate);
-        },
+        run: async () => Math.min(await putToNginx(stage), large.hashRate),
       },
     },
+    shaped('GET', getFromSluice),
+    shaped('PUT', () => putToSluice(stage)),
   ];
 }

@@ -1,13 +1,15 @@
 import { chmod, mkdir, writeFile } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
 import { freePort, type Server, shell, startServer } from '../programs.js';
+import type { Certificate } from './stage.js';
 
 export interface Nginx extends Server {
   url: string;
+  secureUrl: string;
   root: string;
 }
 
-function configuration(port: number): string {
+function configuration(port: number, securePort: number, { cert, key }: Certificate): string {
   return `
     daemon off;
     pid nginx.pid;
@@ -23,6 +25,10 @@ function configuration(port: number): string {
       ${['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path temp;`).join(' ')}
       server {
         listen 127.0.0.1:${port};
+        listen 127.0.0.1:${securePort} ssl;
+        ssl_protocols TLSv1.3;
+        ssl_certificate "${cert}";
+        ssl_certificate_key "${key}";
         root files;
         dav_methods PUT;
       }
@@ -30,18 +36,18 @@ function configuration(port: number): string {
 }
 
 /** A plain file server with sendfile and WebDAV, no authorisation and no log. */
-export async function startNginx(directory: string, log: number): Promise<Nginx> {
+export async function startNginx(directory: string, log: number, certificate: Certificate): Promise<Nginx> {
   const root = join(directory, 'files');
   await mkdir(root, { recursive: true });
   // Under root its workers run as nobody.
   await chmod(root, 0o777);
-  const port = await freePort();
+  const [port, securePort] = await Promise.all([freePort(), freePort()]);
   const url = `http://127.0.0.1:${port}`;
-  await writeFile(join(directory, 'nginx.conf'), configuration(port));
+  await writeFile(join(directory, 'nginx.conf'), configuration(port, securePort, certificate));
   const server = await startServer('nginx', ['-p', directory, '-c', 'nginx.conf', '-e', 'stderr'], {
     env: { PATH: [process.env.PATH, '/usr/sbin'].join(delimiter) },
     log,
     isReady: () => shell('curl -sS "$URL"', { URL: url }),
   });
-  return { ...server, url, root };
+  return { ...server, url, secureUrl: `https://127.0.0.1:${securePort}`, root };
 }

@@ -11,7 +11,7 @@ function amount(value: number, unit: string): string {
 }
 
 export function formatRow({ work, unit, ours, peerName, peer, ratio, target }: Result): string {
-  const verdict = `${target}${ratio >= target ? '' : ' (missed)'}`;
+  const verdict = target === undefined ? 'none' : `${target}${ratio >= target ? '' : ' (missed)'}`;
   return `| ${[work, amount(ours, unit), `${peerName}: ${amount(peer, unit)}`, ratio.toFixed(2), verdict].join(' | ')} |`;
 }
 

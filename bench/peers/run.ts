@@ -4,6 +4,7 @@ import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
 import { formatRow, writePerformancePage } from './report.js';
+import { smallFileComparisons } from './small-files.js';
 import { withStage } from './stage.js';
 
 const ROUNDS = 5;
@@ -13,13 +14,17 @@ const wanted = new RegExp(pattern ?? '', 'i');
 
 await withStage(async (stage) => {
   const results: Result[] = [];
-  for (const comparison of [...(await largeFileComparisons(stage)), ...(await clientComparisons(stage))]) {
+  for (const comparison of [
+    ...largeFileComparisons(stage),
+    ...smallFileComparisons(stage),
+    ...(await clientComparisons(stage)),
+  ]) {
     if (!wanted.test(comparison.work)) continue;
     const result = await compare(comparison, ROUNDS);
     console.log(formatRow(result));
     results.push(result);
   }
-  if (results.some(({ ratio, target }) => ratio < target)) process.exitCode = 1;
+  if (results.some(({ ratio, target = 0 }) => ratio < target)) process.exitCode = 1;
   if (pattern !== undefined) return;
   const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
   await writePerformancePage(results, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);

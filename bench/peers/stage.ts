@@ -2,12 +2,14 @@ import { createHash, randomBytes } from 'node:crypto';
 import { chmod, mkdtemp, open, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { SluiceClient } from '../../sdk/node/index.js';
 import { GiB, MiB } from '../../shared/limits.js';
-import { type Instance, startInstance } from '../instance.js';
-import type { Server } from '../programs.js';
+import { type Instance, SLUICE, startInstance } from '../instance.js';
+import { freePort, type Server, shell, startServer } from '../programs.js';
 import { type Nginx, startNginx } from './nginx.js';
 
 export const LARGE_FILE_BYTES = 2 * GiB;
+export const RELEASES = '/api/v1/repositories/releases';
 
 export interface LargeFile {
   file: string;
@@ -17,13 +19,22 @@ export interface LargeFile {
   hashRate: number;
 }
 
-/** Sluice and its peers, side by side on loopback and on one disk. */
+export interface Certificate {
+  cert: string;
+  key: string;
+}
+
+/** Sluice and its peers, side by side on loopback and on one disk. Both hold the large file under the name `large`. */
 export interface Stage {
   directory: string;
   log: number;
   sluice: Instance;
+  admin: SluiceClient;
   nginx: Nginx;
   large: LargeFile;
+  certificate: Certificate;
+  /** The header that authorises a request to Sluice. */
+  authorization: string;
   /** Has a further server stopped with the others. */
   adopt: <Started extends Server>(server: Started) => Started;
 }
@@ -41,28 +52,72 @@ async function writeLargeFile(file: string): Promise<LargeFile> {
     }
   }
   await writeFile(file, blocks(), { flush: true });
-  return {
-    file,
-    size: LARGE_FILE_BYTES,
-    sha256: hash.digest('hex'),
-    hashRate: LARGE_FILE_BYTES / MiB / (hashingMs / 1000),
-  };
+  const hashRate = LARGE_FILE_BYTES / MiB / (hashingMs / 1000);
+  return { file, size: LARGE_FILE_BYTES, sha256: hash.digest('hex'), hashRate };
+}
+
+async function makeCertificate(directory: string): Promise<Certificate> {
+  const [cert, key] = [join(directory, 'cert.pem'), join(directory, 'key.pem')];
+  const subject = '-subj /CN=bench -addext subjectAltName=IP:127.0.0.1';
+  await shell(`openssl req -x509 -newkey rsa:2048 -nodes -days 1 ${subject} -out "$CERT" -keyout "$KEY"`, {
+    CERT: cert,
+    KEY: key,
+  });
+  return { cert, key };
+}
+
+/** One more gateway of the stage's Sluice, in a process that has done nothing yet. */
+export async function joinGateway(
+  { directory, log, certificate }: Stage,
+  scheme: 'http' | 'https',
+): Promise<Server & { url: string }> {
+  const listen = `127.0.0.1:${await freePort()}`;
+  const url = `${scheme}://${listen}`;
+  const args = [`--env-file=${join(directory, 'sluice', 'gateway.env')}`, SLUICE, 'gateway', '--listen', listen];
+  const server = await startServer(process.execPath, args, {
+    env: scheme === 'https' ? { SLUICE_TLS_CERT: certificate.cert, SLUICE_TLS_KEY: certificate.key } : {},
+    log,
+    isReady: () => shell('curl -fsS --cacert "$CA" "$URL/health/ready"', { URL: url, CA: certificate.cert }),
+  });
+  return { ...server, url };
+}
+
+/** Gives `use` the name of a repository whose bytes are removed afterwards, so that many rounds fit one disk. */
+export async function withScratch<Result>(
+  { admin }: Stage,
+  use: (repository: string) => Promise<Result>,
+): Promise<Result> {
+  const { name } = await admin.api.createRepository({
+    body: { name: `scratch-${randomBytes(4).toString('hex')}`, scratch: true },
+  });
+  try {
+    return await use(name);
+  } finally {
+    await admin.api.deleteRepository({ repository: name, purge: true }, { retry: true });
+  }
 }
 
 export async function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promise<Result> {
   const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
   await chmod(directory, 0o711);
   const logFile = await open(join(directory, 'servers.log'), 'a');
+  const log = logFile.fd;
   const servers: Server[] = [];
   const adopt: Stage['adopt'] = (server) => {
     servers.push(server);
     return server;
   };
   try {
+    const certificate = await makeCertificate(directory);
+    const sluice = adopt(await startInstance(join(directory, 'sluice'), log));
+    const nginx = adopt(await startNginx(join(directory, 'nginx'), log, certificate));
     const large = await writeLargeFile(join(directory, 'large'));
-    const sluice = adopt(await startInstance(join(directory, 'sluice'), logFile.fd));
-    const nginx = adopt(await startNginx(join(directory, 'nginx'), logFile.fd));
-    return await use({ directory, log: logFile.fd, sluice, nginx, large, adopt });
+    const authorization = `Authorization: Bearer ${sluice.token}`;
+    for (const URL of [`${sluice.url}${RELEASES}/raw/large`, `${nginx.url}/large`]) {
+      await shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"; sync', { AUTH: authorization, FILE: large.file, URL });
+    }
+    const admin = new SluiceClient(sluice.url, () => sluice.token);
+    return await use({ directory, log, sluice, admin, nginx, large, certificate, authorization, adopt });
   } finally {
     for (const server of servers.reverse()) await server.stop();
     await logFile.close();

@@ -64,10 +64,10 @@ export async function download(
   const stream = new Stream(gateway.shaper, exchange, { direction: 'download', ...facts });
   await gateway.streams.run(stream, async () => {
     if (blob.size <= SMALL_BLOB_BYTES) {
-      await sendCached(stream, () => gateway.blobs.small(blob), range, gateway.blocks, begin);
+      await sendCached(stream, () => gateway.blobs.small(blob), range, gateway, begin);
     } else {
       const reader = await gateway.blobs.open(blob);
-      await send(stream, reader, range, gateway.blocks, begin).finally(() => reader.close());
+      await send(stream, reader, range, gateway, begin).finally(() => reader.close());
     }
   });
 }

@@ -1,10 +1,12 @@
 import { KiB, MiB, STALLED_READER_MS } from '../../shared/limits.js';
 import { BLOCK_BYTES, type BlockPool } from '../buffers.js';
 import type { Exchange } from '../http/exchange.js';
-import type { BlobReader } from '../store/blob-reader.js';
+import type { BlobReader, Extent } from '../store/blob-reader.js';
 import type { Stream } from '../streams/stream.js';
 import type { ByteRange } from './range.js';
+import { isPlain, type Sendfile } from './sendfile.js';
 
+const SENDFILE_BYTES = 4 * MiB;
 const SMALL_BUFFER_BYTES = 64 * KiB;
 /** A stream borrows blocks once this much has gone out with no slow write: more than a socket's buffer swallows. */
 const FAST_AFTER_BYTES = 4 * MiB;
@@ -35,68 +37,129 @@ function write({ res }: Exchange, bytes: Buffer): Promise<boolean> {
   });
 }
 
-/**
- * Sends a range of a blob as the response's body. `begin` writes the head, and runs only once the first bytes are in
- * hand and allowed. A fast stream reads into one block while the other goes out. One that is slow, or that waits for
- * its allowance, reuses a small buffer of its own.
- */
-export async function send(
-  { exchange, flow }: Stream,
-  reader: Pick<BlobReader, 'read'>,
-  { start, end }: ByteRange,
-  blocks: BlockPool,
-  begin: () => void,
-): Promise<void> {
-  const small = Buffer.allocUnsafeSlow(Math.min(SMALL_BUFFER_BYTES, end - start));
-  let position = start;
-  let quickBytes = 0;
-  let sending: Promise<void> | undefined;
+/** What a gateway sends with. It has no `sendfile` where the system offers none. */
+export interface SendTools {
+  blocks: BlockPool;
+  sendfile: Sendfile | undefined;
+}
 
-  async function pass(bytes: Buffer): Promise<void> {
-    const startedAt = performance.now();
-    if (!exchange.gone && (await write(exchange, bytes))) exchange.sent += bytes.length;
-    quickBytes = performance.now() - startedAt < SLOW_WRITE_MS ? quickBytes + bytes.length : 0;
+type Source = Pick<BlobReader, 'read'> & Partial<Pick<BlobReader, 'extentAt'>>;
+
+/** One response's body on its way. Each step takes the cheapest way that its reader and its allowance permit. */
+class Sender {
+  readonly #small: Buffer;
+  #position: number;
+  #quickBytes = 0;
+  /** Allowance that was taken for `sendfile`, and that the socket had no room for yet. */
+  #paid = 0;
+  #sending: Promise<void> | undefined;
+
+  constructor(
+    private readonly stream: Stream,
+    private readonly source: Source,
+    private readonly range: ByteRange,
+    private readonly tools: SendTools,
+    private readonly begin: () => void,
+  ) {
+    this.#small = Buffer.allocUnsafeSlow(Math.min(SMALL_BUFFER_BYTES, range.end - range.start));
+    this.#position = range.start;
   }
 
-  async function sendSmall(): Promise<void> {
-    let bytes = small.subarray(0, end - position);
-    await reader.read(bytes, position);
-    await sending;
+  async run(): Promise<void> {
+    const { exchange, flow } = this.stream;
+    const sendfile = isPlain(exchange.req.socket) ? this.tools.sendfile : undefined;
+    // The first bytes go through the response, which shows that they can be read and flushes the head before them.
+    await this.#sendSmall();
+    while (this.#left > 0 && !exchange.gone) {
+      const isFast = this.#quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES);
+      if (sendfile && this.source.extentAt && (isFast || flow.allows(Infinity))) {
+        await this.#sendFromFile(sendfile, await this.source.extentAt(this.#position));
+      } else {
+        const block = isFast && this.#paid === 0 ? this.tools.blocks.borrow(BLOCKS_LEFT_FOR_UPLOADS) : undefined;
+        await (block ? this.#sendBlock(block) : this.#sendSmall());
+      }
+    }
+    await this.#sending;
+  }
+
+  get #left(): number {
+    return this.range.end - this.#position;
+  }
+
+  async #pass(bytes: Buffer): Promise<void> {
+    const { exchange } = this.stream;
+    const startedAt = performance.now();
+    this.#position += bytes.length;
+    if (!exchange.gone && (await write(exchange, bytes))) exchange.sent += bytes.length;
+    this.#quickBytes = performance.now() - startedAt < SLOW_WRITE_MS ? this.#quickBytes + bytes.length : 0;
+  }
+
+  /** For a stream that is slow, or that waits for its allowance: it holds nothing but this buffer. */
+  async #sendSmall(): Promise<void> {
+    const { exchange, flow } = this.stream;
+    let bytes = this.#small.subarray(0, this.#left);
+    await this.source.read(bytes, this.#position);
+    await this.#sending;
     while (bytes.length > 0 && !exchange.gone) {
-      const allowed = await flow.take(bytes.length);
-      if (position === start) begin();
-      position += allowed;
-      await pass(bytes.subarray(0, allowed));
+      const paid = Math.min(this.#paid, bytes.length);
+      this.#paid -= paid;
+      const allowed = paid > 0 ? paid : await flow.take(bytes.length);
+      if (this.#position === this.range.start) this.begin();
+      await this.#pass(bytes.subarray(0, allowed));
       bytes = bytes.subarray(allowed);
     }
   }
 
-  /** A block waits neither for a slow reader nor for allowance: what was read ahead is then read again later. */
-  async function sendBlock(block: Buffer): Promise<void> {
-    const bytes = block.subarray(0, end - position);
+  /** Reads into one block while the other goes out. A block waits neither for a slow reader nor for allowance. */
+  async #sendBlock(block: Buffer): Promise<void> {
+    const { blocks } = this.tools;
+    const bytes = block.subarray(0, this.#left);
     let isGoing = false;
     try {
-      await reader.read(bytes, position);
-      isGoing = (!sending || (await endsQuickly(sending))) && flow.takeNow(bytes.length);
+      await this.source.read(bytes, this.#position);
+      isGoing = (!this.#sending || (await endsQuickly(this.#sending))) && this.stream.flow.takeNow(bytes.length);
     } finally {
       if (!isGoing) blocks.giveBack(block);
     }
-    if (!isGoing) return sending;
-    position += bytes.length;
-    sending = pass(bytes).then(() => blocks.giveBack(block));
+    if (!isGoing) return this.#sending;
+    this.#sending = this.#pass(bytes).then(() => blocks.giveBack(block));
   }
 
-  // Node counts a write that is partly taken as activity, so only a reader that takes nothing times out.
-  exchange.res.setTimeout(STALLED_READER_MS, () => {
-    if (!flow.isWaiting) exchange.res.destroy();
-  });
-  while (position < end && !exchange.gone) {
-    const isFast = quickBytes >= FAST_AFTER_BYTES && flow.allows(BLOCKS_AHEAD * BLOCK_BYTES);
-    const block = isFast ? blocks.borrow(BLOCKS_LEFT_FOR_UPLOADS) : undefined;
-    await (block ? sendBlock(block) : sendSmall());
+  async #sendFromFile(sendfile: Sendfile, extent: Extent): Promise<void> {
+    const { exchange, flow } = this.stream;
+    const most = this.#paid || (flow.allows(BLOCKS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : BLOCK_BYTES);
+    const length = Math.min(most, extent.length, this.#left);
+    if (this.#paid === 0 && !flow.allows(Infinity)) {
+      if (!flow.takeNow(length)) return this.#sendSmall();
+      this.#paid = length;
+    }
+    const sent = await sendfile(exchange.req.socket, { ...extent, length });
+    this.#position += sent;
+    this.#quickBytes += sent;
+    this.#paid = Math.max(0, this.#paid - sent);
+    exchange.sent += sent;
+    // Node has not seen these bytes, and would take the connection for idle.
+    exchange.res.setTimeout(STALLED_READER_MS);
+    // An ordinary write waits until the socket has room again, and holds no thread meanwhile.
+    if (sent < length) await this.#sendSmall();
   }
-  await sending;
-  exchange.res.end();
+}
+
+/** Sends a range of a blob as the response's body. `begin` writes the head, once the first bytes are in hand and allowed. */
+export async function send(
+  stream: Stream,
+  source: Source,
+  range: ByteRange,
+  tools: SendTools,
+  begin: () => void,
+): Promise<void> {
+  const { res } = stream.exchange;
+  // Node counts a write that is partly taken as activity, so only a reader that takes nothing times out.
+  res.setTimeout(STALLED_READER_MS, () => {
+    if (!stream.flow.isWaiting) res.destroy();
+  });
+  await new Sender(stream, source, range, tools, begin).run();
+  res.end();
 }
 
 /** The same for a blob in the cache. A stream that must wait copies as it goes, and so keeps no evicted blob alive. */
@@ -104,7 +167,7 @@ export async function sendCached(
   stream: Stream,
   cached: () => Promise<Buffer> | Buffer,
   range: ByteRange,
-  blocks: BlockPool,
+  tools: SendTools,
   begin: () => void,
 ): Promise<void> {
   const bytes = (await cached()).subarray(range.start, range.end);
@@ -112,7 +175,7 @@ export async function sendCached(
     const read = async (target: Uint8Array, position: number): Promise<void> => {
       (await cached()).copy(target, 0, position);
     };
-    return send(stream, { read }, range, blocks, begin);
+    return send(stream, { read }, range, tools, begin);
   }
   begin();
   stream.exchange.res.end(bytes);

@@ -16,7 +16,7 @@ export interface Family {
   values: Sample[];
 }
 
-const BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, Infinity];
+const BOUNDS = [0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, Infinity];
 
 /** One series of a histogram in seconds. prom-client's own checks and hashes its labels at every observation. */
 export class Durations {

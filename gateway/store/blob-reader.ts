@@ -11,6 +11,13 @@ export interface PlacedSegment extends Segment {
   start: number;
 }
 
+/** Bytes that lie together in an open file. */
+export interface Extent {
+  fd: number;
+  offset: number;
+  length: number;
+}
+
 export function placeSegments(segments: readonly Segment[]): PlacedSegment[] {
   let end = 0;
   return segments.map(({ key, size }) => ({ key, size, start: (end += size) - size }));
@@ -49,6 +56,13 @@ export class BlobReader {
       await (await this.#readerOf(segment)).read(target.subarray(done, done + length), offset);
       done += length;
     }
+  }
+
+  /** From `position` to the end of its segment. The descriptor is good until the next call. */
+  async extentAt(position: number): Promise<Extent> {
+    const segment = segmentAt(this.segments, position);
+    const offset = position - segment.start;
+    return { fd: (await this.#readerOf(segment)).fd, offset, length: segment.size - offset };
   }
 
   async close(): Promise<void> {

@@ -22,6 +22,10 @@ export class LocalReader {
     private readonly onClose: () => void,
   ) {}
 
+  get fd(): number {
+    return this.file.fd;
+  }
+
   /** Fills all of `target`. */
   async read(target: Uint8Array, position: number): Promise<void> {
     for (let done = 0; done < target.length;) {

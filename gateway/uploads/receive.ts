@@ -1,15 +1,32 @@
 import { writeExpired } from '../../shared/internal/writes.js';
+import { KiB } from '../../shared/limits.js';
 import type { OpenKey } from '../cluster/lease.js';
 import type { Gateway } from '../gateway.js';
 import { readBody } from '../http/body.js';
 import type { Stream } from '../streams/stream.js';
 import type { Written } from '../workers/write-task.js';
-import { SegmentFeed } from './segment-feed.js';
+import { requireWritten, SegmentFeed } from './segment-feed.js';
 
 /** How many bytes a body may have so far. `extend` makes room for `needed` or refuses, and gives the new limit. */
 export interface Room {
   bytes: number;
   extend: (needed: number) => Promise<number>;
+}
+
+const SMALL_BODY_BYTES = 64 * KiB;
+
+async function receiveSmall(
+  gateway: Gateway,
+  { exchange, flow }: Stream,
+  key: OpenKey | undefined,
+  size: number,
+): Promise<Written> {
+  const body = new Uint8Array(size);
+  await readBody(exchange, gateway.settings, (chunk) => {
+    body.set(chunk, exchange.received - chunk.length);
+    return flow.takeAll(chunk.length);
+  });
+  return requireWritten(await gateway.workers.write(key?.claim.key, body));
 }
 
 /**
@@ -23,6 +40,9 @@ export async function receive(
   room: Room,
 ): Promise<Written> {
   const { exchange, flow } = stream;
+  const { declaredSize = Infinity } = exchange;
+  if (declaredSize <= Math.min(SMALL_BODY_BYTES, room.bytes)) return receiveSmall(gateway, stream, key, declaredSize);
+
   const feed = new SegmentFeed(gateway.workers, gateway.blocks, key?.claim.key);
   if (key) {
     key.progress = () => feed.written;

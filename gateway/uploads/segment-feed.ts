@@ -8,6 +8,11 @@ const MAX_BLOCKS_UNDER_WAY = 4;
 /** A block that has not filled in this time goes out as it is, so a slow sender holds none while it waits. */
 const FILL_MS = 10;
 
+export function requireWritten(written: Written | undefined): Written {
+  if (!written) throw new Error('The worker gave up a body that was complete');
+  return written;
+}
+
 /** Carries a body from the event loop to the worker that hashes and stores it, through blocks of shared memory. */
 export class SegmentFeed {
   readonly #channel = new MessageChannel();
@@ -58,9 +63,7 @@ export class SegmentFeed {
   async finish(): Promise<Written> {
     this.#flush();
     this.#post('finish');
-    const written = await this.#task;
-    if (!written) throw new Error('The worker gave up a body that was complete');
-    return written;
+    return requireWritten(await this.#task);
   }
 
   /** Resolves once the worker has let go of the key. */

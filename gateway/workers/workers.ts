@@ -72,8 +72,8 @@ export class Workers {
   }
 
   /** Gives nothing when the feed was aborted. */
-  write(key: string | undefined, port: MessagePort): Promise<Written | undefined> {
-    return run(this.#writers, { location: this.location, key, port }, [port]);
+  write(key: string | undefined, body: WriteTask['body']): Promise<Written | undefined> {
+    return run(this.#writers, { location: this.location, key, body }, body instanceof Uint8Array ? [] : [body]);
   }
 
   hash(segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<string> {

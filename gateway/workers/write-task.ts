@@ -10,7 +10,8 @@ export interface WriteTask {
   location: StoreLocation;
   /** With none, the body is only hashed. */
   key: string | undefined;
-  port: MessagePort;
+  /** A small body comes whole, which saves a channel and its messages. */
+  body: MessagePort | Uint8Array;
 }
 
 export interface Written {
@@ -33,8 +34,11 @@ function inboxOf(port: MessagePort): () => Promise<Feed> {
   };
 }
 
-async function write({ location, key, port }: WriteTask): Promise<Written | undefined> {
-  const next = inboxOf(port);
+async function write(
+  { location, key }: WriteTask,
+  next: () => Promise<Feed> | Feed,
+  done: () => void,
+): Promise<Written | undefined> {
   const hash = createHash('sha256');
   let size = 0;
   const writer = key === undefined ? undefined : await new LocalStore(location).create(key);
@@ -45,7 +49,7 @@ async function write({ location, key, port }: WriteTask): Promise<Written | unde
       hash.update(feed);
       await writing;
       size += feed.length;
-      port.postMessage(null);
+      done();
     }
     await writer?.finish();
     return { size, sha256: hash.digest('hex') };
@@ -56,5 +60,16 @@ async function write({ location, key, port }: WriteTask): Promise<Written | unde
 
 /** Hashes and stores one whole body. It holds no thread while it waits, so many uploads share a worker. */
 export default function writeTask(task: WriteTask): Promise<Outcome<Written | undefined>> {
-  return outcomeOf(write(task).finally(() => task.port.close()));
+  const { body } = task;
+  if (body instanceof Uint8Array) {
+    const feeds: Feed[] = [body];
+    return outcomeOf(
+      write(
+        task,
+        () => feeds.pop() ?? 'finish',
+        () => undefined,
+      ),
+    );
+  }
+  return outcomeOf(write(task, inboxOf(body), () => body.postMessage(null)).finally(() => body.close()));
 }

@@ -28,18 +28,18 @@ function fingerprint(sources) {
 /** Leaves dist with exactly the output of today's sources. The compiler takes seconds even to find nothing to do. */
 export function build() {
   const { include } = JSON.parse(readFileSync(at('tsconfig.json'), 'utf8'));
-  const sources = include.flatMap(filesUnder).filter((path) => path.endsWith('.ts'));
+  const sources = include.flatMap(filesUnder).filter((path) => /\.c?ts$/.test(path));
   if (existsSync(at(RECORD)) && readFileSync(at(RECORD), 'utf8') === fingerprint(sources)) return;
 
   // By itself the compiler neither deletes an output whose source is gone, nor writes again one that is missing.
   const outputs = sources
     .filter((path) => !path.endsWith('.d.ts'))
-    .flatMap((path) => ['.js', '.d.ts'].map((extension) => join('dist', path.replace(/\.ts$/, extension))));
+    .flatMap((path) => ['.$1js', '.d.$1ts'].map((extension) => join('dist', path.replace(/\.(c?)ts$/, extension))));
   const keep = new Set(outputs);
   if (outputs.every((path) => existsSync(at(path)))) keep.add(COMPILER_STATE);
   for (const path of filesUnder('dist')) if (!keep.has(path)) rmSync(at(path));
 
   run([process.execPath, 'node_modules/typescript/bin/tsc']);
-  chmodSync(at('dist/cli/main.js'), 0o755);
+  chmodSync(at('dist/cli/sluice.cjs'), 0o755);
   writeFileSync(at(RECORD), fingerprint(sources));
 }

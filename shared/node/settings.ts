@@ -97,6 +97,7 @@ const variables = z.object({
   SLUICE_PUBLIC_URL: variable(origin).optional(),
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
   SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),
+  SLUICE_SENDFILE: z.stringbool('must be true or false').default(true),
   SLUICE_JOBS_ONLY: z.stringbool('must be true or false').default(false),
   SLUICE_OUTAGE_GRACE_MS: milliseconds.max(OUTAGE_GRACE_MS).default(OUTAGE_GRACE_MS),
   SLUICE_UPLOAD_IDLE_TIMEOUT_MS: milliseconds.default(30_000),
@@ -133,6 +134,7 @@ export interface GatewaySettings extends RoleSettings {
   trustedProxies: BlockList;
   jobConcurrency: number;
   jobsOnly: boolean;
+  sendfile: boolean;
   outageGraceMs: number;
   uploadIdleTimeoutMs: number;
   uploadDeadlineMs: number;
@@ -164,6 +166,7 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),
+    sendfile: setting(env, 'SLUICE_SENDFILE'),
     jobsOnly: setting(env, 'SLUICE_JOBS_ONLY'),
     outageGraceMs: setting(env, 'SLUICE_OUTAGE_GRACE_MS'),
     uploadIdleTimeoutMs: setting(env, 'SLUICE_UPLOAD_IDLE_TIMEOUT_MS'),

@@ -5,7 +5,7 @@ import { copyEmptyCluster } from './postgres.js';
 import { allGone, family, launch, processTable, signalAll } from './processes.js';
 import { scratchDirectory } from './scratch.js';
 
-export const SLUICE = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
+export const SLUICE = fileURLToPath(new URL('../../dist/cli/sluice.cjs', import.meta.url));
 
 const LISTENING = /listening on (\S+)\s/;
 

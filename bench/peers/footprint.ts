@@ -1,0 +1,133 @@
+import { once, setMaxListeners } from 'node:events';
+import { readFile, rm } from 'node:fs/promises';
+import { type ClientRequest, request } from 'node:http';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
+import { GiB, KiB, MiB } from '../../shared/limits.js';
+import { type Server, shell } from '../programs.js';
+import { median } from './comparison.js';
+import { curl, timeDownloads, timeUpload } from './large-files.js';
+import { joinGateway, RELEASES, type Stage, withScratch } from './stage.js';
+
+const CROWD = { downloads: 1000, uploads: 100, seconds: 20, chunk: 64 * KiB, everyMs: 500 };
+const CROWD_TARGET = { mib: 300, delaySeconds: 0.02 };
+const SIZES = [GiB / 2, 5 * GiB] as const;
+const ROUNDS = 3;
+/** What two runs of the same size differ by. */
+const SAME = 1.25;
+
+export interface Finding {
+  work: string;
+  measured: string;
+  target: string;
+  met: boolean;
+}
+
+async function peakMiB({ child }: Server): Promise<number> {
+  return Math.round(Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${child.pid ?? 0}/status`, 'utf8'))?.[1]) / KiB);
+}
+
+/** The upper bound of the histogram's bucket that holds the 99th percentile. */
+function delayP99(metrics: string): number {
+  const buckets = [...metrics.matchAll(/^sluice_event_loop_delay_seconds_bucket\{.*le="([^"]+)".*\} (\d+)/gm)];
+  const total = Number(buckets.at(-1)?.[2]);
+  return Number(buckets.find(([, , count]) => Number(count) >= 0.99 * total)?.[1]);
+}
+
+/** Opens a request, and has `step` move one chunk at a time until the run is over. */
+async function trickle(req: ClientRequest, index: number, until: AbortSignal, step: () => void): Promise<void> {
+  const failed = once(req, 'error');
+  await sleep(index % CROWD.everyMs);
+  const timer = setInterval(step, CROWD.everyMs);
+  const [error] = await Promise.race([failed, once(until, 'abort').then(() => [])]);
+  clearInterval(timer);
+  req.destroy();
+  if (error instanceof Error) throw error;
+}
+
+async function measureCrowd(stage: Stage): Promise<Finding> {
+  const { admin, sluice } = stage;
+  const headers = { authorization: `Bearer ${sluice.token}` };
+  const gateway = await joinGateway(stage, 'http');
+  const over = new AbortController();
+  setMaxListeners(0, over.signal);
+  await admin.api.updateLimits({ body: { maxDownloads: 2 * CROWD.downloads, maxUploads: 2 * CROWD.uploads } });
+  try {
+    const downloads = Array.from({ length: CROWD.downloads }, (_, index) => {
+      const req = request(`${gateway.url}${RELEASES}/raw/large`, { headers, agent: false }).end();
+      let read = (): unknown => undefined;
+      req.on('response', (res) => (read = (): unknown => res.on('error', () => undefined).read()));
+      return trickle(req, index, over.signal, () => read());
+    });
+    const chunk = Buffer.alloc(CROWD.chunk);
+    const uploads = Array.from({ length: CROWD.uploads }, (_, index) => {
+      const options = { method: 'PUT', headers: { ...headers, 'content-length': 64 * MiB }, agent: false };
+      const req = request(`${gateway.url}${RELEASES}/raw/slow-${index}`, options);
+      return trickle(req, index * 5, over.signal, () => req.write(chunk));
+    });
+    const clients = Promise.all([...downloads, ...uploads]);
+    await Promise.race([clients, sleep(CROWD.seconds * 1000)]);
+
+    const status = (await admin.api.listGateways()).items.find(({ name }) => name.includes(gateway.url));
+    if (status?.downloads !== CROWD.downloads || status.uploads !== CROWD.uploads)
+      throw new Error(`Not all streams ran: ${JSON.stringify(status)}`);
+    const delay = delayP99(await curl(stage, '"$URL/metrics"', { URL: gateway.url }));
+    const mib = await peakMiB(gateway);
+    return {
+      work: '1,000 slow downloads and 100 slow uploads at once',
+      measured: `${mib} MiB of RSS; event-loop delay p99 at most ${delay * 1000} ms`,
+      target: `${CROWD_TARGET.mib} MiB; ${CROWD_TARGET.delaySeconds * 1000} ms`,
+      met: mib < CROWD_TARGET.mib && delay <= CROWD_TARGET.delaySeconds,
+    };
+  } finally {
+    over.abort();
+    await gateway.stop();
+    await admin.api.updateLimits({
+      body: { maxDownloads: DEFAULT_LIMITS.maxDownloads, maxUploads: DEFAULT_LIMITS.maxUploads },
+    });
+  }
+}
+
+/** Seconds for each GiB in and out, and the peak memory of a gateway that did nothing else. */
+async function measureSize(stage: Stage, size: number): Promise<{ put: number; get: number; mib: number }> {
+  const FILE = join(stage.directory, 'sized');
+  await shell('head -c "$SIZE" <(while cat "$LARGE"; do :; done) > "$FILE"', {
+    FILE,
+    LARGE: stage.large.file,
+    SIZE: String(size),
+  });
+  const gateway = await joinGateway(stage, 'http');
+  const runs: { put: number; get: number }[] = [];
+  try {
+    for (let round = 0; round < ROUNDS; round++) {
+      await withScratch(stage, async (repository) => {
+        const URL = `${gateway.url}/api/v1/repositories/${repository}/raw/sized`;
+        const put = await timeUpload(stage, size, () => curl(stage, '-T "$FILE" "$URL"', { URL, FILE }));
+        await timeDownloads(stage, URL, 1, size);
+        runs.push({ put: KiB / put, get: KiB / (await timeDownloads(stage, URL, 1, size)) });
+      });
+    }
+    return {
+      put: median(runs.map(({ put }) => put)),
+      get: median(runs.map(({ get }) => get)),
+      mib: await peakMiB(gateway),
+    };
+  } finally {
+    await gateway.stop();
+    await rm(FILE);
+  }
+}
+
+async function measureGrowth(stage: Stage): Promise<Finding> {
+  const [small, large] = [await measureSize(stage, SIZES[0]), await measureSize(stage, SIZES[1])];
+  const both = (figure: 'put' | 'get'): string => `${small[figure].toFixed(2)} and ${large[figure].toFixed(2)} s`;
+  return {
+    work: 'A file of 512 MiB, and one of 5 GiB',
+    measured: `${small.mib} and ${large.mib} MiB of RSS; for each GiB, PUT ${both('put')}, GET ${both('get')}`,
+    target: 'The same, within a quarter',
+    met: large.mib <= small.mib * SAME && large.put <= small.put * SAME && large.get <= small.get * SAME,
+  };
+}
+
+export const FOOTPRINTS = { crowd: measureCrowd, growth: measureGrowth };

@@ -1,0 +1,94 @@
+import { randomBytes } from 'node:crypto';
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import PQueue from 'p-queue';
+import { openCluster } from '../../ops/postgres/cluster.js';
+import { startPostgres } from '../../ops/postgres/server.js';
+import { KiB } from '../../shared/limits.js';
+import { createLogger } from '../../shared/node/log.js';
+import { shell } from '../programs.js';
+import { type Comparison, once } from './comparison.js';
+import { RELEASES, type Stage } from './stage.js';
+
+const SIZE = 4 * KiB;
+const PATHS = 10_000;
+const CONNECTIONS = 50;
+const SECONDS = 3;
+
+const EACH_PATH_IN_TURN = `
+  local requests, n = {}, 0
+  init = function() for i = 1, ${PATHS} do requests[i] = wrk.format("GET", wrk.path .. i) end end
+  request = function() n = n % ${PATHS} + 1; return requests[n] end`;
+
+const A_NEW_PATH_EACH_TIME = `
+  local body, n = string.rep("x", ${SIZE}), 0
+  request = function() n = n + 1; return wrk.format("PUT", wrk.path .. n, nil, body) end`;
+
+async function requestsPerSecond({ directory, authorization }: Stage, URL: string, script = ''): Promise<number> {
+  const SCRIPT = join(directory, 'requests.lua');
+  await writeFile(SCRIPT, script);
+  const options = `-t 1 -c ${CONNECTIONS} -d ${SECONDS}s -s "$SCRIPT" -H "$AUTH"`;
+  const report = await shell(`wrk ${options} "$URL"`, { URL, SCRIPT, AUTH: authorization });
+  const rate = /Requests\/sec:\s+([\d.]+)/.exec(report)?.[1];
+  if (rate === undefined || /Non-2xx|Socket errors/.test(report)) throw new Error(`Requests failed:\n${report}`);
+  return Number(rate);
+}
+
+async function publishSmallFiles({ admin, nginx }: Stage): Promise<void> {
+  await mkdir(join(nginx.root, 'small'));
+  const publications = Array.from({ length: PATHS }, (_, index) => async () => {
+    const bytes = randomBytes(SIZE);
+    await writeFile(join(nginx.root, 'small', String(index + 1)), bytes);
+    await admin.put('releases', `small/${index + 1}`, new Blob([bytes]));
+  });
+  await new PQueue({ concurrency: CONNECTIONS }).addAll(publications);
+  await shell('sync');
+}
+
+/** On a PostgreSQL of its own, with the settings that `sluice serve` gives one. */
+async function insertsPerSecond({ directory }: Stage): Promise<number> {
+  const cluster = await openCluster(join(directory, 'pgbench'));
+  const server = await startPostgres(cluster, createLogger('bench', 'error'));
+  try {
+    await server.ready;
+    const env = { BIN: cluster.programs.folder, DATABASE: server.url };
+    const table = 'create table if not exists rows (id bigint primary key generated always as identity, name text)';
+    await shell(`"$BIN/psql" -q -c '${table}' "$DATABASE"`, env);
+    const pgbench = `"$BIN/pgbench" -n -M prepared -c ${CONNECTIONS} -T ${SECONDS} -f - "$DATABASE"`;
+    const report = await shell(`echo "insert into rows (name) values ('a name')" | ${pgbench}`, env);
+    return Number(/tps = ([\d.]+)/.exec(report)?.[1]);
+  } finally {
+    await server.stop();
+  }
+}
+
+export function smallFileComparisons(stage: Stage): Comparison[] {
+  const raw = `${stage.sluice.url}${RELEASES}/raw`;
+  const published = once(() => publishSmallFiles(stage));
+  const get = (url: string, script?: string) => async (): Promise<number> => {
+    await published();
+    return requestsPerSecond(stage, url, script);
+  };
+  return [
+    {
+      work: '4 KiB GET by path, 50 connections',
+      unit: 'a second',
+      target: 0.2,
+      ours: get(`${raw}/small/1`),
+      peer: { name: 'nginx', run: get(`${stage.nginx.url}/small/1`) },
+    },
+    {
+      work: '4 KiB GET over 10,000 paths',
+      unit: 'a second',
+      ours: get(`${raw}/small/`, EACH_PATH_IN_TURN),
+      peer: { name: 'nginx', run: get(`${stage.nginx.url}/small/`, EACH_PATH_IN_TURN) },
+    },
+    {
+      work: '4 KiB PUT, 50 connections',
+      unit: 'a second',
+      target: 0.05,
+      ours: (round) => requestsPerSecond(stage, `${raw}/round-${round}/`, A_NEW_PATH_EACH_TIME),
+      peer: { name: "pgbench's single-row inserts", run: () => insertsPerSecond(stage) },
+    },
+  ];
+}

@@ -1,0 +1,46 @@
+import type { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import { z } from 'zod';
+import type { Extent } from '../store/blob-reader.js';
+
+/** Copies from a file to a socket inside the kernel, without waiting for the socket. Gives the bytes that went out. */
+export type Sendfile = (socket: Socket, extent: Extent) => Promise<number>;
+
+const F_DUPFD_CLOEXEC = 1030;
+
+/** Node offers a socket's descriptor only through its private handle, which is gone once the socket is destroyed. */
+function descriptorOf(socket: Socket): number | undefined {
+  const handle: unknown = '_handle' in socket && !socket.destroyed ? socket._handle : undefined;
+  const fd = typeof handle === 'object' && handle !== null && 'fd' in handle ? handle.fd : undefined;
+  return typeof fd === 'number' && fd >= 0 ? fd : undefined;
+}
+
+export function isPlain(socket: Socket): boolean {
+  return !(socket instanceof TLSSocket);
+}
+
+/** Binds Linux's `sendfile` through koffi, an optional dependency. It rejects where either is missing. */
+export async function loadSendfile(): Promise<Sendfile> {
+  if (process.platform !== 'linux') throw new Error('Only Linux has this sendfile');
+  const { default: koffi } = await import('koffi');
+  const libc = koffi.load('libc.so.6');
+  const duplicate = libc.func('int fcntl(int fd, int command, int lowest)');
+  const close = libc.func('int close(int fd)');
+  const sendfile = libc.func('intptr_t sendfile64(int socket, int file, int64_t *offset, size_t count)');
+  const Result = z.coerce.number();
+
+  return (socket, { fd: file, offset, length }) => {
+    // The call runs on another thread. If Node closed the socket meanwhile, the next connection could get its number,
+    // and with it these bytes. A duplicate, made before this turn of the event loop ends, stays with this connection.
+    const original = descriptorOf(socket);
+    const own = original === undefined ? -1 : Result.parse(duplicate(original, F_DUPFD_CLOEXEC, 0));
+    if (own < 0) return Promise.resolve(0);
+    return new Promise((resolve) => {
+      sendfile.async(own, file, BigInt64Array.of(BigInt(offset)), length, (error: unknown, sent: unknown) => {
+        close(own);
+        // Whatever went wrong, a buffered read and write will meet it too, and can name it.
+        resolve(error ? 0 : Math.max(0, Result.parse(sent)));
+      });
+    });
+  };
+}
