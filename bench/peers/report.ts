@@ -15,7 +15,11 @@ export function formatRow({ work, unit, ours, peerName, peer, ratio, target }: R
   return `| ${[work, amount(ours, unit), `${peerName}: ${amount(peer, unit)}`, ratio.toFixed(2), verdict].join(' | ')} |`;
 }
 
-export async function writePerformancePage(results: readonly Result[], facts: readonly string[]): Promise<void> {
+export async function writePerformancePage(
+  results: readonly Result[],
+  sections: readonly string[][],
+  facts: readonly string[],
+): Promise<void> {
   const hardware = `${availableParallelism()} ${machine()} cores, ${Math.round(totalmem() / GiB)} GiB of memory, ${type()}`;
   const lines = [
     '',
@@ -24,6 +28,7 @@ export async function writePerformancePage(results: readonly Result[], facts: re
     '| --- | --- | --- | --- | --- |',
     ...results.map(formatRow),
     '',
+    ...sections.flatMap((section) => [...section, '']),
     `Measured on ${[hardware, `Node ${process.versions.node}`, ...facts].join('; ')}.`,
     '',
     '',

@@ -5,12 +5,23 @@ import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
 import { formatRow, writePerformancePage } from './report.js';
 import { smallFileComparisons } from './small-files.js';
+import { SHARING } from './sharing.js';
 import { withStage } from './stage.js';
 
 const ROUNDS = 5;
 
 const [pattern] = process.argv.slice(2);
 const wanted = new RegExp(pattern ?? '', 'i');
+
+const sections: string[][] = [];
+for (const [name, measure] of Object.entries(SHARING)) {
+  if (pattern !== undefined && pattern !== name) continue;
+  const { lines, met } = await measure();
+  console.log(lines.slice(1).join('\n'));
+  sections.push(lines);
+  if (!met) process.exitCode = 1;
+  if (pattern !== undefined) process.exit();
+}
 
 await withStage(async (stage) => {
   const results: Result[] = [];
@@ -27,5 +38,5 @@ await withStage(async (stage) => {
   if (results.some(({ ratio, target = 0 }) => ratio < target)) process.exitCode = 1;
   if (pattern !== undefined) return;
   const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
-  await writePerformancePage(results, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);
+  await writePerformancePage(results, sections, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);
 });

@@ -1,0 +1,67 @@
+import { chmod, mkdtemp, open, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { z } from 'zod';
+import { judge, measureFairness, type Verdict } from '../fairness/fairness.js';
+import { shell } from '../programs.js';
+
+const AT_SCALE = fileURLToPath(new URL('../../../test/simulation/at-scale.js', import.meta.url));
+
+const Renewing = z.object({ perSecond: z.number(), cpuMs: z.number(), medianWaitMs: z.number() });
+const RenewalCost = z.object({
+  gateways: z.number(),
+  principals: z.number(),
+  pure: z.object({ allocationMs: z.number(), cpuMs: z.number() }),
+  shaped: Renewing,
+  unshaped: Renewing,
+});
+
+/** A part of docs/performance.md, with no peer to stand beside. */
+export interface Section {
+  lines: string[];
+  met: boolean;
+}
+
+function table(head: string[], rows: string[][]): string[] {
+  return ['<!-- prettier-ignore -->', ...[head, head.map(() => '---'), ...rows].map((row) => `| ${row.join(' | ')} |`)];
+}
+
+async function fairness(): Promise<Section> {
+  const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
+  await chmod(directory, 0o711);
+  const logFile = await open(join(directory, 'servers.log'), 'a');
+  try {
+    const { cap, download, upload } = await measureFairness({ data: join(directory, 'sluice'), log: logFile.fd });
+    const [down, up] = [judge(download), judge(upload)];
+    const cell = (verdict?: Verdict): string => `${verdict?.measured ?? ''}${verdict?.met ? '' : ' (missed)'}`;
+    const rows = down.map((verdict, index) => [verdict.name, cell(verdict), cell(up[index]), verdict.target]);
+    return {
+      lines: table([`Two gateways under a cap of ${cap / 1e6} MB/s`, 'Downloads', 'Uploads', 'Target'], rows),
+      met: [...down, ...up].every(({ met }) => met),
+    };
+  } finally {
+    await logFile.close();
+    await rm(directory, { recursive: true, force: true });
+  }
+}
+
+async function renewals(): Promise<Section> {
+  const output = await shell('"$NODE" "$SCRIPT"', { NODE: process.execPath, SCRIPT: AT_SCALE });
+  const { gateways, principals, pure, shaped, unshaped } = RenewalCost.parse(JSON.parse(output));
+  const row = (name: string, { cpuMs, medianWaitMs, perSecond }: z.output<typeof Renewing>): string[] => [
+    name,
+    `${cpuMs.toFixed(2)} ms`,
+    `${medianWaitMs.toFixed(1)} ms`,
+    perSecond.toFixed(0),
+  ];
+  const size = `${gateways} gateways and ${principals.toLocaleString('en')} busy principals`;
+  const rows = [
+    [`The pure code, at ${pure.allocationMs.toFixed(0)} ms a batch`, `${pure.cpuMs.toFixed(2)} ms`, '', ''],
+    row('Through PostgreSQL, with caps and ceilings', shaped),
+    row('Through PostgreSQL, with none', unshaped),
+  ];
+  return { lines: table([`One renewal among ${size}`, "Node's CPU", 'Median wait', 'Renewals/s'], rows), met: true };
+}
+
+export const SHARING = { fairness, renewals };
