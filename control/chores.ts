@@ -1,4 +1,5 @@
 import { Loop } from '../shared/node/loop.js';
+import { downloadedArtifacts, usedKeys } from './access/last-use.js';
 import { ensureLedger, forgetLapsedLeases } from './bandwidth/queries.js';
 import { advanceQueues } from './admission/advance.js';
 import { forgetOldSlots } from './admission/pool.js';
@@ -6,6 +7,8 @@ import { forgetSilentGateways } from './gateways/presence.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
 import { forgetFinishedJobs, reclaimLapsedJobs } from './jobs/queue.js';
+import { continueReindexing } from './search/entries.js';
+import { forgetExpiredSignIns } from './sign-in/sign-ins.js';
 import { keepSigningKeyFresh } from './transfers/signing.js';
 import { forgetOldTransfers } from './transfers/transfers.js';
 import { expireUploads, forgetEndedUploads } from './uploads/expiry.js';
@@ -22,6 +25,11 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
     every(QUEUE_MS, 'advancing the queues', () => advanceQueues(database)),
     every(MINUTE_MS, 'rotating the signing key', () => keepSigningKeyFresh(database)),
     every(MINUTE_MS, 'forgetting slots', () => forgetOldSlots(database.leases)),
+    every(QUEUE_MS, 'indexing for search', () => continueReindexing(database)),
+    every(2 * SECOND_MS, 'noting last use', async () => {
+      await usedKeys.flush(database);
+      await downloadedArtifacts.flush(database);
+    }),
     every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
     every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),
     every(10 * SECOND_MS, 'keeping the bandwidth ledger', async () => {
@@ -29,7 +37,13 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
       await forgetLapsedLeases(database.leases);
     }),
     every(MINUTE_MS, 'forgetting old records', async () => {
-      for (const forget of [expireSavedResults, forgetEndedUploads, forgetFinishedJobs, forgetOldTransfers])
+      for (const forget of [
+        expireSavedResults,
+        forgetEndedUploads,
+        forgetFinishedJobs,
+        forgetOldTransfers,
+        forgetExpiredSignIns,
+      ])
         await database.write((tx) => forget(tx.sql));
     }),
     every(MINUTE_MS, 'forgetting gateways', () => forgetSilentGateways(database.leases)),

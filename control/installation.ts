@@ -1,5 +1,5 @@
 import { insertKey } from './access/keys.js';
-import { insertPrincipal } from './access/principals.js';
+import { insertPrincipal, principalsFrom, updatePrincipal } from './access/principals.js';
 import { Database, type Queries } from './database/database.js';
 import { migrate } from './database/migrate.js';
 import { only } from './database/rows.js';
@@ -20,6 +20,8 @@ export interface Installation {
   isSeeded(): Promise<boolean>;
   /** Creates the principal `admin`, its key and the first repositories. It does nothing a second time. */
   seed(seed: Seed): Promise<void>;
+  /** Gives the principal `admin` one more key, and creates, enables or promotes it as needed. */
+  recoverAdmin(secret: string): Promise<void>;
 }
 
 export async function readInstallationId(sql: Queries): Promise<string> {
@@ -35,6 +37,14 @@ async function seedOnce(tx: Transaction, { adminSecret, repositories }: Seed): P
   for (const name of repositories) await insertRepository(tx, SYSTEM, { name });
 }
 
+async function recoverAdmin(tx: Transaction, secret: string): Promise<void> {
+  const [existing] = await principalsFrom(tx.sql, 'admin', 1);
+  const admin = await (existing?.name === 'admin'
+    ? updatePrincipal(tx, SYSTEM, existing, { admin: true, disabled: false })
+    : insertPrincipal(tx, SYSTEM, { name: 'admin', kind: 'user', admin: true }));
+  await insertKey(tx, SYSTEM, admin, secret, { name: 'recovered' });
+}
+
 /** Connects and migrates, for work on an installation while no control needs to run. */
 export async function withInstallation<Result>(
   databaseUrl: string,
@@ -48,6 +58,7 @@ export async function withInstallation<Result>(
       id: await readInstallationId(sql),
       hasContent: async () => (await sql`select from segments limit 1`).length > 0,
       isSeeded: async () => (await sql`select from installation where seeded`).length > 0,
+      recoverAdmin: (secret) => database.write((tx) => recoverAdmin(tx, secret)),
       seed: (seed) => database.write((tx) => seedOnce(tx, seed)),
     });
   } finally {

@@ -1,4 +1,5 @@
 import { checkRoute } from './access/check-route.js';
+import { grantRoutes } from './access/grant-routes.js';
 import { keyRoutes } from './access/key-routes.js';
 import { principalRoutes } from './access/principal-routes.js';
 import { adminRoutes } from './admin/routes.js';
@@ -6,7 +7,8 @@ import { budgetRoute } from './bandwidth/routes.js';
 import { slotsRoute } from './admission/requests.js';
 import { lookupRoute } from './catalog/lookup.js';
 import { catalogRoutes } from './catalog/routes.js';
-import { stageRoutes } from './catalog/stages.js';
+import { collectionRoutes } from './collections/routes.js';
+import { deletionRoutes } from './deletion/routes.js';
 import { monitorRoutes } from './gateways/monitor-routes.js';
 import { gatewayRoutes } from './gateways/routes.js';
 import { historyRoutes } from './history/routes.js';
@@ -15,9 +17,17 @@ import type { Route } from './http/route.js';
 import { jobRoutes } from './jobs/routes.js';
 import { workerRoutes } from './jobs/worker-routes.js';
 import { figuresRoute } from './metrics/figures.js';
+import { propertyRoutes } from './properties/routes.js';
+import { referenceRoutes } from './references/routes.js';
+import { releaseRoutes } from './releases/routes.js';
+import { stageRoutes } from './releases/stages.js';
 import { repositoryRoutes } from './repositories/routes.js';
+import { searchRoutes } from './search/routes.js';
+import { issuerRoutes } from './sign-in/issuer-routes.js';
+import { passwordRoutes } from './sign-in/password-routes.js';
 import { signingKeyRoutes } from './transfers/key-routes.js';
 import { transferRoutes } from './transfers/routes.js';
+import { treeRoutes } from './tree/routes.js';
 import { partRoutes } from './uploads/parts.js';
 import { uploadRoutes } from './uploads/routes.js';
 import { finishUploadRoute } from './uploads/verification.js';
@@ -28,8 +38,18 @@ export const publicRoutes: Route[] = [
   ...repositoryRoutes,
   ...principalRoutes,
   ...keyRoutes,
+  ...grantRoutes,
+  ...passwordRoutes,
+  ...issuerRoutes,
   ...catalogRoutes,
+  ...treeRoutes,
+  ...deletionRoutes,
+  ...propertyRoutes,
+  ...releaseRoutes,
   ...stageRoutes,
+  ...referenceRoutes,
+  ...searchRoutes,
+  ...collectionRoutes,
   ...uploadRoutes,
   ...transferRoutes,
   ...jobRoutes,

@@ -9,6 +9,7 @@ import { startChores } from './chores.js';
 import { Database } from './database/database.js';
 import { migrate } from './database/migrate.js';
 import { readInstallationId } from './installation.js';
+import { OidcVerifier } from './sign-in/oidc.js';
 
 /** Longer than a gateway keeps an idle connection, so that control never closes one as a request goes out on it. */
 const KEEP_ALIVE_MS = 120_000;
@@ -20,7 +21,8 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     await database.signals.listen(database.reads);
     const installationId = await readInstallationId(database.reads);
     const bookkeeper = new Bookkeeper(database.leases);
-    const services = { database, bookkeeper, installationId, clusterSecret: settings.clusterSecret, log };
+    const oidc = new OidcVerifier(settings.ca);
+    const services = { database, oidc, bookkeeper, installationId, clusterSecret: settings.clusterSecret, log };
     const handle = getRequestListener(createApp(services).fetch);
     const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => void handle(req, res));
     const address = await listen(server, settings.listen);
@@ -30,7 +32,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
       async stop() {
         database.signals.close();
         await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);
-        await database.close();
+        await Promise.all([oidc.close(), database.close()]);
       },
     };
   } catch (error) {

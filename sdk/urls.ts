@@ -30,6 +30,6 @@ export function pathOf(template: string, values: Values): string {
   });
   const query = Object.entries(values)
     .filter(([name, value]) => value !== undefined && !template.includes(`{${name}}`))
-    .map(([name, value]) => `${encodeURIComponent(name)}=${encode(name, value)}`);
+    .flatMap(([name, value]) => [value].flat().map((each) => `${encodeURIComponent(name)}=${encode(name, each)}`));
   return query.length > 0 ? `${path}?${query.join('&')}` : path;
 }

@@ -6,7 +6,7 @@ export function isTransferToken(credential: string): boolean {
 }
 
 /** A URL ends up in logs and histories, so only a transfer token, which is narrow and brief, may travel in one. */
-export function credentialOf(authorization: string | undefined, queryToken: string | undefined): string {
+export function credentialOf(authorization: string | undefined, queryToken: string | string[] | undefined): string {
   if (authorization !== undefined) {
     const credential = /^bearer +([!-~]{1,8192})\s*$/i.exec(authorization)?.[1];
     if (credential !== undefined) return credential;
@@ -18,7 +18,7 @@ export function credentialOf(authorization: string | undefined, queryToken: stri
       'Send an API key or a transfer token in the header "Authorization: Bearer KEY".',
     );
   }
-  if (isTransferToken(queryToken)) return queryToken;
+  if (typeof queryToken === 'string' && isTransferToken(queryToken)) return queryToken;
   throw new SluiceError(
     'credential_invalid',
     'Only a transfer token is accepted as ?token=. Send an API key in the Authorization header.',

@@ -33,15 +33,15 @@ export function percentDecode(text: string, what: 'path' | 'query'): string {
   }
 }
 
-export function parseQuery(search: string): Record<string, string> {
-  const query = new Map<string, string>();
+/** A name that is given several times has an array, which only a schema that expects one lets through. */
+export function parseQuery(search: string): Record<string, string | string[]> {
+  const query = new Map<string, string | string[]>();
   for (const pair of search.replaceAll('+', ' ').split('&')) {
     if (pair === '') continue;
-    const [name = '', ...value] = pair.split('=').map((part) => percentDecode(part, 'query'));
-    if (query.has(name)) {
-      throw new SluiceError('invalid_request', `The query gives ${JSON.stringify(name)} twice. Give it once.`);
-    }
-    query.set(name, value.join('='));
+    const [name = '', ...rest] = pair.split('=').map((part) => percentDecode(part, 'query'));
+    const [earlier, value] = [query.get(name), rest.join('=')];
+    if (Array.isArray(earlier)) earlier.push(value);
+    else query.set(name, earlier === undefined ? value : [earlier, value]);
   }
   return Object.fromEntries(query);
 }

@@ -60,3 +60,27 @@ export const ANONYMOUS_REQUESTS = { burst: 500, perSecond: 50 };
 export const FAILED_SIGN_INS = { burst: 30, perSecond: 1 };
 /** A gateway's connections that have shown no good credential: `most` of them for `graceMs`, and `kept` for longer. */
 export const STRANGER_CONNECTIONS = { kept: 1024, most: 8192, graceMs: 10_000 };
+export const MAX_LABELS = 64;
+export const MAX_LABEL_LENGTH = 128;
+export const MAX_METADATA_KEYS = 64;
+export const MAX_METADATA_BYTES = 64 * KiB;
+export const MAX_METADATA_DEPTH = 8;
+export const MAX_SCHEMA_BYTES = 64 * KiB;
+export const MAX_SCHEMA_DEPTH = 8;
+export const MAX_SUBSCHEMAS = 256;
+export const MAX_BULK_ARTIFACTS = 1000;
+/** Moving or deleting a folder is one transaction, which must stay short. */
+export const MAX_FOLDER_REVISIONS = 10_000;
+export const MAX_INDEXED_DEPENDENCIES = 1000;
+export const MAX_COUNTED_MATCHES = 10_000;
+export const MAX_SAVED_SEARCHES = 200;
+export const MAX_COLLECTIONS = 1000;
+export const MAX_COLLECTION_ITEMS = 10_000;
+
+export const MIN_PASSWORD_LENGTH = 12;
+export const MAX_PASSWORD_LENGTH = 256;
+export const SIGN_IN_SECONDS = 12 * 3600;
+export const DEFAULT_KEY_OVERLAP_SECONDS = 24 * 3600;
+export const MAX_KEY_OVERLAP_SECONDS = 90 * 24 * 3600;
+export const DEFAULT_EXCHANGE_SECONDS = 3600;
+export const MAX_ISSUER_RULES = 100;

@@ -119,7 +119,7 @@ create table artifacts (
   manifest text,
   check ((path is null) <> (package_id is null))
 );
-create unique index on artifacts (repository_id, path, revision) where path is not null;
+create index on artifacts (repository_id, path, revision) where path is not null;
 create unique index on artifacts (package_id, version_key) where package_id is not null and deleted_at is null;
 create index on artifacts (package_id, version_key) where not prerelease and deleted_at is null;
 create index on artifacts (blob_id);

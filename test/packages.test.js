@@ -29,7 +29,7 @@ t.test('a package is published under the identity in its manifest, and kept byte
   const download = await admin.get(`${R}/packages/content?group=team/WEB&name=shop&version=2024.1.5+build.7`);
   t.same(download.bytes, upack(manifest, { 'index.html': 'hello' }));
   t.equal(download.headers['content-disposition'], 'attachment; filename="Shop-2024.01.05+Build.7.upack"');
-  t.same((await admin.get(`${R}/artifacts/${body.id}`)).body, { ...body, manifest });
+  t.has((await admin.get(`${R}/artifacts/${body.id}`)).body, { ...body, manifest, publishedBy: 'admin' });
   t.equal(await chosen('name=shop'), '404 artifact_not_found');
 });
 

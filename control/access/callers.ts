@@ -9,6 +9,7 @@ import type { Queries } from '../database/database.js';
 import type { Actor } from '../history/changes.js';
 import { publicKeys } from '../transfers/signing.js';
 import { findTransfers, type TransferRow } from '../transfers/transfers.js';
+import { usedKeys } from './last-use.js';
 import type { Holder } from './rights.js';
 import { hashSecret } from './secrets.js';
 
@@ -17,6 +18,8 @@ export interface Caller extends Holder {
   id: number;
   class: TrafficClass;
   keyId: string;
+  /** An API key, or a sign-in by password or by an exchanged token. */
+  keyKind: 'key' | 'password' | 'exchange';
   transfer?: TransferRow | undefined;
 }
 
@@ -48,7 +51,7 @@ function narrowed(issuer: KeyHolder | undefined, transfer: TransferRow | undefin
 
 function selectKeyHolders(sql: Queries): PendingQuery<Row[]> {
   return sql`
-    select p.id, p.name, p.class, p.admin, p.disabled, k.id as key_id, k.secret_hash,
+    select p.id, p.name, p.class, p.admin and k.kind <> 'exchange' as admin, p.disabled, k.id as key_id, k.kind as key_kind, k.secret_hash,
       k.expires_at <= clock_timestamp() as expired,
       (select coalesce(json_agg(json_build_object(
          'repositoryId', g.repository_id, 'actions', g.actions, 'pathPrefix', g.path_prefix)), '[]')
@@ -82,7 +85,11 @@ async function readKeys(sql: Queries, secrets: readonly string[], moment: Moment
   >`${selectKeyHolders(sql)} where k.secret_hash = any(${[...hashes.values()]}::bytea[])`;
   const byHash = new Map(rows.map((row) => [row.secretHash.toString('hex'), row]));
   const holders = new Map([...hashes].map(([secret, hash]) => [secret, byHash.get(hash.toString('hex'))]));
-  return (secret) => admit(holders.get(secret), moment);
+  return (secret) => {
+    const caller = admit(holders.get(secret), moment);
+    usedKeys.note(caller.keyId);
+    return caller;
+  };
 }
 
 async function readTokens(sql: Queries, tokens: readonly string[], moment: Moment): Promise<Resolver> {

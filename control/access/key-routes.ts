@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { operations } from '../../shared/api/operations.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
-import { insertKey, keysAfter, revokeKey, showKey } from './keys.js';
+import { insertKey, keysAfter, revokeKey, rotateKey, showKey } from './keys.js';
 import { getPrincipal, keepAnAdmin } from './principals.js';
 import { requireAdmin } from './rights.js';
 import { newKeySecret } from './secrets.js';
@@ -21,9 +21,15 @@ export const keyRoutes: Route[] = [
   }),
 
   changing(operations.createKey, async ({ caller, actor, params, body }, tx) => {
-    requireAdmin(caller);
+    // A key that made keys could outlast its own expiry and revocation.
+    if (caller.keyKind !== 'password' || params.name !== caller.name) requireAdmin(caller);
     const secret = newKeySecret();
     return { ...(await insertKey(tx, actor, await getPrincipal(tx.sql, params.name), secret, body)), secret };
+  }),
+
+  changing(operations.rotateKey, async ({ caller, actor, params, body }, tx) => {
+    const secret = newKeySecret();
+    return { ...(await rotateKey(tx, actor, caller, params.id, body.overlapSeconds, secret)), secret };
   }),
 
   changing(operations.deleteKey, async ({ caller, actor, params }, tx) => {

@@ -15,15 +15,17 @@ export interface KeyRow {
   name: string | null;
   createdAt: Date;
   expiresAt: Date | null;
+  lastUsedAt: Date | null;
 }
 
-export function showKey(principal: string, { id, name, createdAt, expiresAt }: KeyRow): ApiKey {
-  return { id, principal, name, createdAt: createdAt.toISOString(), expiresAt: expiresAt?.toISOString() ?? null };
+export function showKey(principal: string, { id, name, createdAt, expiresAt, lastUsedAt }: KeyRow): ApiKey {
+  const times = { expiresAt: expiresAt?.toISOString() ?? null, lastUsedAt: lastUsedAt?.toISOString() ?? null };
+  return { id, principal, name, createdAt: createdAt.toISOString(), ...times };
 }
 
 export async function keysAfter(sql: Queries, principalId: number, position: number, limit: number): Promise<KeyRow[]> {
   return sql<KeyRow[]>`
-    select * from api_keys where principal_id = ${principalId} and position > ${position} order by position limit ${limit}`;
+    select * from api_keys where principal_id = ${principalId} and kind = 'key' and position > ${position} order by position limit ${limit}`;
 }
 
 export async function insertKey(
@@ -47,16 +49,55 @@ export async function insertKey(
   return key;
 }
 
-/** An admin may revoke any key, and everyone their own. */
-export async function revokeKey(tx: Transaction, actor: Actor, caller: Caller, id: string): Promise<void> {
-  const [revoked] = Id.safeParse(id).success
-    ? await tx.sql<{ principal: string; principalId: number }[]>`
-        delete from api_keys k using principals p
-        where k.id = ${id} and p.id = k.principal_id and (${caller.admin} or p.id = ${caller.id})
-        returning p.name as principal, k.principal_id`
+type OwnedKey = KeyRow & { principal: string; principalId: number };
+
+/** An admin reaches every key, and a user who signed in with a password reaches their own. Any other credential reaches only itself. */
+async function openKey(sql: Queries, caller: Caller, id: string): Promise<OwnedKey> {
+  const [key] = Id.safeParse(id).success
+    ? await sql<OwnedKey[]>`
+        select k.*, p.name as principal from api_keys k join principals p on p.id = k.principal_id where k.id = ${id} and k.kind = 'key'`
     : [];
-  if (!revoked)
-    throw new SluiceError('key_not_found', "There is no key with this id. Give the key's id, not its secret.");
-  await revokeStaleTransfers(tx, 'principal_id', revoked.principalId);
-  tx.record({ actor, type: 'key.revoked', object: id, data: { principal: revoked.principal } });
+  if (
+    key &&
+    (caller.admin || key.id === caller.keyId || (caller.keyKind === 'password' && key.principalId === caller.id))
+  )
+    return key;
+  throw new SluiceError(
+    'key_not_found',
+    "There is no key with this id that you may change. Give the key's id, not its secret.",
+  );
+}
+
+export async function revokeKey(tx: Transaction, actor: Actor, caller: Caller, id: string): Promise<void> {
+  const key = await openKey(tx.sql, caller, id);
+  await tx.sql`delete from api_keys where id = ${key.id}`;
+  await revokeStaleTransfers(tx, 'principal_id', [key.principalId]);
+  tx.record({ actor, type: 'key.revoked', object: key.id, data: { principal: key.principal } });
+}
+
+/** The new key lives as long as the old one was given. A key that rotates itself gains no time by it. */
+export async function rotateKey(
+  tx: Transaction,
+  actor: Actor,
+  caller: Caller,
+  id: string,
+  overlapSeconds: number,
+  secret: string,
+): Promise<ApiKey> {
+  const old = await openKey(tx.sql, caller, id);
+  const gain = caller.admin || caller.keyKind === 'password' ? Date.now() - old.createdAt.getTime() : 0;
+  const expiresAt = old.expiresAt && new Date(old.expiresAt.getTime() + gain).toISOString();
+  const key = await insertKey(tx, actor, { id: old.principalId, name: old.principal }, secret, {
+    name: old.name ?? undefined,
+    expiresAt,
+  });
+  await tx.sql`
+    update api_keys set expires_at = least(expires_at, clock_timestamp() + make_interval(secs => ${overlapSeconds})) where id = ${old.id}`;
+  tx.record({
+    actor,
+    type: 'key.rotated',
+    object: old.id,
+    data: { principal: old.principal, successor: key.id, overlapSeconds },
+  });
+  return key;
 }

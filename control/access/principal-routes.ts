@@ -41,7 +41,7 @@ export const principalRoutes: Route[] = [
     expectVersion(current);
     const updated = await updatePrincipal(tx, actor, current, body);
     await keepAnAdmin(tx.sql);
-    await revokeStaleTransfers(tx, 'principal_id', current.id);
+    await revokeStaleTransfers(tx, 'principal_id', [current.id]);
     return showPrincipal(updated);
   }),
 
@@ -52,7 +52,7 @@ export const principalRoutes: Route[] = [
     await cancelUploadsOf(tx, 'principal_id', current.id);
     await deletePrincipal(tx, actor, current);
     await keepAnAdmin(tx.sql);
-    await revokeStaleTransfers(tx, 'principal_id', current.id);
+    await revokeStaleTransfers(tx, 'principal_id', [current.id]);
     return undefined;
   }),
 ];

@@ -18,6 +18,7 @@ export interface PrincipalRow extends Pick<
   'name' | 'kind' | 'class' | 'admin' | 'disabled' | 'grants' | 'weight' | 'maxDownloads' | 'maxUploads' | 'version'
 > {
   id: number;
+  passwordHash: string | null;
   downloadBytesPerSecond: number | null;
   uploadBytesPerSecond: number | null;
   quotaBytes: number | null;
@@ -33,6 +34,7 @@ export function showPrincipal(row: PrincipalRow): Principal {
     class: row.class,
     admin: row.admin,
     disabled: row.disabled,
+    hasPassword: row.passwordHash !== null,
     grants: row.grants,
     weight: row.weight,
     downloadBytesPerSecond: decimalOrNull(row.downloadBytesPerSecond),
@@ -138,8 +140,12 @@ export async function deletePrincipal(tx: Transaction, actor: Actor, { id, name 
 /** Called after a change, and undoes it if it has locked every admin out. */
 export async function keepAnAdmin(sql: Queries): Promise<void> {
   const usable = await sql`
-    select from principals p join api_keys k on k.principal_id = p.id
-    where p.admin and not p.disabled and (k.expires_at is null or k.expires_at > clock_timestamp()) limit 1`;
+    select from principals p where admin and not disabled and (password_hash is not null or exists (
+      select from api_keys where principal_id = p.id and kind = 'key' and coalesce(expires_at > clock_timestamp(), true)))
+    limit 1`;
   if (usable.length > 0) return;
-  throw new SluiceError('last_admin', 'This would leave no admin with a working key. Create another admin key first.');
+  throw new SluiceError(
+    'last_admin',
+    'This would leave no admin with a working key or a password. Create another admin key first.',
+  );
 }

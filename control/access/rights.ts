@@ -33,7 +33,7 @@ export function objectOf(
   return { kind: named.kind, key: named.kind === 'asset' ? named.path : packageKey(named) };
 }
 
-function rootOf(prefix: string, kind: Guarded['kind']): string {
+export function rootOf(prefix: string, kind: Guarded['kind']): string {
   const root = prefix.replace(/\/$/, '');
   return kind === 'package' ? root.toLowerCase() : root;
 }

@@ -1,15 +1,18 @@
 import type { PendingQuery, Row } from 'postgres';
-import type { Artifact, AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
+import type { Artifact, AssetArtifact, PackageArtifact, Status } from '../../shared/api/catalog.js';
 import { Id } from '../../shared/api/fields.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
 import type { Queries } from '../database/database.js';
-import { only } from '../database/rows.js';
 
 interface PublishedRow {
   id: string;
   repositoryId: number;
   repository: string;
   principalId: number | null;
+  position: number;
+  status: Status | null;
+  labels: string[];
   createdAt: Date;
   blobId: string;
   size: number;
@@ -21,6 +24,7 @@ export interface AssetRow extends PublishedRow {
   kind: 'asset';
   path: string;
   revision: number;
+  lineage: string;
 }
 
 export interface VersionRow extends PublishedRow {
@@ -34,21 +38,27 @@ export interface VersionRow extends PublishedRow {
 
 export type ArtifactRow = AssetRow | VersionRow;
 
-/** Begins a query for `ArtifactRow`s. The artifact is `a`; deleted ones are left out. */
-export function selectArtifacts(sql: Queries): PendingQuery<Row[]> {
+/** Begins a query for `ArtifactRow`s. The artifact is `a`; unless `which` says otherwise, deleted ones are left out. */
+export function selectArtifacts(sql: Queries, which = sql`a.deleted_at is null`): PendingQuery<Row[]> {
   return sql`
-    select a.id, a.repository_id, r.name as repository, a.principal_id, a.created_at,
+    select a.id, a.repository_id, r.name as repository, a.principal_id, a.created_at, a.deleted_at,
+      a.position, a.status, a.labels, a.lineage,
       a.blob_id, b.size, b.sha256, b.layout,
       case when a.path is null then 'package' else 'asset' end as kind,
       a.path, a.revision, a.package_id, a.package_group as group, a.name, a.version, a.version_key
     from artifacts a
-      join blobs b on b.id = a.blob_id and a.deleted_at is null
+      join blobs b on b.id = a.blob_id and ${which}
       join repositories r on r.id = a.repository_id`;
 }
 
-function showPublished(row: PublishedRow): Pick<Artifact, 'id' | 'repository' | 'size' | 'sha256' | 'createdAt'> {
-  const { id, repository, sha256 } = row;
-  return { id, repository, size: String(row.size), sha256, createdAt: row.createdAt.toISOString() };
+function showPublished(row: PublishedRow): Omit<AssetArtifact, 'kind' | 'path' | 'revision'> {
+  const { id, repository, sha256, status, labels } = row;
+  const marks = { ...(status && { status }), ...(labels.length > 0 && { labels }) };
+  return { id, repository, size: String(row.size), sha256, createdAt: row.createdAt.toISOString(), ...marks };
+}
+
+export function nameOfRow(row: ArtifactRow): string {
+  return row.kind === 'asset' ? `Revision ${row.revision} of ${JSON.stringify(row.path)}` : formatIdentity(row);
 }
 
 export function showAsset(row: AssetRow): AssetArtifact {
@@ -73,13 +83,6 @@ export async function findArtifact(sql: Queries, repositoryId: number, id: strin
     ArtifactRow[]
   >`${selectArtifacts(sql)} where a.id = ${id} and a.repository_id = ${repositoryId}`;
   return row;
-}
-
-export async function readManifest(sql: Queries, id: string): Promise<Record<string, unknown>> {
-  const rows = await sql<
-    { manifest: Record<string, unknown> }[]
-  >`select manifest::json from artifacts where id = ${id}`;
-  return only(rows).manifest;
 }
 
 /** What is known of new bytes. Before they arrive, that may be nothing. */

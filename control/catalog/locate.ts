@@ -4,16 +4,39 @@ import { SluiceError } from '../../shared/errors.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { type Guarded, type Holder, holds, objectOf, requireRight } from '../access/rights.js';
 import type { Queries } from '../database/database.js';
-import type { RepositoryRow } from '../repositories/repositories.js';
-import { type ArtifactRow, type AssetRow, findArtifact, type VersionRow } from './artifacts.js';
+import { openRepository, type RepositoryRow } from '../repositories/repositories.js';
+import { type ArtifactRow, type AssetRow, findArtifact, nameOfRow, type VersionRow } from './artifacts.js';
 import { findAsset } from './assets.js';
-import { checkPackageName, resolveVersion } from './packages.js';
+import { checkPackageName, type PackageName, resolveVersion } from './packages.js';
 
 /** Someone who wants one artifact of a repository, and the actions of which any one entitles them. */
 export interface Seeker {
   caller: Holder;
   repository: RepositoryRow;
   actions: readonly [Action, ...Action[]];
+}
+
+/** Whoever may download an artifact, or decide on it, may also see its record. */
+export const SEE = ['list', 'read', 'promote'] as const;
+
+interface Asking<Params> {
+  caller: Holder;
+  params: Params & { repository: string };
+}
+
+export async function seekerOf(
+  sql: Queries,
+  { caller, params }: Asking<unknown>,
+  actions: Seeker['actions'],
+): Promise<Seeker> {
+  return { caller, repository: await openRepository(sql, caller, params.repository), actions };
+}
+
+export function quarantined(row: ArtifactRow): SluiceError {
+  return new SluiceError(
+    'quarantined',
+    `${nameOfRow(row)} is quarantined. Only someone who may promote can fetch it, by its id.`,
+  );
 }
 
 function notFound({ repository }: Seeker, what: string): SluiceError {
@@ -66,4 +89,27 @@ export async function locateById(sql: Queries, seeker: Seeker, id: string): Prom
   const row = found(seeker, await findArtifact(sql, seeker.repository.id, id), what);
   guard(seeker, objectOf(row), what);
   return row;
+}
+
+/** For a route with an artifact's id in its path. */
+export async function openArtifact(
+  sql: Queries,
+  call: Asking<{ id: string }>,
+  actions: Seeker['actions'],
+): Promise<{ repository: RepositoryRow; row: ArtifactRow }> {
+  const seeker = await seekerOf(sql, call, actions);
+  return { repository: seeker.repository, row: await locateById(sql, seeker, call.params.id) };
+}
+
+/** For a route with a package's name in its query. */
+export async function openPackage(
+  sql: Queries,
+  call: Asking<unknown> & { query: PackageName },
+  actions: Seeker['actions'],
+): Promise<Seeker> {
+  const seeker = await seekerOf(sql, call, actions);
+  const { group, name } = call.query;
+  checkPackageName({ group, name });
+  guard(seeker, objectOf({ kind: 'package', group, name }), `package ${formatIdentity({ group, name })}`);
+  return seeker;
 }

@@ -2,13 +2,15 @@ import { parseInput } from '../../shared/input.js';
 import type { Answer } from '../../shared/internal/call.js';
 import { type Located, lookup, Question, type Selector } from '../../shared/internal/lookup.js';
 import { authenticateAll, passOf } from '../access/callers.js';
+import { downloadedArtifacts } from '../access/last-use.js';
+import { holds, objectOf } from '../access/rights.js';
 import type { Database, Queries } from '../database/database.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { findRepositories, visibleRepository } from '../repositories/repositories.js';
 import { requireMoving } from '../transfers/spending.js';
 import { type ArtifactRow, blobOf, showArtifact } from './artifacts.js';
 import { findAsset, findCurrentAssets } from './assets.js';
-import { locateAsset, locateById, locateVersion, type Seeker } from './locate.js';
+import { locateAsset, locateById, locateVersion, quarantined, type Seeker } from './locate.js';
 
 function locate(sql: Queries, seeker: Seeker, selector: Selector, find: typeof findAsset): Promise<ArtifactRow> {
   switch (selector.by) {
@@ -56,7 +58,10 @@ async function answerAll({ lookups: sql, reads }: Database, batch: unknown[]): P
           actions: ['read'],
         };
         const row = await locate(reads, seeker, selector, find);
-        return { artifact: showArtifact(row), blob: blobOf(row), pass: passOf(caller) };
+        const mayInspect = selector.by === 'id' && holds(caller, row.repositoryId, 'promote', objectOf(row));
+        if (row.status === 'quarantined' && !mayInspect) throw quarantined(row);
+        downloadedArtifacts.note(row.id);
+        return { artifact: showArtifact({ ...row, labels: [] }), blob: blobOf(row), pass: passOf(caller) };
       }),
     ),
   );

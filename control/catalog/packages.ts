@@ -1,3 +1,4 @@
+import type { PendingQuery, Row } from 'postgres';
 import type { Package, PackageSelector } from '../../shared/api/catalog.js';
 import { SluiceError } from '../../shared/errors.js';
 import { identityProblem, packageKey } from '../../shared/packages/identity.js';
@@ -25,18 +26,35 @@ export function checkPackageName({ group, name }: PackageName): void {
   checkField('name', name);
 }
 
+export function packageIdOf(sql: Queries, repositoryId: number, name: PackageName): PendingQuery<Row[]> {
+  return sql`(select id from packages where repository_id = ${repositoryId} and key = ${packageKey(name)})`;
+}
+
+/** An unescaped "+" reaches us as a space, and a version holds no space. */
+export function typedVersion(text: string | undefined): string | undefined {
+  const version = text?.replace(' ', '+');
+  if (version !== undefined) checkField('version', version);
+  return version;
+}
+
+/** A deprecated or quarantined version is never chosen for someone who did not name it. */
+function isChoosable(sql: Queries): PendingQuery<Row[]> {
+  return sql`coalesce(a.status, 'approved') = 'approved'`;
+}
+
 /** A package's versions within a range of version keys, from the highest down. */
 export async function versionsWithin(
   sql: Queries,
   repositoryId: number,
   name: PackageName,
   keys: KeyRange,
-  { limit, stableOnly = false }: { limit: number; stableOnly?: boolean },
+  { limit, stableOnly = false, choosing = false }: { limit: number; stableOnly?: boolean; choosing?: boolean },
 ): Promise<VersionRow[]> {
   return sql<VersionRow[]>`
     ${selectArtifacts(sql)}
-    where a.package_id = (select id from packages where repository_id = ${repositoryId} and key = ${packageKey(name)})
+    where a.package_id = ${packageIdOf(sql, repositoryId, name)}
       and ${within(sql, 'a.version_key', keys)} ${stableOnly ? sql`and not a.prerelease` : sql``}
+      ${choosing ? sql`and ${isChoosable(sql)}` : sql``}
     order by a.version_key desc limit ${limit}`;
 }
 
@@ -61,7 +79,7 @@ async function highestInRange(
   const from = range.lowest ?? ALL_VERSIONS.from;
   let to = range.highest === undefined ? ALL_VERSIONS.to : justAfter(range.highest);
   for (let limit = VERSIONS_PER_STEP; ; limit = Math.min(limit * 2, 2000)) {
-    const rows = await versionsWithin(sql, repositoryId, name, { from, to }, { limit });
+    const rows = await versionsWithin(sql, repositoryId, name, { from, to }, { limit, choosing: true });
     const match = rows.find((row) => range.matches(row.version, prerelease));
     const lowest = rows[limit - 1];
     if (match ?? !lowest) return match;
@@ -80,7 +98,7 @@ async function topOfStage(
     const rows = await sql<(VersionRow & { position: number })[]>`
       select s.position, found.*
       from stages s, lateral (${selectArtifacts(sql)} where a.id = s.artifact_id limit 1) found
-      where s.package_id = (select id from packages where repository_id = ${repositoryId} and key = ${packageKey(name)})
+      where s.package_id = ${packageIdOf(sql, repositoryId, name)}
         and s.stage = ${stage} and s.position < ${below}
       order by s.position desc limit ${VERSIONS_PER_STEP}`;
     const match = rows.find(accepts);
@@ -96,9 +114,7 @@ export async function resolveVersion(
   selector: PackageSelector,
 ): Promise<VersionRow | undefined> {
   const { stage, prerelease = false } = selector;
-  // An unescaped "+" reaches us as a space, and a version holds no space.
-  const version = selector.version?.replace(' ', '+');
-  if (version !== undefined) checkField('version', version);
+  const version = typedVersion(selector.version);
   if (version !== undefined && selector.range !== undefined) {
     throw new SluiceError('invalid_request', 'Give either version or range, not both.');
   }
@@ -106,7 +122,9 @@ export async function resolveVersion(
 
   if (stage !== undefined) {
     return topOfStage(sql, repositoryId, selector, stage, (row) =>
-      version === undefined ? (range?.matches(row.version, true) ?? true) : row.versionKey === versionKey(version),
+      version === undefined
+        ? (row.status ?? 'approved') === 'approved' && (range?.matches(row.version, true) ?? true)
+        : row.versionKey === versionKey(version),
     );
   }
   if (version !== undefined) return findVersion(sql, repositoryId, selector, version);
@@ -114,6 +132,7 @@ export async function resolveVersion(
   const [highest] = await versionsWithin(sql, repositoryId, selector, ALL_VERSIONS, {
     limit: 1,
     stableOnly: !prerelease,
+    choosing: true,
   });
   return highest;
 }
@@ -126,8 +145,9 @@ export async function packagesWithin(
 ): Promise<(Package & { key: string })[]> {
   return sql<(Package & { key: string })[]>`
     select key, package_group as group, name,
-      (select version from artifacts where package_id = p.id and not prerelease and deleted_at is null
+      (select version from artifacts a where package_id = p.id and not prerelease and deleted_at is null and ${isChoosable(sql)}
        order by version_key desc limit 1) as latest
     from packages p where repository_id = ${repositoryId} and ${within(sql, 'key', range)}
+      and exists (select from artifacts where package_id = p.id and deleted_at is null)
     order by key limit ${limit}`;
 }

@@ -3,28 +3,18 @@ import { Text } from '../../shared/api/fields.js';
 import { operations } from '../../shared/api/operations.js';
 import { SluiceError } from '../../shared/errors.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
-import { type Holder, listableRoots, objectOf, requireRight } from '../access/rights.js';
-import type { Queries } from '../database/database.js';
+import { listableRoots, requireRight } from '../access/rights.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { type Route, serving } from '../http/route.js';
 import { openRepository } from '../repositories/repositories.js';
-import { readManifest, showAsset, showVersion } from './artifacts.js';
+import { showAsset, showVersion } from './artifacts.js';
 import { assetsWithin, endOfEntry, entriesWithin, revisionsBelow, type TreeEntry } from './assets.js';
+import { showDetails } from './details.js';
 import { justAfter, readRanges, visibleRanges } from './key-ranges.js';
-import { guard, locateAsset, locateById, locateVersion, type Seeker } from './locate.js';
-import { ALL_VERSIONS, checkPackageName, packagesWithin, versionsWithin } from './packages.js';
+import { locateAsset, locateById, locateVersion, openPackage, quarantined, SEE, seekerOf } from './locate.js';
+import { ALL_VERSIONS, packagesWithin, versionsWithin } from './packages.js';
 
-/** Whoever may download an artifact may also see its record, which the download's headers give anyway. */
-const SEE = ['list', 'read'] as const;
 const LIST = ['list'] as const;
-
-async function seekerOf(
-  sql: Queries,
-  { caller, params }: { caller: Holder; params: { repository: string } },
-  actions: Seeker['actions'],
-): Promise<Seeker> {
-  return { caller, repository: await openRepository(sql, caller, params.repository), actions };
-}
 
 export const catalogRoutes: Route[] = [
   serving(operations.listAssets, async ({ caller, params, query }, { reads }) => {
@@ -70,27 +60,26 @@ export const catalogRoutes: Route[] = [
 
   serving(operations.listVersions, async (call, { reads }) => {
     const { query } = call;
-    const seeker = await seekerOf(reads, call, LIST);
-    checkPackageName(query);
-    const what = `package ${formatIdentity(query)}`;
-    guard(seeker, objectOf({ ...query, kind: 'package' }), what);
+    const seeker = await openPackage(reads, call, LIST);
     const below = decodeCursor(Text, query.after);
     const keys = { from: ALL_VERSIONS.from, to: below ?? ALL_VERSIONS.to };
     const rows = await versionsWithin(reads, seeker.repository.id, query, keys, { limit: query.limit + 1 });
     if (rows.length === 0 && below === undefined) {
-      throw new SluiceError('artifact_not_found', `${seeker.repository.name} has no ${what}.`);
+      throw new SluiceError('artifact_not_found', `${seeker.repository.name} has no package ${formatIdentity(query)}.`);
     }
     return pageFrom(rows, query.limit, (row) => row.versionKey, showVersion);
   }),
 
-  serving(operations.resolvePackage, async (call, { reads }) =>
-    showVersion(await locateVersion(reads, await seekerOf(reads, call, SEE), call.query)),
-  ),
+  serving(operations.resolvePackage, async (call, { reads }) => {
+    const row = await locateVersion(reads, await seekerOf(reads, call, SEE), call.query);
+    if (row.status === 'quarantined') throw quarantined(row);
+    return showVersion(row);
+  }),
 
   serving(operations.getArtifact, async (call, { reads }) => {
     // An upload token may see what it has published.
     const seeker = await seekerOf(reads, call, call.caller.transfer?.target ? ['upload'] : SEE);
     const row = await locateById(reads, seeker, call.params.id);
-    return row.kind === 'asset' ? showAsset(row) : { ...showVersion(row), manifest: await readManifest(reads, row.id) };
+    return showDetails(reads, call.caller, row);
   }),
 ];

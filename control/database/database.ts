@@ -8,7 +8,7 @@ export type Queries = ISql;
 const INT8 = 20;
 const WAIT_SECONDS = 10;
 
-function connect(url: string, purpose: string, max: number): Sql {
+function connect(url: string, purpose: string, max: number, settings: Record<string, string | number> = {}): Sql {
   return postgres(url, {
     max,
     connect_timeout: 3,
@@ -21,8 +21,7 @@ function connect(url: string, purpose: string, max: number): Sql {
     connection: {
       application_name: `sluice ${purpose}`,
       lock_timeout: WAIT_SECONDS * 1000,
-      // Every query here walks an index. Planning one afresh for each call would cost more than running it.
-      plan_cache_mode: purpose === 'lookups' ? 'force_generic_plan' : 'auto',
+      ...settings,
       jit: 'off',
       // A frozen control must not keep the other replicas from writing.
       idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
@@ -37,6 +36,8 @@ export class Database {
   readonly lookups: Sql;
   /** For unlogged tables only: these connections must never wait for a standby. */
   readonly leases: Sql;
+  /** The only queries whose cost a caller decides. They are cut off in time, and hold up no others. */
+  readonly searches: Sql;
   readonly writes: Sql;
   /** For claims and heartbeats, which do not take the installation's lock. */
   readonly jobs: Sql;
@@ -44,7 +45,12 @@ export class Database {
 
   constructor(url: string) {
     this.reads = connect(url, 'reads', 6);
-    this.lookups = connect(url, 'lookups', 1);
+    // Planning a lookup afresh for each call would cost more than running it.
+    this.lookups = connect(url, 'lookups', 1, { plan_cache_mode: 'force_generic_plan' });
+    this.searches = connect(url, 'searches', 4, {
+      statement_timeout: WAIT_SECONDS * 1000,
+      plan_cache_mode: 'force_custom_plan',
+    });
     this.leases = connect(url, 'leases', 4);
     this.writes = connect(url, 'writes', 3);
     this.jobs = connect(url, 'jobs', 2);
@@ -66,7 +72,7 @@ export class Database {
 
   async close(): Promise<void> {
     await Promise.all(
-      [this.reads, this.lookups, this.leases, this.writes, this.jobs].map((pool) =>
+      [this.reads, this.searches, this.lookups, this.leases, this.writes, this.jobs].map((pool) =>
         pool.end({ timeout: WAIT_SECONDS }),
       ),
     );

@@ -1,6 +1,7 @@
 import { codeOf, SluiceError } from '../../shared/errors.js';
 
 const DISK_FULL = '53100';
+const TIMED_OUT = '57014';
 /** Lost connections, and the SQLSTATEs of a server that is starting, stopping, crowded or no longer the primary. */
 const TEMPORARY = /^(E[A-Z_]+|CONNECT\w+|QUEUE_TIMEOUT|08...|57P0.|53300|55P03|25006|25P03|40...)$/;
 
@@ -10,6 +11,8 @@ export function explain(error: unknown): SluiceError {
   if (code === DISK_FULL) {
     return new SluiceError('storage_full', "The database's disk is full. An admin must free space.", { cause: error });
   }
+  if (code === TIMED_OUT)
+    return new SluiceError('search_too_broad', 'The search took too long. Give longer words, or more filters.');
   if (TEMPORARY.test(code) && !code.startsWith('ERR_')) {
     const message = 'The database is not answering, so the outcome is unknown. Try again shortly.';
     return new SluiceError('database_unavailable', message, { cause: error });

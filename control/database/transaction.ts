@@ -1,12 +1,13 @@
 import type { LiveLimits } from '../../shared/api/admin.js';
 import { withDefaults } from '../admin/limits.js';
 import { appendChanges, type Change } from '../history/changes.js';
+import { refreshEntries } from '../search/entries.js';
 import { Space } from '../writes/space.js';
 import type { Queries } from './database.js';
 import { only } from './rows.js';
 
 /**
- * A change to the catalog, holding the installation's lock. Counters, events and audit records gather here and are
+ * A change to the catalog, holding the installation's lock. Counters, search entries, events and audit records gather here and are
  * written once, just before the commit.
  */
 export class Transaction {
@@ -33,6 +34,7 @@ export class Transaction {
   }
 
   async flush(): Promise<void> {
-    await Promise.all([this.space.flush(), appendChanges(this.sql, this.#changes)]);
+    const changed = this.#changes.flatMap((change) => change.artifact?.id ?? []);
+    await Promise.all([this.space.flush(), refreshEntries(this.sql, changed), appendChanges(this.sql, this.#changes)]);
   }
 }

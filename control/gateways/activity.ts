@@ -8,7 +8,6 @@ import { selectUploads, type UploadRow } from '../uploads/sessions.js';
 import { describeTarget } from '../uploads/targets.js';
 
 const SILENT_AFTER_SECONDS = 5;
-export const FIRST_ID = '00000000-0000-0000-0000-000000000000';
 
 export interface GatewayRow {
   id: string;

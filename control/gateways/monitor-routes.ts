@@ -5,12 +5,12 @@ import { isRevoked } from '../../shared/transfer-rules.js';
 import { hasEnded } from '../../shared/upload-rules.js';
 import { requireAdmin } from '../access/rights.js';
 import { readLeasedRates } from '../bandwidth/queries.js';
-import { decodeCursor, pageFrom } from '../http/paging.js';
+import { decodeCursor, FIRST_ID, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
 import { cancelTransfer } from '../transfers/lifecycle.js';
 import { findTransfers } from '../transfers/transfers.js';
 import { endUpload, findUpload } from '../uploads/sessions.js';
-import { connectedActivity, FIRST_ID, readGateways, showGateway, waitingActivity } from './activity.js';
+import { connectedActivity, readGateways, showGateway, waitingActivity } from './activity.js';
 
 export const monitorRoutes: Route[] = [
   serving(operations.listGateways, async ({ caller, query }, { reads }) => {

@@ -18,7 +18,7 @@ export async function streamsToStop(
   const distinct = (pick: (stream: StreamReport) => string | undefined): string[] => [
     ...new Set(streams.flatMap((stream) => pick(stream) ?? [])),
   ];
-  const [validKeys, transferRows, endedUploads, cut] = await Promise.all([
+  const [validKeys, transferRows, endedUploads, quarantined, cut] = await Promise.all([
     idsOf(sql<{ id: string }[]>`
       select k.id from api_keys k join principals p on p.id = k.principal_id
       where k.id = any(${distinct((stream) => stream.pass.keyId)}::uuid[]) and not p.disabled`),
@@ -28,13 +28,17 @@ export async function streamsToStop(
     ),
     idsOf(sql<{ id: string }[]>`
       select id from uploads where id = any(${distinct((stream) => stream.uploadId)}::uuid[]) and ended and state <> 'available'`),
+    idsOf(sql<{ id: string }[]>`
+      select id from artifacts where id = any(${distinct((stream) => stream.artifactId)}::uuid[]) and status = 'quarantined'`),
     idsOf(sql<{ id: string }[]>`select id from cut_streams`),
   ]);
   const transfers = new Map(transferRows.map((row) => [row.id, row]));
 
-  function causeFor({ id, pass, uploadId }: StreamReport): SluiceError | undefined {
+  function causeFor({ id, pass, uploadId, artifactId, inspecting }: StreamReport): SluiceError | undefined {
     if (!validKeys.has(pass.keyId))
       return new SluiceError('credential_invalid', 'The API key was revoked, or its principal disabled.');
+    if (quarantined.has(artifactId ?? '') && !inspecting)
+      return new SluiceError('quarantined', 'The artifact was quarantined.');
     if (cut.has(id)) return new SluiceError('transfer_ended', 'An admin cancelled this request.');
     if (pass.transferId !== undefined) {
       const transfer = transfers.get(pass.transferId);

@@ -3,11 +3,13 @@ import type { Context } from 'hono';
 import type { Logger } from '../../shared/node/log.js';
 import type { Bookkeeper } from '../bandwidth/bookkeeper.js';
 import type { Database } from '../database/database.js';
+import type { OidcVerifier } from '../sign-in/oidc.js';
 
 /** What control's routes work with. Made once at start. */
 export interface Services {
   database: Database;
   bookkeeper: Bookkeeper;
+  oidc: OidcVerifier;
   installationId: string;
   clusterSecret: string;
   log: Logger;
@@ -15,7 +17,7 @@ export interface Services {
 
 export interface AppEnv {
   Bindings: HttpBindings;
-  Variables: { requestId: string; address: string | null; origin: string | undefined };
+  Variables: { requestId: string; address: string | null; origin: string | undefined; existed?: true };
 }
 
 export type RequestContext = Context<AppEnv, string>;

@@ -38,6 +38,7 @@ function describeOperation(id: string, operation: Operation): RouteConfig {
   const content = body instanceof z.ZodUndefined ? {} : { body: { content: { 'application/json': { schema: body } } } };
   return {
     ...common(id, summary, repeat),
+    ...(operation.anonymous && { security: [] }),
     method: METHODS[method],
     path,
     request: { params, query, headers: headers(...taken), ...content },

@@ -2,6 +2,9 @@ import { z } from 'zod';
 import type { Page } from '../../shared/api/fields.js';
 import { SluiceError } from '../../shared/errors.js';
 
+/** Below every id, where a listing by id starts. */
+export const FIRST_ID = '00000000-0000-0000-0000-000000000000';
+
 export function encodeCursor(position: unknown): string {
   return Buffer.from(JSON.stringify(position)).toString('base64url');
 }

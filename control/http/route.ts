@@ -27,6 +27,8 @@ export interface Call<O extends Operation> {
   /** For a call that has waited: throws if its credential has been revoked meanwhile. */
   authenticateAgain: () => Promise<unknown>;
   signal: AbortSignal;
+  /** Has an operation that creates answer 200, because what it would create is there. */
+  existed: () => void;
   /** Refuses the edit when `If-Match` names another version. */
   expectVersion: (current: { version: number }) => void;
 }
@@ -61,6 +63,7 @@ async function readCall<O extends Operation>(operation: O, c: RequestContext, da
     get signal() {
       return c.req.raw.signal;
     },
+    existed: () => c.set('existed', true),
     expectVersion({ version }) {
       const ifMatch = c.req.header('if-match');
       if (ifMatch === undefined || listsTag(ifMatch, `"${version}"`, 'strong')) return;
@@ -70,7 +73,8 @@ async function readCall<O extends Operation>(operation: O, c: RequestContext, da
   };
 }
 
-function respond({ status }: Operation, result: unknown): Response {
+function respond(c: RequestContext, operation: Operation, result: unknown): Response {
+  const status = c.var.existed ? 200 : operation.status;
   const headers: Record<string, string> = { 'Cache-Control': 'no-store' };
   if (status === 204) return new Response(null, { status, headers });
   if (typeof result === 'object' && result && 'version' in result && typeof result.version === 'number') {
@@ -89,7 +93,7 @@ export function serving<O extends Operation & { repeat: 'runs-again' }>(
     operation,
     async handle(c, services) {
       const call = await readCall(operation, c, services.database);
-      return respond(operation, await handler(call, services.database, services));
+      return respond(c, operation, await handler(call, services.database, services));
     },
   };
 }
@@ -120,7 +124,7 @@ export function changing<O extends Operation>(
           work,
         );
       });
-      return respond(operation, result);
+      return respond(c, operation, result);
     },
   };
 }
@@ -142,6 +146,24 @@ export function streaming<O extends Operation>(
           next = await events.next().catch(() => ({ done: true, value: undefined }) as const);
         }
       });
+    },
+  };
+}
+
+/** A route that is the way to get a credential. */
+export function anonymous<O extends Operation & { anonymous: true }>(
+  operation: O,
+  handler: (
+    call: { body: z.output<O['body']>; client: Pick<Actor, 'address' | 'requestId'> },
+    services: Services,
+  ) => Promise<ResponseOf<O>>,
+): Route {
+  return {
+    operation,
+    async handle(c, services) {
+      const body = parseInput<O['body']>(operation.body, await readJsonBody(c), 'body');
+      const { address, requestId } = c.var;
+      return respond(c, operation, await handler({ body, client: { address, requestId } }, services));
     },
   };
 }

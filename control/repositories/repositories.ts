@@ -13,6 +13,8 @@ export interface RepositoryRow {
   id: number;
   name: string;
   allowVersionReplace: boolean;
+  hasSchema: boolean;
+  schemaVersion: number;
   scratch: boolean;
   quotaBytes: number | null;
   usedBytes: number;
@@ -36,7 +38,10 @@ export function showRepository(row: RepositoryRow): Repository {
 
 export async function findRepositories(sql: Queries, names: readonly string[]): Promise<Map<string, RepositoryRow>> {
   const possible = [...new Set(names)].filter(isName);
-  const rows = await sql<RepositoryRow[]>`select * from repositories where name = any(${possible}::text[])`;
+  const rows = await sql<RepositoryRow[]>`
+    select id, name, scratch, allow_version_replace, has_schema, schema_version, quota_bytes, used_bytes, reserved_bytes,
+      created_at, version
+    from repositories where name = any(${possible}::text[])`;
   return new Map(rows.map((row) => [row.name, row]));
 }
 

@@ -7,14 +7,14 @@ import type { Caller } from '../access/callers.js';
 import { readClasses } from '../admin/classes.js';
 import { admitNewcomer } from '../admission/claimants.js';
 import type { ArtifactRow } from '../catalog/artifacts.js';
-import { locateAsset, locateById, locateVersion, type Seeker } from '../catalog/locate.js';
+import { locateAsset, locateById, locateVersion, quarantined, type Seeker } from '../catalog/locate.js';
 import type { Database, Queries } from '../database/database.js';
 import { jsonOrNull, only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Actor } from '../history/changes.js';
 import { openRepository } from '../repositories/repositories.js';
 import { checkTarget, describeTarget } from '../uploads/targets.js';
-import type { Publisher } from '../writes/publish.js';
+import type { Publisher } from '../writes/checks.js';
 import { admitTransfer } from './lifecycle.js';
 import type { TransferRow } from './transfers.js';
 
@@ -31,6 +31,7 @@ function locate(sql: Queries, seeker: Seeker, request: Extract<Request, { action
 async function subjectOf(sql: Queries, publisher: Publisher, request: Request): Promise<Subject> {
   if (request.action === 'download') {
     const row = await locate(sql, { ...publisher, actions: ['read'] }, request);
+    if (row.status === 'quarantined') throw quarantined(row);
     return { artifactId: row.id, target: null, size: row.size, object: describeTarget(row) };
   }
   // A token that names no group is for the package that has none, not for every group.

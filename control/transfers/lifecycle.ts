@@ -2,7 +2,7 @@ import { type Failure, SluiceError } from '../../shared/errors.js';
 import { isRevoked } from '../../shared/transfer-rules.js';
 import { type Caller, callerOfKey } from '../access/callers.js';
 import { requireRight } from '../access/rights.js';
-import { locateById } from '../catalog/locate.js';
+import { locateById, quarantined } from '../catalog/locate.js';
 import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
@@ -17,8 +17,12 @@ export async function checkIssuer(sql: Queries, transfer: TransferRow, issuer?: 
   const repository = await openRepository(sql, caller, transfer.repository);
   if (repository.id !== transfer.repositoryId)
     throw new SluiceError('repository_not_found', `${repository.name} was deleted.`);
-  if (transfer.target) requireRight(caller, repository, 'upload', scopeOf(transfer.target));
-  else await locateById(sql, { caller, repository, actions: ['read'] }, transfer.artifactId ?? '');
+  if (transfer.target) {
+    requireRight(caller, repository, 'upload', scopeOf(transfer.target));
+    return;
+  }
+  const row = await locateById(sql, { caller, repository, actions: ['read'] }, transfer.artifactId ?? '');
+  if (row.status === 'quarantined') throw quarantined(row);
 }
 
 async function refusalOf(check: Promise<void>): Promise<Failure | undefined> {
@@ -61,12 +65,12 @@ export async function cancelTransfer(
 export async function revokeStaleTransfers(
   tx: Transaction,
   column: 'principal_id' | 'artifact_id',
-  id: number | string,
+  ids: readonly (number | string)[],
 ): Promise<void> {
   const { sql } = tx;
   const transfers = await sql<TransferRow[]>`
     select * from transfers
-    where ${sql(column)} = ${id} and state not in ('failed', 'cancelled') and (barred_until > now() or state <> 'completed')`;
+    where ${sql(column)} = any(${ids}) and state not in ('failed', 'cancelled') and (barred_until > now() or state <> 'completed')`;
   const verdicts = new Map<string, Failure | undefined>();
   for (const transfer of transfers) {
     const alike = JSON.stringify([transfer.keyId, transfer.repositoryId, transfer.artifactId, transfer.target]);

@@ -27,7 +27,7 @@ function tokenFor(
     pass: { principal, principalId, class: transfer.class, keyId, transferId },
     download:
       artifact && transfer.direction === 'download'
-        ? { artifact: showArtifact(artifact), blob: blobOf(artifact) }
+        ? { artifact: showArtifact({ ...artifact, labels: [] }), blob: blobOf(artifact) }
         : undefined,
   });
 }

@@ -4,7 +4,7 @@ import { coverage, partCount, takesParts } from '../../shared/upload-rules.js';
 import type { Fingerprint } from '../catalog/artifacts.js';
 import type { Transaction } from '../database/transaction.js';
 import { enqueue, requeue } from '../jobs/queue.js';
-import type { Publisher } from '../writes/publish.js';
+import type { Publisher } from '../writes/checks.js';
 import { partsFrom } from './parts.js';
 import { moveUpload, uploadEnded, type UploadRow } from './sessions.js';
 import { checkTarget } from './targets.js';

@@ -7,6 +7,7 @@ import type { Database } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { reportedFreeBytes } from '../gateways/presence.js';
 import type { Call } from '../http/route.js';
+import { requireValidMetadata } from '../properties/schema.js';
 import { openRepository } from '../repositories/repositories.js';
 import { requireMoving } from '../transfers/spending.js';
 import { reserveForTarget } from '../writes/reservation.js';
@@ -19,13 +20,14 @@ export async function createUpload(
   { caller, actor, params, body, conditions }: Call<Operations['createUpload']>,
 ): Promise<UploadRow> {
   const { sql } = tx;
-  const { size, sha256 } = body;
+  const { size, sha256, labels, metadata } = body;
   const { transfer } = caller;
   const repository = await openRepository(sql, caller, params.repository);
   const publisher = { caller, actor, repository, conditions };
   const target = narrowTarget(caller, body.target);
   requireMoving(caller);
   await checkTarget(sql, publisher, target, body);
+  await requireValidMetadata(sql, repository, metadata);
   // A token has one session at a time, so it can never hold more than its size.
   if (transfer) await cancelUploadsOf(tx, 'transfer_id', transfer.id);
 
@@ -39,10 +41,11 @@ export async function createUpload(
   const state = transfer || (await admitNewcomer(database, newcomer)) ? 'reserved' : 'queued';
   await sql`
     insert into uploads (id, repository_id, principal_id, transfer_id, target, state, size, sha256, part_size,
-      reserved_bytes, over_quota, conditions, expires_at)
+      reserved_bytes, over_quota, conditions, properties, expires_at)
     values (${id}, ${repository.id}, ${caller.id}, ${transfer?.id ?? null}, ${JSON.stringify(target)}::text::json, ${state},
       ${size ?? null}, ${sha256 ?? null}, ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota},
-      ${JSON.stringify(conditions)}::text::json, clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))`;
+      ${JSON.stringify(conditions)}::text::json, ${JSON.stringify({ labels, metadata })}::text::json,
+      clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))`;
   const data = { target, size: size?.toString() };
   tx.record({ actor, type: 'upload.created', repository, object: id, data, auditOnly: true });
   return (await openUpload(sql, caller, { ...params, id })).upload;

@@ -2,6 +2,7 @@ import type { PendingQuery, Row } from 'postgres';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { Id } from '../../shared/api/fields.js';
 import type { JobState } from '../../shared/api/jobs.js';
+import type { NewProperties } from '../../shared/api/properties.js';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
@@ -34,6 +35,7 @@ export interface UploadRow {
   reservedBytes: number;
   overQuota: boolean;
   conditions: Conditions;
+  properties: NewProperties;
   completedBy: Actor | null;
   jobId: string | null;
   jobState: JobState | null;

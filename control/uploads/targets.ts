@@ -4,7 +4,7 @@ import { beyondToken, type Holder, objectOf, requireRight, type Scope } from '..
 import type { Fingerprint } from '../catalog/artifacts.js';
 import type { Queries } from '../database/database.js';
 import { checkTokenUpload } from '../transfers/spending.js';
-import { checkPublication, findCurrent, type Name, type Publisher } from '../writes/publish.js';
+import { checkPublication, findCurrent, type Name, type Publisher } from '../writes/checks.js';
 
 /** As much of the repository as is known to be written, before a package's manifest has been read. */
 export function scopeOf(target: UploadTarget): Scope {

@@ -8,7 +8,8 @@ import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
 import { finishJob, type JobRow, requireHold } from '../jobs/queue.js';
 import { openRepository } from '../repositories/repositories.js';
-import { nameOf, publish, requireMatch } from '../writes/publish.js';
+import { requireMatch } from '../writes/checks.js';
+import { nameOf, publish } from '../writes/publish.js';
 import {
   discardSegments,
   findSegments,
@@ -55,7 +56,14 @@ async function publishUpload(tx: Transaction, upload: Verifying, content: Conten
 
   return publish(
     tx,
-    { caller, actor, repository, conditions: upload.conditions, owner: upload.principalId },
+    {
+      caller,
+      actor,
+      repository,
+      conditions: upload.conditions,
+      properties: upload.properties,
+      owner: upload.principalId,
+    },
     content,
     async (use) => {
       const list = requireWriting((await findSegments(sql, [blob.id])).get(blob.id));

@@ -5,7 +5,7 @@ import { findAsset } from '../catalog/assets.js';
 import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
-import type { Publisher } from './publish.js';
+import type { Publisher } from './checks.js';
 import { type Demand, NOBODY, type Owner } from './space.js';
 
 export interface Reserved {

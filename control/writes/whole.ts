@@ -1,3 +1,4 @@
+import type { NewProperties } from '../../shared/api/properties.js';
 import { isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { Conditions } from '../../shared/etags.js';
@@ -20,10 +21,12 @@ import { type AssetName, findCurrentAssets } from '../catalog/assets.js';
 import type { Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
+import { requireValidMetadata } from '../properties/schema.js';
 import { findRepositories, visibleRepository } from '../repositories/repositories.js';
 import { requireMoving } from '../transfers/spending.js';
 import { checkTarget, narrowTarget } from '../uploads/targets.js';
-import { checkPublication, findCurrent, type FindCurrent, publish, type Publisher } from './publish.js';
+import { checkPublication, findCurrent, type FindCurrent, type Publisher } from './checks.js';
+import { publish } from './publish.js';
 import { reserveForTarget } from './reservation.js';
 import {
   findSegments,
@@ -42,6 +45,7 @@ interface Item {
   client: Client;
   repository: string;
   conditions: Conditions;
+  properties?: NewProperties | undefined;
 }
 
 /** Reads what a batch needs to know, with a few queries for all of it. */
@@ -67,13 +71,14 @@ async function loadBatch<I extends Item>(
     ),
     findCurrentAssets(sql, paths),
   ]);
-  const publisherOf = ({ client, repository, conditions }: Item): Publisher => {
+  const publisherOf = ({ client, repository, conditions, properties }: Item): Publisher => {
     const caller = callerOf(client.credential);
     return {
       caller,
       actor: actorOf(caller, client),
       repository: visibleRepository(caller, repository, repositories),
       conditions,
+      properties,
     };
   };
   return { publisherOf, currentAsset };
@@ -93,6 +98,7 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     else if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
     else checkPublication(publisher, target, currentAsset({ repositoryId: repository.id, path: target.path }), item);
 
+    await requireValidMetadata(tx.sql, repository, item.properties?.metadata);
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
     const pending = segments.reduce(
       (sum, other) => sum + (other.overdrawnFrom === repository.id ? other.reserved : 0),

@@ -60,7 +60,15 @@ export async function download(
   }
 
   const object = artifact.kind === 'asset' ? artifact.path : formatIdentity(artifact);
-  const facts = { pass, repository, object, size: blob.size, artifactId: artifact.id, blobId: blob.id };
+  const facts = {
+    pass,
+    repository,
+    object,
+    size: blob.size,
+    artifactId: artifact.id,
+    blobId: blob.id,
+    inspecting: artifact.status === 'quarantined',
+  };
   const stream = new Stream(gateway.shaper, exchange, { direction: 'download', ...facts });
   await gateway.streams.run(stream, async () => {
     if (blob.size <= SMALL_BLOB_BYTES) {

@@ -31,7 +31,7 @@ export class Exchange {
   received = 0;
   sent = 0;
   #credential: string | undefined;
-  #query: Record<string, string> | undefined;
+  #query: Record<string, string | string[]> | undefined;
   #interruption: SluiceError | undefined;
   #onInterrupt: ((cause: Error) => void) | undefined;
 
@@ -55,7 +55,7 @@ export class Exchange {
     return { credential: this.requireCredential(), address: this.address, requestId: this.requestId };
   }
 
-  get query(): Record<string, string> {
+  get query(): Record<string, string | string[]> {
     return (this.#query ??= parseQuery(this.search));
   }
 

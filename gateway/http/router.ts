@@ -59,20 +59,20 @@ const BYTE_ROUTES: Route[] = [
   bytes(byteOperations.downloadRaw, (gateway, exchange, { repository, path }, { revision }) =>
     download(gateway, exchange, repository, { by: 'path', path: parseAssetPath(path), revision }),
   ),
-  bytes(byteOperations.uploadRaw, (gateway, exchange, { repository, path }) =>
-    putWhole(gateway, exchange, repository, { kind: 'asset', path: parseAssetPath(path) }),
+  bytes(byteOperations.uploadRaw, (gateway, exchange, { repository, path }, query) =>
+    putWhole(gateway, exchange, repository, { kind: 'asset', path: parseAssetPath(path) }, query),
   ),
   bytes(byteOperations.downloadAsset, (gateway, exchange, { repository }, query) =>
     download(gateway, exchange, repository, { by: 'path', ...query }),
   ),
-  bytes(byteOperations.uploadAsset, (gateway, exchange, { repository }, { path }) =>
-    putWhole(gateway, exchange, repository, { kind: 'asset', path }),
+  bytes(byteOperations.uploadAsset, (gateway, exchange, { repository }, { path, ...query }) =>
+    putWhole(gateway, exchange, repository, { kind: 'asset', path }, query),
   ),
   bytes(byteOperations.downloadPackage, (gateway, exchange, { repository }, query) =>
     download(gateway, exchange, repository, { by: 'package', ...query }),
   ),
-  bytes(byteOperations.uploadPackage, (gateway, exchange, { repository }) =>
-    putWhole(gateway, exchange, repository, { kind: 'package' }),
+  bytes(byteOperations.uploadPackage, (gateway, exchange, { repository }, query) =>
+    putWhole(gateway, exchange, repository, { kind: 'package' }, query),
   ),
   bytes(byteOperations.downloadArtifact, (gateway, exchange, { repository, id }) =>
     download(gateway, exchange, repository, { by: 'id', id }),

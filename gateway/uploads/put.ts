@@ -1,6 +1,11 @@
+import type { z } from 'zod';
+import { NewProperties, type PropertiesQuery } from '../../shared/api/properties.js';
 import { tooLargeForToken } from '../../shared/credentials.js';
 import { contentTag } from '../../shared/etags.js';
+import { parseInput } from '../../shared/input.js';
 import { growWrite, type WriteRequest } from '../../shared/internal/writes.js';
+import { MAX_METADATA_BYTES } from '../../shared/limits.js';
+import { toStrictJson } from '../../shared/typed-json.js';
 import { contentUrl } from '../downloads/headers.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
 import type { Exchange } from '../http/exchange.js';
@@ -14,7 +19,7 @@ import { receive } from './receive.js';
  * commit make them visible. No path here deletes: a key that is closed without a commit is swept by control's word.
  */
 async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest): Promise<Published> {
-  const { client, repository, conditions, target } = request;
+  const { client, repository, conditions, properties, target } = request;
   const key = await gateway.lease.openKey();
   const id = key.claim.key;
   let leftOver = false;
@@ -51,7 +56,7 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
     const published = await commitContent<Published>(
       gateway,
       { blob: { id, size, sha256, layout: 'single' }, name },
-      (content) => gateway.commits.ask({ client, repository, conditions, content }),
+      (content) => gateway.commits.ask({ client, repository, conditions, properties, content }),
     );
     leftOver = published.outcome === 'unchanged';
     return published;
@@ -61,11 +66,21 @@ async function store(gateway: Gateway, exchange: Exchange, request: WriteRequest
   }
 }
 
+function propertiesOf({ label, metadata }: z.output<typeof PropertiesQuery>): NewProperties | undefined {
+  if (label === undefined && metadata === undefined) return undefined;
+  const parsed: unknown =
+    metadata === undefined
+      ? undefined
+      : JSON.parse(toStrictJson(Buffer.from(metadata), 'metadata', MAX_METADATA_BYTES));
+  return parseInput(NewProperties, { labels: label, metadata: parsed }, 'query');
+}
+
 export async function putWhole(
   gateway: Gateway,
   exchange: Exchange,
   repository: string,
   target: WriteRequest['target'],
+  query: z.output<typeof PropertiesQuery>,
 ): Promise<void> {
   const header = (name: string): string | undefined => exchange.header(name);
   requirePlainBody(header);
@@ -73,6 +88,7 @@ export async function putWhole(
     client: exchange.client,
     repository,
     target,
+    properties: propertiesOf(query),
     size: exchange.declaredSize,
     sha256: declaredSha256(header),
     conditions: { ifMatch: header('if-match'), ifNoneMatch: header('if-none-match') },

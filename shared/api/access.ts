@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MAX_GRANTS } from '../limits.js';
+import { DEFAULT_KEY_OVERLAP_SECONDS, MAX_GRANTS, MAX_KEY_OVERLAP_SECONDS } from '../limits.js';
 import { TRAFFIC_CLASSES } from '../traffic.js';
 import {
   API,
@@ -8,12 +8,14 @@ import {
   Decimal,
   EditVersion,
   Id,
+  inRepository,
   Name,
   noContent,
   pageOf,
   paging,
   plain,
   Rate,
+  REPOSITORY,
   Slots,
   Text,
   Time,
@@ -62,6 +64,7 @@ export const Principal = z
     class: TrafficClass,
     admin: z.boolean(),
     disabled: z.boolean(),
+    hasPassword: z.boolean(),
     grants: z.array(Grant),
     weight: z.int(),
     downloadBytesPerSecond: Decimal.nullable(),
@@ -91,9 +94,19 @@ const settings = z.strictObject({
 });
 
 export const ApiKey = z
-  .object({ id: Id, principal: z.string(), name: z.string().nullable(), createdAt: Time, expiresAt: Time.nullable() })
+  .object({
+    id: Id,
+    principal: z.string(),
+    name: z.string().nullable(),
+    createdAt: Time,
+    expiresAt: Time.nullable(),
+    lastUsedAt: Time.nullable().describe('To the minute'),
+  })
   .meta({ id: 'ApiKey' });
 export type ApiKey = z.output<typeof ApiKey>;
+
+const GrantsHere = z.object({ principal: z.string(), grants: z.array(Grant.omit({ repository: true })) });
+const NewKey = ApiKey.extend({ secret: z.string() });
 
 const PRINCIPAL = `${API}/principals/{name}`;
 const byName = z.object({ name: z.string() });
@@ -183,7 +196,42 @@ export const accessOperations = {
       expiresAt: z.iso.datetime({ offset: true }).nullable().optional(),
     }),
     status: 201,
-    response: ApiKey.extend({ secret: z.string() }),
+    response: NewKey,
+  },
+  rotateKey: {
+    ...plain,
+    method: 'POST',
+    path: `${API}/keys/{id}/rotate`,
+    summary: 'Create a key in the place of another, which works on for overlapSeconds',
+    repeat: 'saved-result',
+    params: z.object({ id: z.string() }),
+    body: z.strictObject({
+      overlapSeconds: Count.pipe(z.int().max(MAX_KEY_OVERLAP_SECONDS)).default(DEFAULT_KEY_OVERLAP_SECONDS),
+    }),
+    status: 201,
+    response: NewKey,
+  },
+  listGrants: {
+    ...plain,
+    method: 'GET',
+    path: `${REPOSITORY}/grants`,
+    summary: 'List the grants that name this repository',
+    repeat: 'runs-again',
+    params: inRepository,
+    query: paging,
+    status: 200,
+    response: pageOf(GrantsHere),
+  },
+  setGrants: {
+    ...plain,
+    method: 'PUT',
+    path: `${REPOSITORY}/grants/{name}`,
+    summary: "Replace a principal's grants in this repository, with no more than the caller holds",
+    repeat: 'runs-again',
+    params: inRepository.extend(byName.shape),
+    body: z.strictObject({ grants: z.array(NewGrant.omit({ repository: true })).max(MAX_GRANTS) }),
+    status: 200,
+    response: GrantsHere,
   },
   deleteKey: {
     ...plain,

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { ARTIFACT, artifactById, AssetSelector, PackageSelector } from './catalog.js';
 import { Count, inRepository, REPOSITORY } from './fields.js';
+import { PropertiesQuery } from './properties.js';
 import { UPLOAD, uploadById } from './uploads.js';
 
 /** A route that carries bytes. Gateways serve these themselves. */
@@ -25,13 +26,13 @@ export const byteOperations = {
     summary: 'Download an asset. The path may hold "/".',
     query: AssetSelector.omit({ path: true }),
   },
-  uploadRaw: { ...raw, method: 'PUT', summary: 'Publish an asset. The path may hold "/".', query: noQuery },
+  uploadRaw: { ...raw, method: 'PUT', summary: 'Publish an asset. The path may hold "/".', query: PropertiesQuery },
   downloadAsset: { ...assetContent, method: 'GET', summary: 'Download an asset', query: AssetSelector },
   uploadAsset: {
     ...assetContent,
     method: 'PUT',
     summary: 'Publish an asset',
-    query: AssetSelector.pick({ path: true }),
+    query: PropertiesQuery.extend({ path: AssetSelector.shape.path }),
   },
   downloadPackage: {
     ...packageContent,
@@ -43,7 +44,7 @@ export const byteOperations = {
     ...packageContent,
     method: 'PUT',
     summary: 'Publish a package under the identity in its manifest',
-    query: noQuery,
+    query: PropertiesQuery,
   },
   uploadPart: {
     method: 'PUT',

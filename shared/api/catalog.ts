@@ -7,8 +7,8 @@ import {
   Flag,
   Id,
   inRepository,
+  JsonObject,
   Name,
-  noContent,
   pageOf,
   paging,
   plain,
@@ -18,7 +18,18 @@ import {
 } from './fields.js';
 import type { Operation } from './operation.js';
 
-const published = { id: Id, repository: z.string(), size: Decimal, sha256: z.string(), createdAt: Time };
+export const Status = z.enum(['approved', 'deprecated', 'quarantined']);
+export type Status = z.output<typeof Status>;
+
+const published = {
+  id: Id,
+  repository: z.string(),
+  size: Decimal,
+  sha256: z.string(),
+  createdAt: Time,
+  status: Status.nullish().describe('Absent or null when it has none'),
+  labels: z.array(z.string()).optional().describe('Absent when it has none'),
+};
 
 export const AssetArtifact = z
   .object({ ...published, kind: z.literal('asset'), path: z.string(), revision: z.int() })
@@ -32,6 +43,34 @@ export type PackageArtifact = z.output<typeof PackageArtifact>;
 
 export const Artifact = z.discriminatedUnion('kind', [AssetArtifact, PackageArtifact]).meta({ id: 'Artifact' });
 export type Artifact = z.output<typeof Artifact>;
+
+const details = {
+  status: Status.nullable(),
+  labels: z.array(z.string()),
+  metadata: JsonObject,
+  publishedBy: z.string(),
+  copiedFrom: Artifact.optional().describe('What it was promoted or restored from'),
+};
+
+const Dependency = z.object({
+  text: z.string(),
+  group: z.string().optional(),
+  name: z.string().optional(),
+  range: z.string().optional(),
+});
+
+export const ArtifactDetails = z
+  .discriminatedUnion('kind', [
+    AssetArtifact.extend(details),
+    PackageArtifact.extend({
+      ...details,
+      manifest: JsonObject,
+      stages: z.array(z.string()),
+      dependencies: z.array(Dependency),
+    }),
+  ])
+  .meta({ id: 'ArtifactDetails' });
+export type ArtifactDetails = z.output<typeof ArtifactDetails>;
 
 /** In a listing with a delimiter: all the paths that begin with `path`, which ends in the delimiter. */
 export const Folder = z.object({ kind: z.literal('folder'), path: z.string() }).meta({ id: 'Folder' });
@@ -56,7 +95,7 @@ export const AssetSelector = z.strictObject({
   ).optional(),
 });
 
-const packageName = { group: Text.default(''), name: Text };
+export const packageName = { group: Text.default(''), name: Text };
 
 export const PackageSelector = z.strictObject({
   ...packageName,
@@ -69,7 +108,6 @@ export type PackageSelector = z.output<typeof PackageSelector>;
 
 export const ARTIFACT = `${REPOSITORY}/artifacts/{id}`;
 export const artifactById = inRepository.extend({ id: z.string() });
-const inStage = artifactById.extend({ stage: Name });
 
 const reading = { ...plain, method: 'GET', repeat: 'runs-again', params: inRepository, status: 200 } as const;
 
@@ -122,31 +160,10 @@ export const catalogOperations = {
   getArtifact: {
     ...reading,
     path: ARTIFACT,
-    summary: 'Show an artifact, and for a package its manifest',
+    summary:
+      'Show an artifact with its properties and origin; for a package also its manifest, stages and dependencies',
     takesToken: true,
     params: artifactById,
-    response: z.discriminatedUnion('kind', [
-      AssetArtifact,
-      PackageArtifact.extend({ manifest: z.record(z.string(), z.unknown()) }),
-    ]),
-  },
-  stageVersion: {
-    ...plain,
-    method: 'PUT',
-    path: `${ARTIFACT}/stages/{stage}`,
-    summary: 'Move a package version to the top of a stage',
-    repeat: 'runs-again',
-    params: inStage,
-    status: 200,
-    response: PackageArtifact,
-  },
-  unstageVersion: {
-    ...plain,
-    ...noContent,
-    method: 'DELETE',
-    path: `${ARTIFACT}/stages/{stage}`,
-    summary: 'Take a package version out of a stage',
-    repeat: 'runs-again',
-    params: inStage,
+    response: ArtifactDetails,
   },
 } as const satisfies Record<string, Operation>;

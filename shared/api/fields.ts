@@ -41,6 +41,10 @@ export const Text = z
   .string()
   .refine((text) => text.isWellFormed() && !text.includes('\0'), 'must not hold NUL or a lone surrogate');
 
+export const Line = Text.regex(/^\P{Cc}*$/u, 'must not hold a control character');
+
+export const JsonObject = z.record(z.string(), z.unknown());
+
 export const AssetPath = z
   .string()
   .normalize('NFC')
@@ -48,6 +52,22 @@ export const AssetPath = z
     const message = assetPathProblem(path);
     if (message !== undefined) context.addIssue({ code: 'custom', message, params: { reason: 'invalid_path' } });
   });
+
+export const FolderPath = z
+  .string()
+  .normalize('NFC')
+  .refine(
+    (path) => path.endsWith('/') && assetPathProblem(path.slice(0, -1)) === undefined,
+    'must be a folder that ends in "/"',
+  );
+
+/** A query parameter that may be given several times. */
+export function repeatable(item: z.ZodType<string, string>, most: number): z.ZodType<string[], string | string[]> {
+  return z
+    .union([z.string(), z.array(z.string())])
+    .transform((given) => [given].flat())
+    .pipe(z.array(item).max(most));
+}
 
 export const Flag = z.union([z.boolean(), z.stringbool()], { error: 'must be true or false' });
 

@@ -18,6 +18,8 @@ export interface Operation {
   readonly conditional?: true;
   /** Whether a transfer token may call it, for what belongs to its own transfer. */
   readonly takesToken?: true;
+  /** Whether it needs no credential. */
+  readonly anonymous?: true;
   readonly params: z.ZodObject;
   readonly query: z.ZodObject;
   readonly body: z.ZodType;

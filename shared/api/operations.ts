@@ -4,15 +4,25 @@ import { catalogOperations } from './catalog.js';
 import { historyOperations } from './history.js';
 import { jobOperations } from './jobs.js';
 import { monitorOperations } from './monitor.js';
+import { propertyOperations } from './properties.js';
+import { releaseOperations } from './releases.js';
 import { repositoryOperations } from './repositories.js';
+import { searchOperations } from './search.js';
+import { signInOperations } from './sign-in.js';
 import { transferOperations } from './transfers.js';
+import { treeOperations } from './tree.js';
 import { uploadOperations } from './uploads.js';
 
 /** The JSON API, by operation id. The routes that carry bytes are in `bytes.ts`. */
 export const operations = {
   ...repositoryOperations,
   ...accessOperations,
+  ...signInOperations,
   ...catalogOperations,
+  ...treeOperations,
+  ...propertyOperations,
+  ...releaseOperations,
+  ...searchOperations,
   ...uploadOperations,
   ...transferOperations,
   ...jobOperations,

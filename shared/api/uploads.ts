@@ -21,6 +21,7 @@ import {
 } from './fields.js';
 import { Job } from './jobs.js';
 import type { Operation } from './operation.js';
+import { NewProperties } from './properties.js';
 
 function identityField(field: 'group' | 'name' | 'version'): z.ZodOptional<z.ZodString> {
   return z
@@ -74,6 +75,7 @@ const wholeFile = z.strictObject({
 });
 
 export const UploadDescriptor = wholeFile.extend({
+  ...NewProperties.shape,
   target: UploadTarget,
   partSize: Count.pipe(z.int().min(MIN_PART_BYTES).max(MAX_PART_BYTES)).optional(),
 });

@@ -17,6 +17,8 @@ export const StreamReport = z.object({
   uploadId: Id.optional(),
   artifactId: Id.optional(),
   blobId: Id.optional(),
+  /** It began after its artifact was quarantined, for someone who may look at that. */
+  inspecting: z.boolean().optional(),
   waiting: z.boolean(),
   bytes: Bytes,
   bytesPerSecond: Bytes,

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { Artifact } from '../api/catalog.js';
 import { Id } from '../api/fields.js';
+import { NewProperties } from '../api/properties.js';
 import { SluiceError } from '../errors.js';
 import { answersOf, batchOf, Bytes, Client, type InternalCall, StoredBlob } from './call.js';
 import { Pass } from './pass.js';
@@ -16,6 +17,7 @@ export const WriteRequest = z.object({
   client: Client,
   repository: z.string(),
   conditions: Conditions,
+  properties: NewProperties.optional(),
   target: z.discriminatedUnion('kind', [AssetTarget, z.object({ kind: z.literal('package') })]),
   size: Bytes.optional(),
   sha256: z.string().optional(),
@@ -62,7 +64,13 @@ export const Publication = z.discriminatedUnion('outcome', [
 ]);
 export type Publication = z.output<typeof Publication>;
 
-export const Commit = z.object({ client: Client, repository: z.string(), conditions: Conditions, content: Content });
+export const Commit = z.object({
+  client: Client,
+  repository: z.string(),
+  conditions: Conditions,
+  properties: NewProperties.optional(),
+  content: Content,
+});
 export type Commit = z.output<typeof Commit>;
 
 /** Publishes whole PUTs. It may be asked again when a reply was lost. */

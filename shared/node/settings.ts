@@ -119,6 +119,7 @@ export interface RoleSettings {
   logLevel: Variables['SLUICE_LOG_LEVEL'];
   /** How long running requests may take to finish after SIGTERM. */
   drainTimeoutMs: number;
+  ca: Buffer | undefined;
 }
 
 export interface ControlSettings extends RoleSettings {
@@ -129,7 +130,6 @@ export interface GatewaySettings extends RoleSettings {
   controlUrls: string[];
   store: string;
   tls: { cert: Buffer; key: Buffer } | undefined;
-  ca: Buffer | undefined;
   publicUrl: string | undefined;
   trustedProxies: BlockList;
   jobConcurrency: number;
@@ -146,6 +146,7 @@ function roleSettings(env: Environment, listen: string): RoleSettings {
     clusterSecret: setting(env, 'SLUICE_CLUSTER_SECRET'),
     logLevel: setting(env, 'SLUICE_LOG_LEVEL'),
     drainTimeoutMs: setting(env, 'SLUICE_DRAIN_TIMEOUT_MS'),
+    ca: setting(env, 'SLUICE_CA_FILE'),
   };
 }
 
@@ -162,7 +163,6 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     ...roleSettings(env, listen),
     store: setting(env, 'SLUICE_STORE'),
     tls: cert && key && { cert, key },
-    ca: setting(env, 'SLUICE_CA_FILE'),
     publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),

@@ -1,4 +1,6 @@
 import { expectSuccess, sha256, uniqueName } from './http.js';
+import { startIssuer } from './issuer.js';
+import { RIGHTS } from './rights.js';
 import { openSession } from './sessions.js';
 import { upack } from './zip.js';
 
@@ -6,6 +8,28 @@ import { upack } from './zip.js';
 function recipes({ admin, sql }, { R, repository, asset, version }) {
   const download = { action: 'download', repository, artifactId: asset.id };
   const transfer = async () => ({ params: { id: expectSuccess(await admin.post('/api/v1/transfers', download)).id } });
+  const file = async (path = uniqueName('file')) => expectSuccess(await admin.put(`${R}/raw/${path}`, 'x'));
+  async function collection() {
+    const { name } = expectSuccess(
+      await admin.post('/api/v1/collections', { name: uniqueName('set'), artifactIds: [version.id] }),
+    );
+    return { params: { name, id: version.id } };
+  }
+  async function user() {
+    const login = { name: (await admin.principal([], { kind: 'user' })).name, password: 'a long password' };
+    expectSuccess(await admin.put(`/api/v1/principals/${login.name}/password`, { password: login.password }));
+    return login;
+  }
+  const trusting = async (issuer) => ({
+    issuer,
+    audience: 'sluice',
+    rules: [{ claims: { sub: 'sample' }, principal: (await admin.principal([])).name }],
+  });
+  async function issuer() {
+    const name = uniqueName('ci');
+    expectSuccess(await admin.put(`/api/v1/admin/issuers/${name}`, await trusting(`https://${name}.example.com`)));
+    return { params: { name } };
+  }
   const none = () => ({});
   const path = () => ({ query: { path: asset.path } });
   const named = () => ({ query: { name: version.name } });
@@ -34,6 +58,30 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     createKey: principal,
     deleteKey: async () => ({ params: { id: (await admin.principal([])).keyId } }),
 
+    rotateKey: async () => ({ params: { id: (await admin.principal([])).keyId } }),
+    listGrants: none,
+    setGrants: async () => ({ ...(await principal()), body: { grants: [{ actions: ['manage'] }] } }),
+    logIn: async () => ({ body: await user() }),
+    logOut: async () => ({
+      headers: { authorization: `Bearer ${(await admin.post('/api/v1/auth/login', await user())).body.token}` },
+    }),
+    setPassword: async () => ({
+      params: { name: (await admin.principal([], { kind: 'user' })).name },
+      body: { password: 'a long password' },
+    }),
+    async exchangeToken() {
+      const issuer = await startIssuer();
+      await admin.put(`/api/v1/admin/issuers/${uniqueName('ci')}`, await trusting(issuer.url));
+      return { body: { token: await issuer.sign({ sub: 'sample' }) } };
+    },
+    listIssuers: none,
+    getIssuer: issuer,
+    setIssuer: async () => ({
+      params: { name: uniqueName('ci') },
+      body: await trusting(`https://${uniqueName('ci')}.example.com`),
+    }),
+    deleteIssuer: issuer,
+
     listAssets: none,
     getAsset: path,
     listRevisions: path,
@@ -43,6 +91,64 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     getArtifact: byId,
     stageVersion: byId,
     unstageVersion: byId,
+
+    restoreRevision: () => ({ body: { path: asset.path, revision: 1 } }),
+    moveAssets: async () => ({ body: { from: (await file()).path, to: uniqueName('moved') } }),
+    deleteAsset: async () => ({ query: { path: (await file()).path } }),
+    deleteFolder: async () => ({ query: { prefix: (await file(`${uniqueName('folder')}/a`)).path.slice(0, -1) } }),
+    deleteArtifact: async () => ({ params: { id: (await file()).id } }),
+    async undeleteArtifact() {
+      const { id } = await file();
+      await admin.delete(`${R}/artifacts/${id}`);
+      return { params: { id } };
+    },
+    listDeleted: none,
+
+    getProperties: byId,
+    updateProperties: () => ({ ...byId(), body: { labels: ['sample'], metadata: { build: 1 } } }),
+    listPropertyHistory: byId,
+    changeLabels: () => ({ body: { artifactIds: [asset.id], add: ['bulk'] } }),
+    getSchema: none,
+    setSchema: () => ({ body: { schema: { type: 'object' }, indexed: ['build'] } }),
+    deleteSchema: none,
+
+    setStatus: () => ({ ...byId(), body: { status: 'approved' } }),
+    promoteArtifact: async () => ({ ...byId(), body: { repository: (await admin.repository()).name } }),
+    async rollBackStage() {
+      const name = uniqueName('app');
+      for (const version of ['1.0.0', '2.0.0']) {
+        await admin.put(
+          `${R}/artifacts/${(await admin.put(`${R}/packages/content`, upack({ name, version }))).body.id}/stages/prod`,
+        );
+      }
+      return { body: { name, stage: 'prod' } };
+    },
+    listStages: named,
+    listStageHistory: named,
+    listDependants: named,
+    addReference: () => ({ params: { id: version.id, key: 'sample' } }),
+    removeReference: () => ({ params: { id: version.id, key: 'sample' } }),
+    listReferences: byId,
+    listRepositoryReferences: none,
+
+    search: () => ({ query: { q: 'sample' } }),
+    listSavedSearches: none,
+    saveSearch: () => ({ params: { name: 'sample' }, body: { query: { q: 'sample' } } }),
+    async deleteSavedSearch() {
+      return {
+        params: {
+          name: expectSuccess(await admin.put(`/api/v1/searches/${uniqueName('search')}`, { query: {} })).name,
+        },
+      };
+    },
+    listCollections: none,
+    createCollection: () => ({ body: { name: uniqueName('set') } }),
+    getCollection: collection,
+    updateCollection: async () => ({ ...(await collection()), body: { description: 'A sample' } }),
+    deleteCollection: collection,
+    listCollectionArtifacts: collection,
+    addToCollection: collection,
+    removeFromCollection: collection,
 
     downloadRaw: () => ({ params: { path: asset.path } }),
     downloadAsset: path,
@@ -120,9 +226,10 @@ export async function* sampleRequests(cluster) {
       const recipe = byOperation[id.replace(/Headers$/, '')];
       if (!recipe) throw new Error(`The operation ${id} needs a recipe in test/support/samples.js`);
       const { params, query, body, headers } = await recipe();
+      const needs = RIGHTS[id.replace(/Headers$/, '')];
       const filled = template.replace(/\{(\w+)\}/g, (_, name) => ({ repository, ...params })[name]);
       const path = query ? `${filled}?${new URLSearchParams(query)}` : filled;
-      yield { id, described, method: method.toUpperCase(), path, body, headers, repository };
+      yield { id, described, method: method.toUpperCase(), path, body, headers, repository, needs };
     }
   }
 }

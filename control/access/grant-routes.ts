@@ -1,0 +1,66 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Grant } from '../../shared/api/access.js';
+import { Name } from '../../shared/api/fields.js';
+import { operations } from '../../shared/api/operations.js';
+import { SluiceError } from '../../shared/errors.js';
+import { MAX_GRANTS } from '../../shared/limits.js';
+import { decodeCursor, pageFrom } from '../http/paging.js';
+import { changing, type Route, serving } from '../http/route.js';
+import { openRepository } from '../repositories/repositories.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
+import { getPrincipal, updatePrincipal } from './principals.js';
+import { type Holder, holds, requireRight } from './rights.js';
+
+/** Nobody can grant more than they hold. What the principal has already is not a gift of the caller's. */
+function requireHeld(
+  caller: Holder,
+  repositoryId: number,
+  { actions, pathPrefix }: Grant,
+  before: readonly Grant[],
+): void {
+  const scope =
+    pathPrefix === undefined ? 'everywhere' : ({ kind: 'asset', key: pathPrefix.replace(/\/$/, '') } as const);
+  for (const action of actions) {
+    if (holds(caller, repositoryId, action, scope)) continue;
+    if (before.some((grant) => grant.pathPrefix === pathPrefix && grant.actions.includes(action))) continue;
+    throw new SluiceError('permission_missing', `${caller.name} cannot grant "${action}" there, not holding it.`, {
+      details: { action },
+    });
+  }
+}
+
+export const grantRoutes: Route[] = [
+  serving(operations.listGrants, async ({ caller, params, query }, { reads }) => {
+    const repository = await openRepository(reads, caller, params.repository);
+    requireRight(caller, repository, 'manage', 'everywhere');
+    const rows = await reads<{ principal: string; grants: Omit<Grant, 'repository'>[] }[]>`
+      select p.name as principal,
+        json_agg(json_strip_nulls(json_build_object('actions', g.actions, 'pathPrefix', g.path_prefix)) order by g.position) as grants
+      from grants g join principals p on p.id = g.principal_id
+      where g.repository_id = ${repository.id} and p.name > ${decodeCursor(Name, query.after) ?? ''}
+      group by p.name order by p.name limit ${query.limit + 1}`;
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.principal,
+      (row) => row,
+    );
+  }),
+
+  changing(operations.setGrants, async ({ caller, actor, params, body }, tx) => {
+    const repository = await openRepository(tx.sql, caller, params.repository);
+    requireRight(caller, repository, 'manage', 'everywhere');
+    const principal = await getPrincipal(tx.sql, params.name);
+    const here = principal.grants.filter((grant) => grant.repository === repository.name);
+    const given = body.grants.map((grant) => ({ repository: repository.name, ...grant }));
+    for (const grant of given) requireHeld(caller, repository.id, grant, here);
+
+    const grants = [...principal.grants.filter((grant) => !here.includes(grant)), ...given];
+    if (grants.length > MAX_GRANTS) throw new SluiceError('too_many', `A principal has at most ${MAX_GRANTS} grants.`);
+    if (!isDeepStrictEqual(given, here)) {
+      await updatePrincipal(tx, actor, principal, { grants });
+      await revokeStaleTransfers(tx, 'principal_id', [principal.id]);
+    }
+    return { principal: principal.name, grants: body.grants };
+  }),
+];

@@ -1,0 +1,67 @@
+import { z } from 'zod';
+import { operations } from '../../shared/api/operations.js';
+import { packageKey } from '../../shared/packages/identity.js';
+import { parseRange } from '../../shared/packages/range.js';
+import { permitted } from '../access/listable.js';
+import { holds, objectOf, requireRight } from '../access/rights.js';
+import { selectArtifacts, showArtifact, showVersion, type VersionRow } from '../catalog/artifacts.js';
+import { openArtifact } from '../catalog/locate.js';
+import { checkPackageName, typedVersion } from '../catalog/packages.js';
+import { artifactChange } from '../history/changes.js';
+import { decodeCursor, FIRST_ID, pageFrom } from '../http/paging.js';
+import { changing, type Route, serving } from '../http/route.js';
+import { openRepository } from '../repositories/repositories.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
+import { publishCopy } from '../writes/copy.js';
+
+/** A range that does not parse accepts nothing. */
+function accepts(range: string | null, version: string): boolean {
+  try {
+    return range === null || parseRange(range).matches(version, true);
+  } catch {
+    return false;
+  }
+}
+
+export const releaseRoutes: Route[] = [
+  changing(operations.setStatus, async (call, tx) => {
+    const { status, reason } = call.body;
+    const { repository, row } = await openArtifact(tx.sql, call, ['promote']);
+    const artifact = showArtifact({ ...row, status });
+    if (status === row.status) return artifact;
+    await tx.sql`update artifacts set status = ${status} where id = ${row.id}`;
+    if (status === 'quarantined') await revokeStaleTransfers(tx, 'artifact_id', [row.id]);
+    tx.record(artifactChange(call.actor, 'artifact.status-changed', repository, artifact, { status, reason }));
+    return artifact;
+  }),
+
+  changing(operations.promoteArtifact, async (call, tx) => {
+    const { caller, actor } = call;
+    const { row } = await openArtifact(tx.sql, call, ['promote']);
+    const repository = await openRepository(tx.sql, caller, call.body.repository);
+    const right = holds(caller, repository.id, 'upload', objectOf(row)) ? 'upload' : 'promote';
+    const copy = await publishCopy(tx, { caller, actor, repository, conditions: {}, right }, row);
+    if (!copy.created) call.existed();
+    return showArtifact(copy.row);
+  }),
+
+  serving(operations.listDependants, async ({ caller, params, query }, { reads }) => {
+    const repository = await openRepository(reads, caller, params.repository);
+    requireRight(caller, repository, 'list', 'anywhere');
+    checkPackageName(query);
+    const version = typedVersion(query.version);
+    const rows = await reads<(VersionRow & { range: string | null })[]>`
+      select d.range, found.*
+      from dependencies d, lateral (${selectArtifacts(reads)} where a.id = d.artifact_id and ${permitted(reads, caller)} limit 1) found
+      where d.repository_id = ${repository.id} and d.package_key = ${packageKey(query)}
+        and d.artifact_id > ${decodeCursor(z.guid(), query.after) ?? FIRST_ID}
+      order by d.artifact_id limit ${query.limit + 1}`;
+    const { items, next } = pageFrom(
+      rows,
+      query.limit,
+      (row) => row.id,
+      (row) => ({ artifact: showVersion(row), range: row.range }),
+    );
+    return { items: items.filter(({ range }) => version === undefined || accepts(range, version)), next };
+  }),
+];

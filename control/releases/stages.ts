@@ -1,0 +1,121 @@
+import { z } from 'zod';
+import { operations } from '../../shared/api/operations.js';
+import type { StageChange } from '../../shared/api/releases.js';
+import { SluiceError } from '../../shared/errors.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
+import { type ArtifactRow, selectArtifacts, showVersion, type VersionRow } from '../catalog/artifacts.js';
+import { locateVersion, openArtifact, openPackage, quarantined, seekerOf } from '../catalog/locate.js';
+import { packageIdOf, resolveVersion } from '../catalog/packages.js';
+import type { Transaction } from '../database/transaction.js';
+import { type Actor, artifactChange } from '../history/changes.js';
+import { decodeCursor, pageFrom } from '../http/paging.js';
+import { changing, type Route, serving } from '../http/route.js';
+
+const SEE_STAGES = ['list', 'promote'] as const;
+
+function requireVersion(row: ArtifactRow): VersionRow {
+  if (row.kind === 'package') return row;
+  throw new SluiceError('invalid_request', 'This is an asset. Only package versions have stages.');
+}
+
+async function recordStaging(
+  tx: Transaction,
+  actor: Actor,
+  row: VersionRow,
+  stage: string,
+  action: StageChange['action'],
+): Promise<void> {
+  await tx.sql`
+    insert into stage_history (package_id, stage, action, artifact_id, version, actor)
+    values (${row.packageId}, ${stage}, ${action}, ${row.id}, ${row.version}, ${actor.name})`;
+  const repository = { id: row.repositoryId, name: row.repository };
+  tx.record(
+    artifactChange(actor, action === 'staged' ? 'artifact.staged' : 'artifact.unstaged', repository, showVersion(row), {
+      stage,
+    }),
+  );
+}
+
+export async function unstage(
+  tx: Transaction,
+  actor: Actor,
+  row: VersionRow,
+  stage: string,
+  action: 'unstaged' | 'rolled back',
+): Promise<void> {
+  const { count } = await tx.sql`delete from stages where artifact_id = ${row.id} and stage = ${stage}`;
+  if (count > 0) await recordStaging(tx, actor, row, stage, action);
+}
+
+export const stageRoutes: Route[] = [
+  changing(operations.stageVersion, async (call, tx) => {
+    const { stage } = call.params;
+    const row = requireVersion((await openArtifact(tx.sql, call, ['promote'])).row);
+    if (row.status === 'quarantined') throw quarantined(row);
+    if (row.status === 'deprecated') {
+      throw new SluiceError(
+        'deprecated',
+        `${formatIdentity(row)} is deprecated, so no stage would serve it. Clear its status first.`,
+      );
+    }
+    const [top] = await tx.sql<{ artifactId: string }[]>`
+      select artifact_id from stages where package_id = ${row.packageId} and stage = ${stage} order by position desc limit 1`;
+    if (top?.artifactId === row.id) return showVersion(row);
+    await tx.sql`
+      insert into stages (artifact_id, stage, package_id) values (${row.id}, ${stage}, ${row.packageId})
+      on conflict (artifact_id, stage) do update set position = default`;
+    await recordStaging(tx, call.actor, row, stage, 'staged');
+    return showVersion(row);
+  }),
+
+  changing(operations.unstageVersion, async (call, tx) => {
+    const { row } = await openArtifact(tx.sql, call, ['promote']);
+    await unstage(tx, call.actor, requireVersion(row), call.params.stage, 'unstaged');
+    return undefined;
+  }),
+
+  changing(operations.rollBackStage, async (call, tx) => {
+    const { body } = call;
+    const served = await locateVersion(tx.sql, await seekerOf(tx.sql, call, ['promote']), body);
+    await unstage(tx, call.actor, served, body.stage, 'rolled back');
+    const earlier = await resolveVersion(tx.sql, served.repositoryId, body);
+    if (earlier) return showVersion(earlier);
+    throw new SluiceError(
+      'nothing_earlier',
+      `${formatIdentity(served)} is all that the stage ${body.stage} could serve. Stage another version instead.`,
+    );
+  }),
+
+  serving(operations.listStages, async (call, { reads }) => {
+    const { query } = call;
+    const { repository } = await openPackage(reads, call, SEE_STAGES);
+    const rows = await reads<(VersionRow & { stage: string; place: number })[]>`
+      select s.stage, s.position as place, found.*
+      from stages s, lateral (${selectArtifacts(reads)} where a.id = s.artifact_id limit 1) found
+      where s.package_id = ${packageIdOf(reads, repository.id, query)} and s.stage = coalesce(${query.stage ?? null}, s.stage)
+        and s.position < ${decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER}
+      order by s.position desc limit ${query.limit + 1}`;
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.place,
+      (row) => ({ stage: row.stage, artifact: showVersion(row) }),
+    );
+  }),
+
+  serving(operations.listStageHistory, async (call, { reads }) => {
+    const { query } = call;
+    const { repository } = await openPackage(reads, call, SEE_STAGES);
+    const rows = await reads<(Omit<StageChange, 'time'> & { position: number; time: Date })[]>`
+      select position, stage, action, artifact_id, version, actor, time from stage_history
+      where package_id = ${packageIdOf(reads, repository.id, query)} and stage = coalesce(${query.stage ?? null}, stage)
+        and position < ${decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER}
+      order by position desc limit ${query.limit + 1}`;
+    return pageFrom(
+      rows,
+      query.limit,
+      (row) => row.position,
+      ({ position, ...row }) => ({ ...row, time: row.time.toISOString() }),
+    );
+  }),
+];

@@ -1,0 +1,43 @@
+import type { PendingQuery, Row } from 'postgres';
+import type { SignIn } from '../../shared/api/sign-in.js';
+import { MAX_TOKEN_SECONDS } from '../../shared/limits.js';
+import { hashSecret, newKeySecret } from '../access/secrets.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import type { Actor } from '../history/changes.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
+
+export async function openSignIn(
+  tx: Transaction,
+  client: Pick<Actor, 'address' | 'requestId'>,
+  principal: { id: number; name: string },
+  { seconds, issuer, subject }: { seconds: number; issuer?: string; subject?: string | undefined },
+): Promise<SignIn> {
+  const token = newKeySecret();
+  const kind = issuer === undefined ? 'password' : 'exchange';
+  const { id, expiresAt } = only(
+    await tx.sql<{ id: string; expiresAt: Date }[]>`
+      insert into api_keys (principal_id, secret_hash, kind, issuer, expires_at)
+      values (${principal.id}, ${hashSecret(token)}, ${kind}, ${issuer ?? null}, clock_timestamp() + make_interval(secs => ${seconds}))
+      returning id, expires_at`,
+  );
+  const actor = { ...client, name: principal.name, keyId: id };
+  tx.record({ actor, type: 'principal.signed-in', object: principal.name, data: { kind, issuer, subject } });
+  return { token, principal: principal.name, expiresAt: expiresAt.toISOString() };
+}
+
+/** Ends the chosen sign-ins, and the transfers that they issued. */
+export async function endSignIns(tx: Transaction, chosen: PendingQuery<Row[]>): Promise<void> {
+  const ended = await tx.sql<
+    { principalId: number }[]
+  >`delete from api_keys where kind <> 'key' and ${chosen} returning principal_id`;
+  await revokeStaleTransfers(tx, 'principal_id', [...new Set(ended.map((row) => row.principalId))]);
+}
+
+/** The row stays for a while, since deleting it would cut requests that began in time. */
+export async function forgetExpiredSignIns(sql: Queries): Promise<void> {
+  await sql`
+    delete from api_keys where id in (
+      select id from api_keys where kind <> 'key' and expires_at < now() - make_interval(secs => ${MAX_TOKEN_SECONDS}) limit 10000)`;
+}

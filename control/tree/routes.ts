@@ -1,0 +1,94 @@
+import { operations } from '../../shared/api/operations.js';
+import { parseAssetPath } from '../../shared/asset-path.js';
+import { SluiceError } from '../../shared/errors.js';
+import { holds, requireRight } from '../access/rights.js';
+import { type AssetRow, showAsset } from '../catalog/artifacts.js';
+import { locateAsset, type Seeker, seekerOf } from '../catalog/locate.js';
+import type { Queries } from '../database/database.js';
+import { artifactChange } from '../history/changes.js';
+import { changing, type Route } from '../http/route.js';
+import { revokeStaleTransfers } from '../transfers/lifecycle.js';
+import { publishCopy } from '../writes/copy.js';
+import { isFolder, revisionsAt } from './subtree.js';
+
+/** A move must not bring bytes that the caller may not read to a place where it may. */
+function requireRightToMove({ caller, repository }: Seeker, from: string, to: string): void {
+  const [source, destination] = [
+    { kind: 'asset', key: from },
+    { kind: 'asset', key: to },
+  ] as const;
+  requireRight(caller, repository, 'upload', destination);
+  if (holds(caller, repository.id, 'read', destination)) requireRight(caller, repository, 'read', source);
+}
+
+async function requireFree(sql: Queries, repositoryId: number, paths: readonly string[]): Promise<void> {
+  const [taken] = await sql<{ path: string }[]>`
+    select path from assets where repository_id = ${repositoryId} and path = any(${paths}::text[]) limit 1`;
+  if (taken)
+    throw new SluiceError(
+      'name_taken',
+      `${JSON.stringify(taken.path)} exists, so nothing was moved. Delete or move it first.`,
+    );
+}
+
+/** A file's deleted revisions move with it, so that undeleting one finds its history. */
+async function rename(
+  sql: Queries,
+  repositoryId: number,
+  files: readonly (AssetRow & { to: string })[],
+): Promise<void> {
+  const moves = JSON.stringify(files.map(({ path, to, lineage }) => ({ path, to, lineage })));
+  await sql`
+    with moves as (select * from json_to_recordset(${moves}::text::json) as m (path text, "to" text, lineage uuid)),
+    current as (update assets s set path = m.to from moves m where s.repository_id = ${repositoryId} and s.path = m.path)
+    update artifacts a set path = m.to from moves m where a.repository_id = ${repositoryId} and a.path = m.path and a.lineage = m.lineage`;
+}
+
+export const treeRoutes: Route[] = [
+  changing(operations.restoreRevision, async (call, tx) => {
+    const seeker = await seekerOf(tx.sql, call, ['overwrite']);
+    const earlier = await locateAsset(tx.sql, seeker, call.body);
+    const { row, created } = await publishCopy(
+      tx,
+      { ...call, repository: seeker.repository, right: 'overwrite' },
+      earlier,
+    );
+    if (!created) call.existed();
+    if (row.kind !== 'asset') throw new Error('A copy has the kind of its source');
+    return showAsset(row);
+  }),
+
+  changing(operations.moveAssets, async (call, tx) => {
+    const { from, to } = call.body;
+    if (isFolder(from) !== isFolder(to))
+      throw new SluiceError('invalid_path', 'To move a folder, end both paths in "/". To move a file, neither.');
+    const seeker = await seekerOf(tx.sql, call, ['delete']);
+    const { repository } = seeker;
+    const rows = (await revisionsAt(tx.sql, seeker, from)).map((row) => ({
+      ...row,
+      to: parseAssetPath(to + row.path.slice(from.length)),
+    }));
+    const files = [...new Map(rows.map((row) => [row.path, row])).values()];
+    for (const file of files) requireRightToMove(seeker, file.path, file.to);
+    await requireFree(
+      tx.sql,
+      repository.id,
+      files.map((file) => file.to),
+    );
+
+    await rename(tx.sql, repository.id, files);
+    await revokeStaleTransfers(
+      tx,
+      'artifact_id',
+      rows.map((row) => row.id),
+    );
+    for (const row of rows) {
+      tx.record(
+        artifactChange(call.actor, 'artifact.moved', repository, showAsset({ ...row, path: row.to }), {
+          from: row.path,
+        }),
+      );
+    }
+    return { moved: files.length };
+  }),
+];

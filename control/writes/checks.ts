@@ -1,0 +1,81 @@
+import type { Action } from '../../shared/api/access.js';
+import type { NewProperties } from '../../shared/api/properties.js';
+import type { UploadTarget } from '../../shared/api/uploads.js';
+import { SluiceError } from '../../shared/errors.js';
+import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
+import { formatIdentity } from '../../shared/packages/identity.js';
+import { versionKey } from '../../shared/packages/version.js';
+import { objectOf, requireRight } from '../access/rights.js';
+import type { Caller } from '../access/callers.js';
+import { type ArtifactRow, couldBe, type Fingerprint } from '../catalog/artifacts.js';
+import { findAsset } from '../catalog/assets.js';
+import { findVersion } from '../catalog/packages.js';
+import type { Queries } from '../database/database.js';
+import type { Actor } from '../history/changes.js';
+import type { RepositoryRow } from '../repositories/repositories.js';
+
+export interface Publisher {
+  caller: Caller;
+  actor: Actor;
+  repository: RepositoryRow;
+  conditions: Conditions;
+  properties?: NewProperties | undefined;
+  /** The right to take a name, where that is not `upload`. */
+  right?: Action;
+  /** The principal whose quota the bytes count against, where an admin completes another's upload. */
+  owner?: number;
+}
+
+/** A path, or a package's version. */
+export type Name = { kind: 'asset'; path: string } | { kind: 'package'; group: string; name: string; version: string };
+
+export type FindCurrent = typeof findCurrent;
+
+export async function findCurrent(sql: Queries, repositoryId: number, name: Name): Promise<ArtifactRow | undefined> {
+  return name.kind === 'asset'
+    ? findAsset(sql, { repositoryId, path: name.path })
+    : findVersion(sql, repositoryId, name, name.version);
+}
+
+export function requireMatch(target: UploadTarget, name: Name): void {
+  if (target.kind === 'asset' || name.kind === 'asset') return;
+  const keys = {
+    group: (text: string) => text.toLowerCase(),
+    name: (text: string) => text.toLowerCase(),
+    version: versionKey,
+  };
+  for (const field of ['group', 'name', 'version'] as const) {
+    const wanted = target[field];
+    if (wanted === undefined || keys[field](wanted) === keys[field](name[field])) continue;
+    throw new SluiceError(
+      'identity_mismatch',
+      `The package is ${formatIdentity(name)}, but the upload is for the ${field} "${wanted}".`,
+    );
+  }
+}
+
+export function requireConditions(conditions: Conditions, kind: Name['kind'], current: ArtifactRow | undefined): void {
+  const condition = failedCondition(conditions, current && contentTag(current.sha256));
+  if (condition === undefined) return;
+  const state = current ? 'exists, with the ETag that a HEAD request shows' : 'does not exist';
+  throw new SluiceError('precondition_failed', `${condition} does not hold: this ${kind} ${state}.`);
+}
+
+/** Refuses a publication that is sure to fail. It runs before the bytes are read, and again when they are known. */
+export function checkPublication(
+  publisher: Publisher,
+  name: Name,
+  current: ArtifactRow | undefined,
+  bytes: Fingerprint,
+): void {
+  const { caller, repository, conditions, right = 'upload' } = publisher;
+  requireRight(caller, repository, right, objectOf(name));
+  requireConditions(conditions, name.kind, current);
+
+  if (!current || couldBe(current, bytes)) return;
+  if (current.kind === 'package' && !repository.allowVersionReplace) {
+    const message = `${formatIdentity(current)} exists in ${repository.name} with other bytes. Publish a new version.`;
+    throw new SluiceError('version_exists', message);
+  }
+  requireRight(caller, repository, 'overwrite', objectOf(name));
+}

@@ -1,0 +1,134 @@
+import { randomUUID } from 'node:crypto';
+import type { PendingQuery, Row } from 'postgres';
+import { z } from 'zod';
+import type { Status } from '../../shared/api/catalog.js';
+import type { NewProperties } from '../../shared/api/properties.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import type { Content } from '../../shared/internal/writes.js';
+import { MAX_INDEXED_DEPENDENCIES, MAX_VERSION_RANGE_LENGTH } from '../../shared/limits.js';
+import { parseDependency, stringsOf } from '../../shared/packages/dependencies.js';
+import { packageKey } from '../../shared/packages/identity.js';
+import { isPrerelease, versionKey } from '../../shared/packages/version.js';
+import { type ArtifactRow, type AssetRow, showArtifact, type VersionRow } from '../catalog/artifacts.js';
+import type { Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import type { Transaction } from '../database/transaction.js';
+import { softDelete } from '../deletion/deletion.js';
+import { artifactChange } from '../history/changes.js';
+import type { Publisher } from './checks.js';
+
+const MAX_DESCRIPTION_LENGTH = 2000;
+
+export interface NewArtifact extends NewProperties {
+  blob: StoredBlob;
+  name: Content['name'];
+  status?: Status | null;
+  copiedFrom?: string;
+}
+
+type Common = Omit<AssetRow, 'kind' | 'path' | 'revision' | 'lineage' | 'createdAt' | 'position'>;
+type Columns = Record<string, string | number | string[] | null | PendingQuery<Row[]>>;
+type Inserted = Pick<AssetRow, 'createdAt' | 'position'>;
+
+async function insertRevision(
+  sql: Queries,
+  row: Common,
+  columns: Columns,
+  path: string,
+  lineage: string,
+): Promise<AssetRow> {
+  // Deleted revisions keep their numbers, so a number never comes to mean other bytes while they can be undeleted.
+  const revision = sql`(select coalesce(max(revision), 0) + 1 from artifacts where repository_id = ${row.repositoryId} and path = ${path})`;
+  const inserted = await sql<(Inserted & { revision: number })[]>`
+    with made_current as (
+      insert into assets (repository_id, path, artifact_id) values (${row.repositoryId}, ${path}, ${row.id})
+      on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id
+    )
+    insert into artifacts ${sql({ ...columns, path, lineage, revision })} returning revision, created_at, position`;
+  return { ...row, kind: 'asset', path, lineage, ...only(inserted) };
+}
+
+async function insertDependencies(sql: Queries, row: Common, declared: unknown): Promise<void> {
+  const dependencies = stringsOf(declared)
+    .slice(0, MAX_INDEXED_DEPENDENCIES)
+    .map(parseDependency)
+    .flatMap(({ group = '', name, range }) =>
+      name === undefined
+        ? []
+        : { key: packageKey({ group, name }), range: range && storable(range, MAX_VERSION_RANGE_LENGTH) },
+    );
+  if (dependencies.length === 0) return;
+  await sql`
+    insert into dependencies (artifact_id, repository_id, package_key, range)
+    select ${row.id}, ${row.repositoryId}, * from json_to_recordset(${JSON.stringify(dependencies)}::text::json) as d (key text, range text)
+    on conflict do nothing`;
+}
+
+/** A manifest may hold NUL and lone surrogates, which PostgreSQL's text cannot. */
+function storable(text: string, length: number): string {
+  return text.slice(0, length).replaceAll('\0', ' ').toWellFormed();
+}
+
+async function insertVersion(
+  sql: Queries,
+  row: Common,
+  columns: Columns,
+  { identity, manifest }: Extract<Content['name'], { kind: 'package' }>,
+): Promise<VersionRow> {
+  const { group, name, version } = identity;
+  const { title, tags, description, dependencies } = z.record(z.string(), z.unknown()).parse(JSON.parse(manifest));
+  const { packageId } = only(
+    await sql<{ packageId: number }[]>`
+      insert into packages (repository_id, key, package_group, name) values (${row.repositoryId}, ${packageKey(identity)}, ${group}, ${name})
+      on conflict (repository_id, key) do update set key = excluded.key returning id as package_id`,
+  );
+  const own = {
+    ...{ package_id: packageId, package_group: group, name, version, manifest },
+    ...{ version_key: versionKey(version), prerelease: isPrerelease(version) },
+    description: storable([title, tags, description].flatMap(stringsOf).join(' '), MAX_DESCRIPTION_LENGTH),
+  };
+  const inserted = await sql<
+    Inserted[]
+  >`insert into artifacts ${sql({ ...columns, ...own })} returning created_at, position`;
+  await insertDependencies(sql, row, dependencies);
+  return { ...row, kind: 'package', ...identity, packageId, versionKey: own.version_key, ...only(inserted) };
+}
+
+/** Writes an artifact that has passed every check, in the place of `current`. */
+export async function insertArtifact(
+  tx: Transaction,
+  publisher: Publisher,
+  given: NewArtifact,
+  current: ArtifactRow | undefined,
+): Promise<ArtifactRow> {
+  const { caller, actor, repository } = publisher;
+  const { blob, name, labels = [], metadata = {}, status = null, copiedFrom = null } = given;
+  const id = randomUUID();
+  const principalId = publisher.owner ?? caller.id;
+  const common: Common = {
+    ...blob,
+    id,
+    blobId: blob.id,
+    repositoryId: repository.id,
+    repository: repository.name,
+    principalId,
+    labels,
+    status,
+  };
+  const columns = {
+    ...{ id, repository_id: repository.id, blob_id: blob.id, principal_id: principalId, published_by: actor.name },
+    ...{ labels, metadata: tx.sql`${JSON.stringify(metadata)}::text::json`, status, copied_from: copiedFrom },
+  };
+
+  if (current?.kind === 'package') await softDelete(tx, actor, [current], { replacedBy: id });
+  const row = await (name.kind === 'asset'
+    ? insertRevision(tx.sql, common, columns, name.path, current?.kind === 'asset' ? current.lineage : id)
+    : insertVersion(tx.sql, common, columns, name));
+  tx.space.adjust(row, { used: blob.size });
+  const origin = {
+    copiedFrom: copiedFrom ?? undefined,
+    replaces: current?.kind === 'package' ? current.id : undefined,
+  };
+  tx.record(artifactChange(actor, 'artifact.published', repository, showArtifact(row), origin));
+  return row;
+}

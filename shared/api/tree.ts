@@ -1,0 +1,71 @@
+import { z } from 'zod';
+import { Artifact, ARTIFACT, artifactById, AssetArtifact, AssetSelector } from './catalog.js';
+import { AssetPath, FolderPath, inRepository, noContent, pageOf, paging, plain, REPOSITORY, Time } from './fields.js';
+import type { Operation } from './operation.js';
+
+const inTree = { ...plain, params: inRepository, repeat: 'runs-again', status: 200 } as const;
+const PathOrFolder = z.union([AssetPath, FolderPath], { error: 'must be an asset path, or a folder that ends in "/"' });
+
+export const treeOperations = {
+  restoreRevision: {
+    ...inTree,
+    method: 'POST',
+    path: `${REPOSITORY}/asset/restore`,
+    summary:
+      "Make an earlier revision's bytes and properties current, as a new revision. 200 if its bytes are current.",
+    conditional: true,
+    body: AssetSelector.required(),
+    status: 201,
+    response: AssetArtifact,
+  },
+  moveAssets: {
+    ...inTree,
+    method: 'POST',
+    path: `${REPOSITORY}/assets/move`,
+    summary: 'Move a file with its history, or a folder when both paths end in "/". Nothing is overwritten.',
+    repeat: 'saved-result',
+    body: z.strictObject({ from: PathOrFolder, to: PathOrFolder }),
+    response: z.object({ moved: z.int().describe('Files') }),
+  },
+  deleteAsset: {
+    ...inTree,
+    ...noContent,
+    method: 'DELETE',
+    path: `${REPOSITORY}/asset`,
+    summary: 'Delete all revisions of a path, or none if one is referenced',
+    conditional: true,
+    query: AssetSelector.pick({ path: true }),
+  },
+  deleteFolder: {
+    ...inTree,
+    ...noContent,
+    method: 'DELETE',
+    path: `${REPOSITORY}/assets`,
+    summary: 'Delete all that lies in a folder, or nothing if some of it is referenced',
+    query: z.strictObject({ prefix: FolderPath }),
+  },
+  deleteArtifact: {
+    ...inTree,
+    ...noContent,
+    method: 'DELETE',
+    path: ARTIFACT,
+    summary: 'Delete one version or revision',
+    params: artifactById,
+  },
+  undeleteArtifact: {
+    ...inTree,
+    method: 'POST',
+    path: `${ARTIFACT}/undelete`,
+    summary: 'Bring back a deleted artifact, and the revisions of its path that were deleted with it',
+    params: artifactById,
+    response: Artifact,
+  },
+  listDeleted: {
+    ...inTree,
+    method: 'GET',
+    path: `${REPOSITORY}/deleted`,
+    summary: 'List what can still be brought back, the latest deleted first',
+    query: paging,
+    response: pageOf(z.object({ artifact: Artifact, deletedAt: Time })),
+  },
+} as const satisfies Record<string, Operation>;

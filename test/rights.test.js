@@ -1,0 +1,111 @@
+import t from 'tap';
+import { Action } from '#shared/api/access.js';
+import { startCluster } from '#test/cluster.js';
+import { expectSuccess, outcome } from '#test/http.js';
+import { sampleRequests } from '#test/samples.js';
+
+const cluster = await startCluster(t);
+const { admin } = cluster;
+const ACTIONS = Action.options;
+
+const foreigner = await admin.principal([{ repository: 'releases', actions: ACTIONS }]);
+const keys = new Map();
+
+/** A key with just these actions in every repository. */
+async function holding(actions) {
+  if (!keys.has(String(actions))) keys.set(String(actions), await admin.principal([{ repository: '*', actions }]));
+  return keys.get(String(actions));
+}
+
+/** An admin's tokens for other objects in the same repository. */
+async function tokensFor(repository) {
+  expectSuccess(await admin.put(`/api/v1/repositories/${repository}/raw/for-tokens`, 'x'));
+  const bodies = [
+    { action: 'download', path: 'for-tokens' },
+    { action: 'upload', target: { kind: 'asset', path: 'by-token' }, maxSize: 9 },
+  ];
+  return Promise.all(
+    bodies.map(async (body) =>
+      admin.as(expectSuccess(await admin.post('/api/v1/transfers', { repository, ...body })).token),
+    ),
+  );
+}
+
+t.test('every operation holds to its rule', async (t) => {
+  let tokens;
+  for await (const { id, described, method, path, body, headers, repository, needs } of sampleRequests(cluster)) {
+    t.ok(needs, `${id} has a rule in test/support/rights.js`);
+    t.equal(described.security.length === 0, needs === 'public');
+    tokens ??= await tokensFor(repository);
+    const { authorization, ...others } = headers ?? {};
+    const send = (client) => client.send(method, path, body, others);
+    const refuses = async (who, client, pattern) => {
+      const answer = await send(client);
+      t.match(outcome(answer), pattern, `${id} refuses ${who}`);
+      t.notMatch(JSON.stringify(answer.headers) + answer.text, /sha256/, 'and shows nothing');
+    };
+
+    if (needs === 'public') {
+      t.equal((await send(admin.as(undefined))).status, 200);
+      continue;
+    }
+    await refuses('no key', admin.as(undefined), /^(401|429) /);
+    for (const token of tokens) await refuses('a transfer token', token, /^40[34] /);
+
+    if (needs === 'anyone') {
+      t.notMatch((await send(foreigner)).text, repository, `${id} shows nothing of another repository`);
+      continue;
+    }
+    await refuses(
+      "another repository's key",
+      foreigner,
+      needs === 'admin' ? /^403 / : needs === 'owner' ? /^40[34] / : /^404 /,
+    );
+    if (needs === 'admin' || needs === 'owner')
+      await refuses('a key with every action', await holding(ACTIONS), /^40[34] /);
+    else if (needs === 'member') t.equal((await send(await holding(['reference']))).status, 200);
+    else {
+      await refuses(
+        `a key without ${needs}`,
+        await holding(ACTIONS.filter((action) => !needs.includes(action))),
+        /^40[34] /,
+      );
+      const enough = id === 'moveAssets' ? ['delete', 'upload'] : needs.slice(-1);
+      t.match(outcome(await send(await holding(enough))), /^20\d$/, `${id} takes ${enough}`);
+    }
+  }
+});
+
+t.test('a cached blob and a merged lookup give nothing to a key without the right', async (t) => {
+  const { R } = await admin.repository();
+  await admin.put(`${R}/raw/small`, 'private');
+  const answers = await Promise.all(
+    Array.from({ length: 40 }, (_, n) => (n % 2 ? admin : foreigner).get(`${R}/raw/small`, { range: 'bytes=99-' })),
+  );
+  t.same(
+    answers.map(({ status }) => status),
+    Array.from({ length: 40 }, (_, n) => (n % 2 ? 416 : 404)),
+  );
+  t.equal((await admin.get(`${R}/raw/small`)).text, 'private');
+  t.equal((await foreigner.get(`${R}/raw/small`)).status, 404);
+});
+
+t.test('a manager grants no more than it holds', async (t) => {
+  const { R, name: repository } = await admin.repository();
+  const manager = await admin.principal([
+    { repository, actions: ['manage', 'read'] },
+    { repository, actions: ['upload'], pathPrefix: 'team' },
+  ]);
+  const agent = await admin.principal([
+    { repository: 'releases', actions: ['list'] },
+    { repository, actions: ['delete'] },
+  ]);
+  const grant = async (...grants) => outcome(await manager.put(`${R}/grants/${agent.name}`, { grants }));
+  t.equal(await grant({ actions: ['upload'] }), '403 permission_missing');
+  t.equal(await grant({ actions: ['upload'], pathPrefix: 'teams' }), '403 permission_missing');
+  t.equal(await grant({ actions: ['read', 'delete'] }, { actions: ['upload'], pathPrefix: 'team/a/' }), '200');
+  t.equal((await agent.put(`${R}/raw/team/a/file`, 'x')).status, 201);
+  t.equal((await manager.all(`${R}/grants`, 1)).length, 2);
+  t.equal(await grant(), '200');
+  t.same((await agent.get('/api/v1/auth/me')).body.grants, [{ repository: 'releases', actions: ['list'] }]);
+});
