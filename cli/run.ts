@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events';
+import { setFlagsFromString } from 'node:v8';
 import type { Command } from 'commander';
 import type { SluiceClient } from '../sdk/node/client.js';
 import type { RetryOptions, TransferOptions } from '../sdk/options.js';
@@ -32,6 +33,8 @@ export class Context {
     const { baseUrl, token, caFile } = server ?? (await chooseServer(this.flags, process.env));
     // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
     const { SluiceClient } = await import('../sdk/node/client.js');
+    // Optimising undici's WebAssembly parser costs 45 MiB and 0.08 s of CPU, and moves a body no faster.
+    setFlagsFromString('--no-wasm-dynamic-tiering --no-wasm-tier-up');
     return new SluiceClient(baseUrl, () => token, {
       caFile: variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
       maxAttempts: this.flags.attempts,

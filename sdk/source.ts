@@ -15,6 +15,8 @@ export interface Body {
 /** A file, or a range of one. Reading it fails with `file_changed` once it is not what it was. */
 export interface Source extends Body {
   slice(start: number, end: number): Source;
+  /** For bytes that are hashed and then sent: what `first` has read, `again` may give from memory until `release`. */
+  twice?(): { first: Body; again: Source; release: () => void };
 }
 
 export function fileChanged(name = 'The file'): SluiceClientError {

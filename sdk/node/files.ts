@@ -2,9 +2,7 @@ import type { Stats } from 'node:fs';
 import { type FileHandle, open, stat } from 'node:fs/promises';
 import { codeOf } from '../../shared/errors.js';
 import { CHUNK_BYTES, fileChanged, type Source } from '../source.js';
-
-const MAX_SPARE_BUFFERS = 10;
-const spareBuffers: Buffer[] = [];
+import { borrowBlock, type Filled, giveBack, KeptBlocks } from './blocks.js';
 
 /** Gives undefined when the file that `work` needs is not there. */
 export async function unlessMissing<Value>(work: Promise<Value>): Promise<Value | undefined> {
@@ -25,20 +23,32 @@ async function isAsSeen(path: string, file: FileHandle, seen: Stats): Promise<bo
   return seen.size > 0 || (await file.read(Buffer.alloc(1), 0, 1, 0)).bytesRead === 0;
 }
 
-async function* read(path: string, seen: Stats, start: number, end: number): AsyncGenerator<Uint8Array> {
-  const file = await unlessMissing(open(path));
-  if (!file) throw fileChanged(path);
-  const buffer = spareBuffers.pop() ?? Buffer.allocUnsafeSlow(CHUNK_BYTES);
+interface Range {
+  path: string;
+  seen: Stats;
+  start: number;
+  end: number;
+}
+
+async function readBlock({ path, seen, end }: Range, file: FileHandle, position: number): Promise<Filled> {
+  const block = borrowBlock();
+  const { bytesRead: length } = await file.read(block, 0, Math.min(CHUNK_BYTES, end - position), position);
+  if (position + length === end ? !(await isAsSeen(path, file, seen)) : length === 0) throw fileChanged(path);
+  return { block, length };
+}
+
+async function* read(range: Range, { from, into }: { from?: KeptBlocks; into?: KeptBlocks }): AsyncGenerator<Buffer> {
+  const file = await unlessMissing(open(range.path));
+  if (!file) throw fileChanged(range.path);
   try {
-    let position = start;
+    let position = range.start;
     do {
-      const { bytesRead } = await file.read(buffer, 0, Math.min(CHUNK_BYTES, end - position), position);
-      position += bytesRead;
-      if (position === end ? !(await isAsSeen(path, file, seen)) : bytesRead === 0) throw fileChanged(path);
-      yield buffer.subarray(0, bytesRead);
-    } while (position < end);
-    // After a break the reader may still hold the last chunk, so only this path gives the buffer back.
-    if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
+      const filled = from?.take(position) ?? (await readBlock(range, file, position));
+      // After a break the reader may still hold this block, so it is then not used again.
+      yield filled.block.subarray(0, filled.length);
+      if (!into?.keep(position, filled)) giveBack(filled.block);
+      position += filled.length;
+    } while (position < range.end);
   } finally {
     await file.close();
   }
@@ -46,9 +56,19 @@ async function* read(path: string, seen: Stats, start: number, end: number): Asy
 
 /** A regular file that must stay as `seen`. A change is found before the last chunk of any range is handed out. */
 export function fileSource(path: string, seen: Stats, start = 0, end = seen.size): Source {
-  return {
+  const range = { path, seen, start, end };
+  const source: Source = {
     size: end - start,
-    chunks: () => read(path, seen, start, end),
+    chunks: () => read(range, {}),
     slice: (from, to) => fileSource(path, seen, start + from, Math.min(start + to, end)),
+    twice() {
+      const kept = new KeptBlocks();
+      return {
+        first: { size: source.size, chunks: () => read(range, { into: kept }) },
+        again: { ...source, chunks: () => read(range, { from: kept }) },
+        release: () => kept.release(),
+      };
+    },
   };
+  return source;
 }

@@ -1,7 +1,7 @@
 import type { Part, Upload } from '../../shared/api/uploads.js';
 import { MAX_PARTS } from '../../shared/limits.js';
 import { partCount, partLength } from '../../shared/upload-rules.js';
-import type { Source } from '../source.js';
+import type { Body, Source } from '../source.js';
 import { type HashedPart, hashPart, otherFile, otherSize, PartSender } from './parts.js';
 import type { UploadRun, WholeFile } from './session.js';
 
@@ -32,9 +32,18 @@ export async function sendFile(
   let { sha256 } = run.options;
   const wholeHash = (): string => (sha256 ??= whole.hex());
 
-  async function hashed(index: number): Promise<HashedPart> {
-    const source = file.slice(index * partSize, (index + 1) * partSize);
-    return { index, source, sha256: await hashPart(run, source, sha256 === undefined ? whole : undefined) };
+  const sliceAt = (index: number): Source => file.slice(index * partSize, (index + 1) * partSize);
+  const hashOf = (part: Body): Promise<string> => hashPart(run, part, sha256 === undefined ? whole : undefined);
+
+  async function hashedToSend(index: number): Promise<HashedPart> {
+    const source = sliceAt(index);
+    const { first = source, again = source, release } = source.twice?.() ?? {};
+    try {
+      return { index, source: again, sha256: await hashOf(first), release };
+    } catch (error) {
+      release?.();
+      throw error;
+    }
   }
 
   const lastAccepted = Math.max(-1, ...accepted.keys());
@@ -42,18 +51,19 @@ export async function sendFile(
   const knownBytes = Math.min(size, known * partSize);
   const gaps: HashedPart[] = [];
   for (let index = 0; index < known; index++) {
-    const part = await hashed(index);
+    const source = sliceAt(index);
+    const part = { index, source, sha256: await hashOf(source) };
     const theirs = accepted.get(index);
     if (!theirs) gaps.push(part);
     else if (theirs.sha256 !== part.sha256) throw otherFile(`part ${index}`);
-    const doneBytes = index * partSize + part.source.size;
+    const doneBytes = index * partSize + source.size;
     run.options.onProgress?.({ phase: 'hashing', doneBytes, totalBytes: knownBytes });
   }
   if (upload.sha256 !== null && upload.sha256 !== wholeHash()) throw otherFile('its SHA-256');
 
   async function* missing(): AsyncGenerator<HashedPart> {
     yield* gaps;
-    for (let index = known; index < count; index++) yield await hashed(index);
+    for (let index = known; index < count; index++) yield await hashedToSend(index);
   }
 
   // An empty file has no part, and is read all the same to see that it is still empty.

@@ -6,7 +6,7 @@ import { SluiceClientError, SluiceHttpError, SluiceNetworkError } from '../error
 import { hashSource } from '../hashing.js';
 import type { Sha256 } from '../platform.js';
 import { readAnswer, requireNoContent } from '../replies.js';
-import { fileChanged, observed, type Source } from '../source.js';
+import { type Body, fileChanged, observed, type Source } from '../source.js';
 import { pathOf } from '../urls.js';
 import type { UploadRun } from './session.js';
 
@@ -14,12 +14,12 @@ export interface HashedPart {
   index: number;
   source: Source;
   sha256: string;
-  /** Called once the server has it. */
-  onAccepted?: () => void;
+  /** Called once its bytes are needed no more. */
+  release?: (() => void) | undefined;
 }
 
 /** Gives a part's hash, and feeds the whole file's with the same read. */
-export async function hashPart(run: UploadRun, source: Source, whole: Sha256 | undefined): Promise<string> {
+export async function hashPart(run: UploadRun, source: Body, whole: Sha256 | undefined): Promise<string> {
   const hash = await run.connection.platform.createSha256();
   for await (const chunk of source.chunks()) {
     run.options.signal.throwIfAborted();
@@ -70,12 +70,13 @@ export class PartSender {
     this.#report();
   }
 
-  /** Takes the next of `parts` only once the last is on its way, so a part is sent while the disk's cache holds it. */
+  /** Takes the next of `parts` only once the last is on its way, so a part is sent while it is still in memory. */
   async sendAll(parts: AsyncIterable<HashedPart>): Promise<void> {
     const fail = (error: unknown): void => this.run.fail(error);
     try {
       for await (const part of parts) {
-        void this.#queue.add(() => this.run.budget.run(() => this.#send(part)).catch(fail));
+        const send = (): Promise<void> => this.run.budget.run(() => this.#send(part));
+        void this.#queue.add(() => send().catch(fail).finally(part.release));
         await this.#queue.onSizeLessThan(1);
       }
     } catch (error) {
@@ -85,7 +86,7 @@ export class PartSender {
     this.run.options.signal.throwIfAborted();
   }
 
-  async #send({ index, source, sha256, onAccepted }: HashedPart): Promise<void> {
+  async #send({ index, source, sha256 }: HashedPart): Promise<void> {
     const { connection, repository, options } = this.run;
     try {
       const reply = await connection.send({
@@ -104,7 +105,6 @@ export class PartSender {
       this.#pendingBytes.delete(index);
     }
     this.#queue.concurrency = this.concurrency;
-    onAccepted?.();
     this.confirm(source.size);
   }
 

@@ -89,7 +89,7 @@ export async function sendStream(
       const sha256 = await hashPart(run, source, whole);
       const theirs = accepted.get(index);
       if (!theirs) {
-        yield { index, source, sha256, onAccepted: () => input.recycle(piece) };
+        yield { index, source, sha256, release: () => input.recycle(piece) };
         continue;
       }
       if (theirs.sha256 !== sha256) throw otherFile(`part ${index}`);
