@@ -79,6 +79,8 @@ t.test('limits are shown and set, with sizes as people write them', async (t) =>
     maxReservedBytes: '2000000000000',
   });
   await json(['limits', 'set', '--max-reserved-bytes', 'none']);
+  const capped = await json(['limits', 'set', '--total-bytes-per-second', '9GiB/s', '--max-uploads', '99']);
+  t.has(capped, { totalBytesPerSecond: String(9 * 2 ** 30), maxUploads: 99 });
   t.match(await run(['limits']), { stdout: /^min-free-bytes +512\.0 MiB$.*^max-reserved-bytes +none$/ms });
   for (const flags of [[], ['--min-free-bytes', '5G'], ['--min-free-bytes', 'none']]) {
     t.match(await run(['limits', 'set', ...flags]), { status: 2 });

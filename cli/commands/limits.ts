@@ -33,6 +33,7 @@ function formatLimit(name: string, value: string | number | null): string {
 function optionFor([name, schema]: [string, z.ZodType]): Option {
   const about = (schema.description ?? flagOf(name).replaceAll('-', ' '))
     .replace(/^[A-Z](?=[a-z ])/, (letter) => letter.toLowerCase())
+    .replace('; null for none', '')
     .replace(/\bnull\b/, 'none');
   const value = `${isSize(name) ? 'size' : 'number'}${schema.safeParse(null).success ? '|none' : ''}`;
   return new Option(`--${flagOf(name)} <${value}>`, about);
