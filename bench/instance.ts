@@ -2,13 +2,21 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Environment } from '../shared/node/settings.js';
-import { freePort, type Server, shell, startServer } from './programs.js';
+import { freePort, type Server, startServer } from './programs.js';
 
 export const SLUICE = fileURLToPath(new URL('../cli/sluice.cjs', import.meta.url));
+
+const READY_TIMEOUT_MS = 5000;
 
 export interface Instance extends Server {
   url: string;
   token: string;
+}
+
+async function requireReady(url: string): Promise<void> {
+  const answer = await fetch(`${url}/health/ready`, { signal: AbortSignal.timeout(READY_TIMEOUT_MS) });
+  const text = await answer.text();
+  if (!answer.ok) throw new Error(text);
 }
 
 /** A throwaway `sluice serve` with its default settings, in `data`. */
@@ -18,7 +26,7 @@ export async function startInstance(data: string, log: number, env: Environment 
   const server = await startServer(process.execPath, [SLUICE, 'serve', '--data', data, '--listen', listen], {
     env,
     log,
-    isReady: () => shell('curl -fsS "$URL/health/ready"', { URL: url }),
+    isReady: () => requireReady(url),
   });
   return { ...server, url, token: (await readFile(join(data, 'admin.token'), 'utf8')).trim() };
 }

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
+import { addBenchCommand } from './commands/bench.js';
 import { addCompletionCommands } from './commands/completion.js';
 import { addGetCommand } from './commands/get.js';
 import { addJobCommands } from './commands/job.js';
@@ -62,6 +63,7 @@ export function createProgram(args: string[]): Command {
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));
+  addBenchCommand(program);
   [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));
   return program;
 }
