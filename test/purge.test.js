@@ -1,4 +1,4 @@
-import { randomBytes, randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import t from 'tap';
 import { MiB } from '#shared/limits.js';
 import { startCluster, storedKeys } from '#test/cluster.js';
@@ -66,14 +66,15 @@ t.test('a purge ends uploads and transfers, and gives back every byte', async (t
   );
 });
 
-t.test('a blob that an artifact elsewhere uses is spared', async (t) => {
+t.test('a reference stops a purge, and a blob that was promoted elsewhere is spared', async (t) => {
   const [scratch, other] = [await admin.repository({ scratch: true }), await admin.repository()];
   const { bytes, artifact } = await admin.publishRandom(`${scratch.R}/raw/a`, MiB);
-  const id = randomUUID();
-  await sql`
-    insert into artifacts (id, repository_id, blob_id, path, revision)
-    select ${id}, r.id, a.blob_id, 'copy', 1 from artifacts a, repositories r where a.id = ${artifact.id} and r.name = ${other.name}`;
+  const A = `${scratch.R}/artifacts/${artifact.id}`;
+  const { id } = expectSuccess(await admin.post(`${A}/promote`, { repository: other.name }));
 
+  expectSuccess(await admin.put(`${A}/references/deploy`, {}));
+  t.equal(outcome(await admin.delete(`${scratch.R}?purge=true`)), '409 referenced');
+  expectSuccess(await admin.delete(`${A}/references/deploy`));
   t.equal((await admin.delete(`${scratch.R}?purge=true`)).status, 204);
   await swept();
   t.ok((await admin.get(`${other.R}/artifacts/${id}/content`)).bytes.equals(bytes));

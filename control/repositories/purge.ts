@@ -12,8 +12,17 @@ const ROWS_PER_TRANSACTION = 500;
 interface Removed extends Owner {
   id: string;
   blobId: string;
-  /** Zero for a replaced version, which gave its space back then. */
+  /** Zero for one that was deleted or replaced, which gave its space back then. */
   usedBytes: number;
+}
+
+async function requireNoReferences({ sql }: Transaction, { id, name }: RepositoryRow): Promise<void> {
+  const [reference] = await sql<{ artifactId: string; key: string }[]>`
+    select r.artifact_id, r.key from artifact_references r join artifacts a on a.id = r.artifact_id
+    where a.repository_id = ${id} limit 1`;
+  if (!reference) return;
+  const message = `The artifact ${reference.artifactId} in ${name} is referenced by ${JSON.stringify(reference.key)}. Remove the reference first.`;
+  throw new SluiceError('referenced', message, { details: { ...reference } });
 }
 
 async function cancelTransfers(tx: Transaction, { id, name }: RepositoryRow): Promise<number> {
@@ -59,6 +68,7 @@ export async function purgeSome(tx: Transaction, actor: Actor, repository: Repos
   const { id, name } = repository;
   if (!repository.scratch)
     throw new SluiceError('not_scratch', `${name} was not created with "scratch": true, so it cannot be purged.`);
+  await requireNoReferences(tx, repository);
   await cancelUploadsOf(tx, 'repository_id', id);
   if ((await cancelTransfers(tx, repository)) === ROWS_PER_TRANSACTION) return 'more';
 
