@@ -18,8 +18,7 @@ interface Removed extends Owner {
 
 async function requireNoReferences({ sql }: Transaction, { id, name }: RepositoryRow): Promise<void> {
   const [reference] = await sql<{ artifactId: string; key: string }[]>`
-    select r.artifact_id, r.key from artifact_references r join artifacts a on a.id = r.artifact_id
-    where a.repository_id = ${id} limit 1`;
+    select artifact_id, key from artifact_references where repository_id = ${id} limit 1`;
   if (!reference) return;
   const message = `The artifact ${reference.artifactId} in ${name} is referenced by ${JSON.stringify(reference.key)}. Remove the reference first.`;
   throw new SluiceError('referenced', message, { details: { ...reference } });
