@@ -1,4 +1,5 @@
 import { parseAssetPath } from '../shared/asset-path.js';
+import { MAX_TOKEN_SECONDS } from '../shared/limits.js';
 import { identityProblem } from '../shared/packages/identity.js';
 import { usageError } from './exit.js';
 
@@ -18,6 +19,14 @@ const MS_PER_UNIT = new Map([
   ['h', 3_600_000],
   ['d', 86_400_000],
   ['w', 7 * 86_400_000],
+]);
+
+const SECONDS_PER_UNIT = new Map([
+  ['', 1],
+  ['s', 1],
+  ['m', 60],
+  ['h', 3600],
+  ['d', 86_400],
 ]);
 
 export interface Location {
@@ -96,6 +105,14 @@ export function parseExpiry(text: string, now: number): string {
   if (/^\d{4}-\d\d-\d\d$/.test(text)) return `${text}T00:00:00Z`;
   if (/^\d{4}-\d\d-\d\dT/.test(text)) return text;
   throw usageError('An expiry is a span (12h, 90d, 4w), a day (2030-01-31) or a time (2030-01-31T12:00:00Z).');
+}
+
+/** Reads a token's life, such as `90`, `15m` or `2h`, as seconds. */
+export function parseTtl(text: string): number {
+  const [, count, unit = ''] = /^(\d+) ?([a-z]?)$/.exec(text.trim().toLowerCase()) ?? [];
+  const seconds = Number(count) * (SECONDS_PER_UNIT.get(unit) ?? 0);
+  if (seconds >= 1 && seconds <= MAX_TOKEN_SECONDS) return seconds;
+  throw usageError('--ttl is a number of seconds or a span such as 15m or 2h, from 1s to 24h.');
 }
 
 /** For an option that takes a whole number from 1 to `most`. */

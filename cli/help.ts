@@ -1,5 +1,5 @@
 import { Option } from 'commander';
-import { countUpTo } from './arguments.js';
+import { countUpTo, parseTtl } from './arguments.js';
 
 const DEFAULT_JOBS = 8;
 const MAX_JOBS = 32;
@@ -14,6 +14,10 @@ export function attemptsOption(): Option {
     '--attempts <count>',
     `how often to try each request, up to ${MAX_ATTEMPTS} (default: 5)`,
   ).argParser(countUpTo('--attempts', MAX_ATTEMPTS));
+}
+
+export function ttlOption(otherwise: string): Option {
+  return new Option('--ttl <span>', `the token's life, from 1s to 24h (default: ${otherwise})`).argParser(parseTtl);
 }
 
 export function jobsOption(): Option {

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
 import { addBenchCommand } from './commands/bench.js';
+import { addClassCommands } from './commands/class.js';
 import { addCompletionCommands } from './commands/completion.js';
 import { addGetCommand } from './commands/get.js';
 import { addJobCommands } from './commands/job.js';
@@ -9,11 +10,15 @@ import { addKeyCommands } from './commands/key.js';
 import { addLimitsCommands } from './commands/limits.js';
 import { addLoginCommands } from './commands/login.js';
 import { addLsCommand } from './commands/ls.js';
+import { addMonitorCommands } from './commands/monitor.js';
 import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
 import { addPrincipalCommands } from './commands/principal.js';
 import { addPutCommand } from './commands/put.js';
 import { addRepoCommands } from './commands/repo.js';
 import { addServerCommands } from './commands/server.js';
+import { addSigningKeyCommands } from './commands/signing-key.js';
+import { addTokenCommands } from './commands/token.js';
+import { addTransferCommands } from './commands/transfer.js';
 import { addUploadCommands } from './commands/upload.js';
 import { examples } from './help.js';
 
@@ -58,6 +63,10 @@ export function createProgram(args: string[]): Command {
   );
   program.commandsGroup('Administration:');
   [addRepoCommands, addPrincipalCommands, addKeyCommands, addLimitsCommands, addJobCommands].forEach((add) =>
+    add(program),
+  );
+  program.commandsGroup('Transfers and traffic:');
+  [addTokenCommands, addTransferCommands, addMonitorCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
     add(program),
   );
   program.commands.forEach(addConnectionFlags);

@@ -42,6 +42,10 @@ export class Context {
     });
   }
 
+  get printsJson(): boolean {
+    return this.flags.json ?? false;
+  }
+
   async confirm(step: string): Promise<void> {
     if (!this.flags.yes) await confirm(step, this.signal);
   }
@@ -73,7 +77,7 @@ async function run(command: Command, work: (context: Context) => Promise<Result>
   const context = new Context(flags, controller.signal);
   try {
     const result = await work(context).finally(() => context.status.clear());
-    await printResult(result, flags.json ?? false);
+    await printResult(result, context.printsJson);
     if (result && 'exitCode' in result) process.exitCode = result.exitCode;
   } catch (error) {
     controller.signal.throwIfAborted();

@@ -1,12 +1,18 @@
+import { z } from 'zod';
 import type { Artifact, AssetArtifact, PackageArtifact } from '../shared/api/catalog.js';
+import type { Transfer } from '../shared/api/transfers.js';
 import type { Part, Upload, UploadDescriptor } from '../shared/api/uploads.js';
 import { type Api, createApi, createListings, type Listings } from './api.js';
 import type { Connection } from './connection.js';
 import type { ByteRange } from './download-checks.js';
 import { type ArtifactRef, Download, openOnce } from './download.js';
 import type { RetryOptions, TransferOptions } from './options.js';
+import { readAnswer } from './replies.js';
 import { blobSource, type Source, streamOf } from './source.js';
 import { onAbort } from './timers.js';
+import { type AdmissionOptions, waitForAdmission } from './transfers/admission.js';
+import { watchTransfer } from './transfers/events.js';
+import { scopeOfToken, type TokenScope } from './transfers/token.js';
 import { assetTarget, put, type PutOptions } from './uploads/put.js';
 import { resume } from './uploads/resume.js';
 import type { Published, ResumeOptions } from './uploads/session.js';
@@ -50,6 +56,31 @@ export class BaseClient {
 
   protected sourceOf(blob: Blob): Source | Promise<Source> {
     return blobSource(blob);
+  }
+
+  /** Rejects unless the gateway has just reached control, the database and its store. */
+  async checkReady(options?: AbortSignal | SignalOption): Promise<void> {
+    const reply = await this.connection.send({
+      method: 'GET',
+      path: '/health/ready',
+      signal: optionsOf(options).signal,
+    });
+    await readAnswer(reply, z.object({ status: z.string() }));
+  }
+
+  /** What this client's transfer token is for, or undefined if it has an API key. It makes no request. */
+  async tokenScope(): Promise<TokenScope | undefined> {
+    return scopeOfToken(await this.connection.token());
+  }
+
+  /** Polls while a transfer is queued or paused, and rejects if it fails or is cancelled. An abort leaves it queued. */
+  waitForAdmission(transfer: Transfer | string, options: AdmissionOptions = {}): Promise<Transfer> {
+    return waitForAdmission(this.connection, transfer, options);
+  }
+
+  /** A transfer's server-sent events, up to the first that is neither queued nor paused. It reconnects after a cut. */
+  watchTransfer(id: string, options: RetryOptions = {}): AsyncGenerator<Transfer, void> {
+    return watchTransfer(this.connection, id, options);
   }
 
   /** Stores `file` as the current revision of `path`: with one checked PUT up to 8 MiB, and in parts beyond that. */

@@ -41,10 +41,14 @@ export class Connection {
     return new Budget(this.#options, options);
   }
 
+  async token(): Promise<string | undefined> {
+    const given = (await this.#token())?.trim();
+    return given === '' ? undefined : given;
+  }
+
   /** Makes one request, and throws unless it is answered with 2xx. */
   async send({ method, path, headers, body, signal, holdMs = 0 }: Call): Promise<Reply> {
-    const given = (await this.#token())?.trim();
-    const token = given === '' ? undefined : given;
+    const token = await this.token();
     const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
     const request = { method, url: this.baseUrl + path, headers: sent, body };
     const reply = await attempt(this.platform, request, this.#timeoutMs + holdMs, signal);

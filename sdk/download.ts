@@ -10,6 +10,7 @@ import { SluiceClientError, SluiceIntegrityError, SluiceNetworkError } from './e
 import { hashSource } from './hashing.js';
 import type { TransferOptions } from './options.js';
 import type { Source } from './source.js';
+import { scopeOfToken } from './transfers/token.js';
 import { pathOf } from './urls.js';
 
 /** An artifact's id, or its record, which saves looking that up. */
@@ -80,8 +81,12 @@ export class Download {
     options: TransferOptions,
   ): Promise<Download> {
     const budget = connection.budget(options);
-    const lookUp = (id: string): Promise<Artifact> =>
-      callOnce(connection, catalogOperations.getArtifact, { repository, id }, { signal: options.signal });
+    async function lookUp(id: string): Promise<Artifact> {
+      // A download token carries the record, and so works while the catalog is down.
+      const carried = scopeOfToken(await connection.token())?.artifact;
+      if (carried?.id === id) return carried;
+      return callOnce(connection, catalogOperations.getArtifact, { repository, id }, { signal: options.signal });
+    }
     const { id, size, sha256 } = typeof artifact === 'string' ? await budget.run(() => lookUp(artifact)) : artifact;
     return new Download(connection, budget, options, { repository, id, size: Number(size), sha256 });
   }

@@ -3,7 +3,9 @@ export type { Artifact, AssetArtifact, Folder, Package, PackageArtifact } from '
 export type { Page } from '../shared/api/fields.js';
 export type { AuditRecord, Event } from '../shared/api/history.js';
 export type { Job } from '../shared/api/jobs.js';
+export type { Activity, GatewayStatus } from '../shared/api/monitor.js';
 export type { Repository } from '../shared/api/repositories.js';
+export type { Transfer } from '../shared/api/transfers.js';
 export type { Part, Upload, UploadDescriptor, UploadTarget } from '../shared/api/uploads.js';
 export type { Api, CallOptions, Listings } from './api.js';
 export type { CompleteOptions, DownloadOptions, VerifiedDownloadOptions } from './client.js';
@@ -11,5 +13,7 @@ export type { ByteRange } from './download-checks.js';
 export type { ArtifactRef } from './download.js';
 export { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from './errors.js';
 export type { ClientOptions, Progress, Retry, TokenSource, TransferOptions, Wait } from './options.js';
+export type { AdmissionOptions } from './transfers/admission.js';
+export type { TokenScope } from './transfers/token.js';
 export type { PutOptions } from './uploads/put.js';
 export type { Published, ResumeOptions } from './uploads/session.js';

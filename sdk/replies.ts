@@ -21,6 +21,10 @@ async function readJson(reply: Reply, maxBytes: number): Promise<unknown> {
     if (size > maxBytes) return undefined;
     text += decoder.decode(chunk, { stream: true });
   }
+  return parseJson(text);
+}
+
+export function parseJson(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
@@ -46,7 +50,7 @@ export function requireNoContent(reply: Reply): Reply {
   throw unexpectedAnswer(reply);
 }
 
-function unexpectedAnswer(reply: Reply): SluiceHttpError {
+export function unexpectedAnswer(reply: Reply): SluiceHttpError {
   const message = `The answer (HTTP ${reply.status}) is not one that Sluice gives. Check the address and any proxy in between.`;
   const requestId = identifier(reply, 'x-request-id');
   return new SluiceHttpError(message, { status: reply.status, code: UNEXPECTED_RESPONSE, requestId });

@@ -33,6 +33,8 @@ export const UNSTARTED_UPLOAD_SECONDS = 15 * 60;
 export const UPLOAD_SESSION_SECONDS = 7 * 24 * 3600;
 export const COMPLETE_WAIT_MS = 30 * 60_000;
 export const MAX_POLL_SECONDS = 30;
+/** A stream of events repeats its last at least this often, so that no proxy takes it for dead. */
+export const REPEAT_EVENT_MS = 15_000;
 
 export const JOB_LEASE_MS = 10_000;
 export const MAX_JOB_ATTEMPTS = 8;

@@ -95,6 +95,11 @@ t.test('failed sign-ins have a budget of their own, beyond which none reaches co
   await gateway.stop();
 });
 
+t.test('a wrong password counts as a failed sign-in', async (t) => {
+  const guess = () => anonymous.post('/api/v1/auth/login', { name: 'admin', password: 'not the password' }, from(25));
+  t.same(await repeat(6, guess), ['401 credential_invalid', '429 too_many_sign_ins']);
+});
+
 t.test('connections that show no credential make way, oldest first, and no others do', async (t) => {
   Object.assign(STRANGER_CONNECTIONS, { kept: 4, most: 4 });
   const { cert, key } = makeCertificate();

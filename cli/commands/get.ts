@@ -1,7 +1,8 @@
 import { mkdir } from 'node:fs/promises';
 import { type Command, Option } from 'commander';
+import type { SluiceClient } from '../../sdk/node/client.js';
 import type { TransferOptions } from '../../sdk/options.js';
-import type { AssetArtifact } from '../../shared/api/catalog.js';
+import type { Artifact, AssetArtifact } from '../../shared/api/catalog.js';
 import { countUpTo, type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import { batchOutcome, runBatch } from '../files/batch.js';
@@ -12,6 +13,7 @@ import { attemptsOption, examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
+import { artifactOfToken, notThisToken } from '../tokens/scope.js';
 
 interface GetFlags {
   recursive?: boolean;
@@ -20,16 +22,22 @@ interface GetFlags {
   jobs: number;
 }
 
-async function getFile(context: Context, source: Location, out: string | undefined, flags: GetFlags): Promise<Result> {
+async function getFile(
+  context: Context,
+  client: SluiceClient,
+  source: Location,
+  out: string | undefined,
+  flags: GetFlags,
+): Promise<Result> {
   const { repository, path, isFolder } = source;
   if (isFolder) throw usageError(`${repository}/${prefixOf(source)} is a folder. Add -r to download what is in it.`);
-  const client = await context.connect();
   const asset = await client.api.getAsset({ repository, path, revision: flags.revision }, context.patiently);
   return save(context, client, asset, { out, force: flags.force });
 }
 
 async function getFolder(
   context: Context,
+  client: SluiceClient,
   source: Location,
   out: string | undefined,
   flags: GetFlags,
@@ -38,7 +46,6 @@ async function getFolder(
   const { repository } = source;
   const prefix = prefixOf(source);
   const root = out ?? checkLocalName(source.path.split('/').findLast(Boolean) ?? repository);
-  const client = await context.connect();
 
   const assets: AssetArtifact[] = [];
   for await (const item of client.all.listAssets({ repository, prefix }, context.patiently)) {
@@ -64,8 +71,50 @@ async function getFolder(
   return batchOutcome(batch, summary, batch.items.length - saved.length);
 }
 
-async function get(context: Context, source: string, out: string | undefined, flags: GetFlags): Promise<Result> {
-  return (flags.recursive ? getFolder : getFile)(context, parseLocation(source), out, flags);
+/** A lone word is the place to save to only if it cannot be read as REPO/PATH. */
+function getByToken(
+  context: Context,
+  client: SluiceClient,
+  artifact: Artifact,
+  words: string[],
+  flags: GetFlags,
+): Promise<Result> {
+  if (flags.recursive) throw notThisToken(artifact, 'Leave out -r.');
+  const [first = ''] = words;
+  const isNamed = words.length === 2 || /^\w[\w.-]*\/.*[^/]$/s.test(first);
+  if (isNamed) {
+    const { repository, path } = parseLocation(first);
+    if (artifact.kind !== 'asset' || artifact.repository !== repository || artifact.path !== path) {
+      throw notThisToken(
+        artifact,
+        words.length === 1 ? 'To save it under that name, begin the name with "./".' : undefined,
+      );
+    }
+  }
+  if (flags.revision !== undefined && (artifact.kind !== 'asset' || artifact.revision !== flags.revision)) {
+    throw notThisToken(artifact, 'Leave out --revision.');
+  }
+  return save(context, client, artifact, { out: words[isNamed ? 1 : 0], force: flags.force });
+}
+
+async function get(
+  context: Context,
+  source: string | undefined,
+  out: string | undefined,
+  flags: GetFlags,
+): Promise<Result> {
+  const client = await context.connect();
+  const artifact = await artifactOfToken(client);
+  if (artifact)
+    return getByToken(
+      context,
+      client,
+      artifact,
+      [source, out].filter((word) => word !== undefined),
+      flags,
+    );
+  if (source === undefined) throw usageError('Give the file to download, as in: sluice get releases/app.zip');
+  return (flags.recursive ? getFolder : getFile)(context, client, parseLocation(source), out, flags);
 }
 
 export function addGetCommand(program: Command): void {
@@ -73,7 +122,7 @@ export function addGetCommand(program: Command): void {
     .command('get')
     .summary('download files')
     .description('Download a file and check its SHA-256. After an interruption, the same command continues.')
-    .argument('<repo/path>', 'the file, or with -r the folder')
+    .argument('[repo/path]', 'the file, or with -r the folder; a transfer token needs none')
     .argument('[out]', 'a file, a folder, or - for stdout (default: its own name, here)')
     .option('-r, --recursive', 'download the contents of a folder into OUT')
     .option('-f, --force', 'replace files that hold other bytes')
@@ -90,6 +139,7 @@ export function addGetCommand(program: Command): void {
         'sluice get releases/tools/app-1.2.zip',
         'sluice get -r releases/site /srv/www --force',
         'sluice get releases/logs.tar.gz - | tar tz',
+        'SLUICE_TOKEN=$TRANSFER_TOKEN sluice get app.zip',
       ),
     )
     .action(action(get));

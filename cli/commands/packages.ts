@@ -2,11 +2,13 @@ import type { Command } from 'commander';
 import type { PackOptions } from '../../sdk/node/pack.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
+import { usageError } from '../exit.js';
 import { describeArtifact, save } from '../files/save.js';
 import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
+import { artifactOfToken, isPackage, notThisToken, targetOfToken } from '../tokens/scope.js';
 import { type UploadFlags, withUploadFlags } from '../uploads/flags.js';
 import { uploadOne } from '../uploads/upload.js';
 
@@ -28,8 +30,15 @@ async function packFolder({ signal, status }: Context, directory: string, flags:
   };
 }
 
-async function publish(context: Context, source: string, where: string, flags: UploadFlags): Promise<Result> {
-  const repository = parseRepository(where);
+async function publish(
+  context: Context,
+  source: string,
+  where: string | undefined,
+  flags: UploadFlags,
+): Promise<Result> {
+  const usage = 'Give a package and its repository, as in: sluice publish app.upack releases';
+  const repository =
+    where === undefined ? (await targetOfToken(context, 'package', usage)).repository : parseRepository(where);
   const artifact = await uploadOne(context, { repository, target: { kind: 'package' }, source }, flags);
   const line = artifact.created
     ? `Published ${describeArtifact(artifact)} in ${repository} (${formatBytes(artifact.size)})`
@@ -39,14 +48,22 @@ async function publish(context: Context, source: string, where: string, flags: U
 
 async function fetchPackage(
   context: Context,
-  where: string,
-  spec: string,
+  where: string | undefined,
+  spec: string | undefined,
   out: string | undefined,
   { stage, prerelease, force }: FetchFlags,
 ): Promise<Result> {
-  const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
   const client = await context.connect();
-  return save(context, client, await client.api.resolvePackage(wanted, context.patiently), { out, force });
+  const carried = await artifactOfToken(client);
+  if (carried && stage !== undefined) throw notThisToken(carried, 'Leave out --stage.');
+  if (where === undefined || spec === undefined) {
+    if (carried)
+      return save(context, client, carried, { out: where === carried.repository ? undefined : where, force });
+    throw usageError('Give a repository and a package, as in: sluice fetch releases web/shop');
+  }
+  const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
+  if (carried && !(await isPackage(carried, wanted))) throw notThisToken(carried);
+  return save(context, client, carried ?? (await client.api.resolvePackage(wanted, context.patiently)), { out, force });
 }
 
 export function addPackCommand(program: Command): void {
@@ -71,7 +88,7 @@ export function addPublishCommand(program: Command): void {
       'Publish a UPack package under the group, name and version in its upack.json. After an interruption, the same command continues.',
     )
     .argument('<file>', 'the package, or - for stdin')
-    .argument('<repo>', 'the repository')
+    .argument('[repo]', 'the repository; a transfer token needs none')
     .addHelpText('after', examples('sluice publish shop-1.4.0.upack releases'))
     .action(action(publish));
 }
@@ -81,8 +98,8 @@ export function addFetchCommand(program: Command): void {
     .command('fetch')
     .summary('download a package')
     .description('Download a package and check its SHA-256. After an interruption, the same command continues.')
-    .argument('<repo>', 'the repository')
-    .argument('<package>', '[GROUP/]NAME[@VERSION or RANGE] (default: the highest stable version)')
+    .argument('[repo]', 'the repository; a transfer token needs neither it nor the package')
+    .argument('[package]', '[GROUP/]NAME[@VERSION or RANGE] (default: the highest stable version)')
     .argument('[out]', 'a file, a folder, or - for stdout (default: NAME-VERSION.upack, here)')
     .option('--stage <stage>', 'take the topmost matching version of this stage')
     .option('--prerelease', 'let a prerelease be chosen')

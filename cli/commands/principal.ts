@@ -1,12 +1,13 @@
 import { type Command, Option } from 'commander';
-import { type Grant, type Principal, PrincipalKind, TrafficClass } from '../../shared/api/access.js';
+import { type Grant, type Principal, PrincipalKind, PrincipalLimits, TrafficClass } from '../../shared/api/access.js';
 import { parseQuota } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import { formatGrant, GRANT_HELP, parseGrant, withGrant, withoutGrant } from '../grants.js';
 import { examples } from '../help.js';
+import { parseLimitFlags, withLimitFlags } from '../limit-flags.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { formatBytes, formatQuota, formatTime, table } from '../terminal/text.js';
+import { formatBytes, formatQuota, formatRate, formatTime, table } from '../terminal/text.js';
 
 interface SettingFlags {
   class?: TrafficClass;
@@ -21,7 +22,7 @@ interface CreateFlags extends SettingFlags {
 }
 
 function withSettings(command: Command): Command {
-  return command
+  return withLimitFlags(command, PrincipalLimits)
     .addOption(new Option('--class <class>', 'its traffic class').choices(TrafficClass.options))
     .option('--quota <size>', 'the most that it may store, such as 500GiB, or none')
     .option('--admin', 'let it do everything');
@@ -29,7 +30,11 @@ function withSettings(command: Command): Command {
 
 function settingsOf(flags: SettingFlags): Omit<SettingFlags, 'quota'> & { quotaBytes?: string | null } {
   const { quota, ...rest } = flags;
-  return { ...rest, ...(quota !== undefined && { quotaBytes: parseQuota(quota) }) };
+  return {
+    ...rest,
+    ...parseLimitFlags(PrincipalLimits, flags),
+    ...(quota !== undefined && { quotaBytes: parseQuota(quota) }),
+  };
 }
 
 function rightsOf({ admin, grants }: Principal): string[] {
@@ -37,11 +42,19 @@ function rightsOf({ admin, grants }: Principal): string[] {
   return rights.length > 0 ? rights : ['none'];
 }
 
+function formatLimits(bytesPerSecond: string | null, slots: number | null): string {
+  const ceiling = bytesPerSecond === null ? 'no ceiling' : `up to ${formatRate(bytesPerSecond)}`;
+  return slots === null ? ceiling : `${ceiling}, ${slots} at once`;
+}
+
 function shown(principal: Principal): Outcome {
   const rows = [
     ['Principal', `${principal.name}${principal.disabled ? ' (disabled)' : ''}`],
     ['Kind', principal.kind],
     ['Class', principal.class],
+    ['Weight', String(principal.weight)],
+    ['Downloads', formatLimits(principal.downloadBytesPerSecond, principal.maxDownloads)],
+    ['Uploads', formatLimits(principal.uploadBytesPerSecond, principal.maxUploads)],
     ['Used', formatBytes(principal.usedBytes)],
     ['Quota', formatQuota(principal.quotaBytes)],
     ['Created', formatTime(principal.createdAt)],

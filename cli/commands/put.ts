@@ -14,8 +14,9 @@ import { examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
+import { targetOfToken } from '../tokens/scope.js';
 import { givenIdempotencyKey, type UploadFlags, withUploadFlags } from '../uploads/flags.js';
-import type { Uploaded } from '../uploads/job.js';
+import type { Place, Uploaded } from '../uploads/job.js';
 import { upload, uploadOne } from '../uploads/upload.js';
 
 interface PutFlags extends UploadFlags {
@@ -23,13 +24,12 @@ interface PutFlags extends UploadFlags {
   jobs: number;
 }
 
-async function putOne(
-  context: Context,
-  source: string,
-  { repository, path }: Omit<Location, 'isFolder'>,
-  flags: PutFlags,
-): Promise<Outcome> {
-  const asset = await uploadOne(context, { repository, target: assetTarget(path), source }, flags);
+function placeOf({ repository, path }: Omit<Location, 'isFolder'>): Place {
+  return { repository, target: assetTarget(path) };
+}
+
+async function putOne(context: Context, source: string, place: Place, flags: PutFlags): Promise<Outcome> {
+  const asset = await uploadOne(context, { ...place, source }, flags);
   const facts = `${formatBytes(asset.size)}${asset.kind === 'asset' ? `, revision ${asset.revision}` : ''}`;
   const name = describeArtifact(asset);
   return { value: asset, lines: [asset.created ? `Stored ${name} (${facts})` : `${name} is up to date (${facts})`] };
@@ -62,7 +62,7 @@ async function putMany(context: Context, sources: string[], target: Location, fl
   const { files, skipped } = await findFiles(sources, flags.recursive ?? false, context.signal);
   const [only] = files;
   if (!target.isFolder && !flags.recursive) {
-    if (only && files.length === 1) return putOne(context, only.file, target, flags);
+    if (only && files.length === 1) return putOne(context, only.file, placeOf(target), flags);
     throw usageError(`${files.length} files cannot share one name. End the target with "/" to make it a folder.`);
   }
 
@@ -89,18 +89,22 @@ async function putMany(context: Context, sources: string[], target: Location, fl
 async function put(context: Context, words: string[], flags: PutFlags): Promise<Outcome> {
   const sources = words.slice(0, -1);
   const [source] = sources;
-  if (source === undefined) throw usageError('Give a file and where to put it, as in: sluice put app.zip releases/');
+  if (source === undefined) {
+    const usage = 'Give a file and where to put it, as in: sluice put app.zip releases/';
+    if (flags.recursive) throw usageError(usage);
+    return putOne(context, words[0] ?? '', await targetOfToken(context, 'asset', usage), flags);
+  }
   const target = parseLocation(words.at(-1) ?? '');
 
   if (sources.includes(STANDARD_STREAM)) {
     if (sources.length > 1 || target.isFolder)
       throw usageError('Stdin goes alone, to a whole path such as releases/a.txt.');
-    return putOne(context, source, target, flags);
+    return putOne(context, source, placeOf(target), flags);
   }
   const isOneFile = sources.length === 1 && (await unlessMissing(stat(source)))?.isDirectory() === false;
   if (!isOneFile || flags.recursive) return putMany(context, sources, target, flags);
   const path = target.isFolder ? prefixOf(target) + basename(source) : target.path;
-  return putOne(context, source, { ...target, path }, flags);
+  return putOne(context, source, placeOf({ ...target, path }), flags);
 }
 
 export function addPutCommand(program: Command): void {
@@ -110,7 +114,10 @@ export function addPutCommand(program: Command): void {
       'Upload files. Other bytes at a path become its new revision. After an interruption, the same command continues.',
     )
     .usage('[options] <file...> <repo/path>')
-    .argument('<file...>', 'files, patterns or - for stdin; then REPO/PATH or REPO/FOLDER/')
+    .argument(
+      '<file...>',
+      'files, patterns or - for stdin; then REPO/PATH or REPO/FOLDER/, which a transfer token does not need',
+    )
     .option('-r, --recursive', 'upload the contents of folders into the target folder')
     .addOption(jobsOption())
     .addHelpText(

@@ -66,6 +66,6 @@ export function addServerCommands(program: Command): void {
   addRole('control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN);
   addRole('gateway', 'run one gateway of a cluster', DEFAULT_GATEWAY_LISTEN).option(
     '--jobs-only',
-    'run background jobs, and answer only health checks',
+    'run background jobs, and answer only health checks and /metrics',
   );
 }

@@ -14,6 +14,10 @@ export function formatBytes(count: number | string): string {
   return `${value.toFixed(unit === 0 ? 0 : 1)} ${UNITS[unit] ?? ''}`;
 }
 
+export function formatRate(bytesPerSecond: number | string): string {
+  return `${formatBytes(bytesPerSecond)}/s`;
+}
+
 export function formatDuration(ms: number): string {
   if (ms < 950) return `${(ms / 1000).toFixed(1)} s`;
   const seconds = Math.round(ms / 1000);

@@ -36,6 +36,13 @@ async function findSession(job: Job, { uploadId, idempotencyKey, descriptor }: S
   }
 }
 
+/** The server knows a transfer's session, so its token continues on a machine that has no checkpoint. */
+async function sessionOfToken(job: Job, descriptor: UploadDescriptor): Promise<Saved | undefined> {
+  const scope = await job.client.tokenScope();
+  const uploadId = scope && (await job.client.api.getTransfer({ id: scope.transferId }, retrying(job))).uploadId;
+  return uploadId === undefined ? undefined : { idempotencyKey: randomUUID(), descriptor, uploadId };
+}
+
 /**
  * Cancels a session of an earlier run and goes on with `next`. The parts hold their space until the server has swept
  * them, so for that long a full quota is no reason to give up.
@@ -131,7 +138,7 @@ export async function continueOrStart(
   descriptor: UploadDescriptor,
   isNameHidden: boolean,
 ): Promise<Uploaded> {
-  const saved = await checkpoint.load();
+  const saved = (await sessionOfToken(job, descriptor)) ?? (await checkpoint.load());
   const earlier = saved && (await findSession(job, saved));
   if (!saved || !earlier) return send(job, checkpoint, await start(job, checkpoint, descriptor));
 

@@ -4,11 +4,14 @@ import { CANCEL_TIMEOUT_MS, type PutOptions } from '../../sdk/uploads/put.js';
 import type { Published } from '../../sdk/uploads/session.js';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 
-/** One file or pipe on its way to one name. */
-export interface Job {
-  client: SluiceClient;
+export interface Place {
   repository: string;
   target: UploadTarget;
+}
+
+/** One file or pipe on its way to one name. */
+export interface Job extends Place {
+  client: SluiceClient;
   /** A path, or "-". */
   source: string;
   options: PutOptions & { signal: AbortSignal };

@@ -1,6 +1,7 @@
 import { operations } from '../../shared/api/operations.js';
 import { eventOperations, type Transfer } from '../../shared/api/transfers.js';
 import { SluiceError } from '../../shared/errors.js';
+import { REPEAT_EVENT_MS } from '../../shared/limits.js';
 import { isRevoked, isWaiting } from '../../shared/transfer-rules.js';
 import type { Caller } from '../access/callers.js';
 import { admitNewcomer } from '../admission/claimants.js';
@@ -11,9 +12,6 @@ import { createTransfer } from './create.js';
 import { admitTransfer, cancelTransfer, checkIssuer } from './lifecycle.js';
 import { showTransfer } from './show.js';
 import { findTransfers, moveTransfer, startTokenLife, transferEnded, type TransferRow } from './transfers.js';
-
-/** An event goes out at least this often, so that no proxy takes the stream for dead. */
-const REPEAT_EVENT_MS = 15_000;
 
 async function openTransfer(
   sql: Queries,

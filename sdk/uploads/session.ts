@@ -16,8 +16,8 @@ const DEFAULT_CONCURRENCY = 4;
 /** The connections that one session's slot covers. */
 export const MAX_CONCURRENCY = 8;
 /** Below the 30 s after which proxies commonly give up on a silent answer. */
-const POLL_SECONDS = 20;
-const POLL_PAUSE_MS = 250;
+export const POLL_SECONDS = 20;
+export const POLL_PAUSE_MS = 250;
 
 const OPEN_STATES: readonly string[] = ['queued', 'reserved', 'uploading'];
 
@@ -77,8 +77,8 @@ export class UploadRun {
   }
 }
 
-/** An error that a session reports, in the form that a request's own refusal has. */
-function refusal({ message, status, code, reason, details }: Problem | SluiceError): SluiceHttpError {
+/** An error that a session or a transfer reports, in the form that a request's own refusal has. */
+export function refusal({ message, status, code, reason, details }: Problem | SluiceError): SluiceHttpError {
   return new SluiceHttpError(message, { status, code, reason, details, serverMessage: message });
 }
 

@@ -80,16 +80,20 @@ export const Principal = z
   .meta({ id: 'Principal' });
 export type Principal = z.output<typeof Principal>;
 
-const settings = z.strictObject({
-  class: TrafficClass.optional(),
-  admin: z.boolean().optional(),
-  disabled: z.boolean().optional(),
-  grants: z.array(NewGrant).max(MAX_GRANTS).optional(),
+export const PrincipalLimits = z.strictObject({
   weight: Weight.optional().describe('Its share against the other principals of its class'),
   downloadBytesPerSecond: Rate.nullable().optional().describe('Over all its keys, connections and gateways'),
   uploadBytesPerSecond: Rate.nullable().optional().describe('Over all its keys, connections and gateways'),
   maxDownloads: Slots.nullable().optional().describe('A hard limit, in place of maxDownloadsPerPrincipal'),
   maxUploads: Slots.nullable().optional().describe('A hard limit, in place of maxUploadsPerPrincipal'),
+});
+
+const settings = z.strictObject({
+  class: TrafficClass.optional(),
+  admin: z.boolean().optional(),
+  disabled: z.boolean().optional(),
+  grants: z.array(NewGrant).max(MAX_GRANTS).optional(),
+  ...PrincipalLimits.shape,
   quotaBytes: Count.nullable().optional(),
 });
 

@@ -100,7 +100,10 @@ export const adminOperations = {
     repeat: 'runs-again',
     conditional: true,
     params: z.object({ name: TrafficClass }),
-    body: z.strictObject({ weight: Weight.optional(), admissionWaitSeconds: WaitSeconds.nullable().optional() }),
+    body: z.strictObject({
+      weight: Weight.optional().describe('Its share of bytes and slots against the other classes'),
+      admissionWaitSeconds: WaitSeconds.nullable().optional().describe('How long its direct requests wait for a slot'),
+    }),
     status: 200,
     response: ClassSettings,
   },

@@ -1,0 +1,76 @@
+import type { Command } from 'commander';
+import { SluiceHttpError } from '../../sdk/errors.js';
+import { isTemporary } from '../../sdk/retry-rules.js';
+import type { Limits } from '../../shared/api/admin.js';
+import { codeOf } from '../../shared/errors.js';
+import { EXIT, failureOf } from '../exit.js';
+import { examples } from '../help.js';
+import { readInstallation, takeSnapshot } from '../monitor/snapshot.js';
+import { capLines, gatewayLines, topLines } from '../monitor/tables.js';
+import { action, type Context } from '../run.js';
+import type { Outcome, Result } from '../terminal/print.js';
+import { hasScreen, showLive } from '../terminal/screen.js';
+
+async function top(context: Context, { once }: { once?: boolean }): Promise<Result> {
+  const { signal } = context;
+  const client = await context.connect();
+  if (once || context.printsJson || !hasScreen()) {
+    const snapshot = await takeSnapshot(client, signal);
+    return { value: snapshot, lines: topLines(snapshot) };
+  }
+  await showLive(async (height) => {
+    try {
+      return topLines(await takeSnapshot(client, signal), height);
+    } catch (error) {
+      if (isTemporary(error)) return [error.message];
+      throw error;
+    }
+  }, signal);
+  return undefined;
+}
+
+function capAdvice(limits: Limits): string[] {
+  if ((limits.totalBytesPerSecond ?? limits.gatewayBytesPerSecond) !== null) return [];
+  const open = (['download', 'upload'] as const).filter((direction) => limits[`${direction}BytesPerSecond`] === null);
+  if (open.length === 0) return [];
+  return [
+    '',
+    `With no cap on ${open.map((direction) => `${direction}s`).join(' and ')}, only slots are shared fairly.`,
+    "Sharing bytes needs a cap a little below the link's speed. For 1 Gbit/s:",
+    `  sluice limits set ${open.map((direction) => `--${direction}-bytes-per-second 110MB`).join(' ')}`,
+  ];
+}
+
+async function status(context: Context): Promise<Outcome> {
+  const client = await context.connect();
+  const { baseUrl } = client;
+  try {
+    await client.checkReady(context.signal);
+  } catch (error) {
+    if (!(error instanceof SluiceHttpError && error.code === 'unavailable')) throw error;
+    const lines = [`${baseUrl} is not ready. ${error.message}`];
+    return { value: { baseUrl, ready: false, error: failureOf(error) }, lines, exitCode: EXIT.temporary };
+  }
+  const installation = await readInstallation(client, context.signal).catch((error: unknown) => {
+    if (codeOf(error) !== 'forbidden') throw error;
+  });
+  const details = installation
+    ? ['', ...gatewayLines(installation), '', ...capLines(installation), ...capAdvice(installation.limits)]
+    : ["An admin's key would also show its gateways and caps."];
+  return { value: { baseUrl, ready: true, ...installation }, lines: [`${baseUrl} is ready.`, ...details] };
+}
+
+export function addMonitorCommands(program: Command): void {
+  program
+    .command('status')
+    .description("show the server's health, gateways and caps")
+    .addHelpText('after', examples('sluice status'))
+    .action(action(status));
+  program
+    .command('top')
+    .summary('watch the traffic')
+    .description('Show rates against the caps, and what runs and waits. On a terminal it redraws until Ctrl+C.')
+    .option('--once', 'print one snapshot, as without a terminal')
+    .addHelpText('after', examples('sluice top', 'sluice top --json'))
+    .action(action(top));
+}

@@ -1,0 +1,82 @@
+import type { Activity } from '../../shared/api/monitor.js';
+import type { Direction } from '../../shared/traffic.js';
+import { formatBytes, formatRate, table } from '../terminal/text.js';
+import type { Installation, Share, Snapshot } from './snapshot.js';
+
+const SHARE_HEADER = ['DOWN', 'UP', 'RUNNING', 'QUEUED'];
+
+export function capLines({ limits, gateways }: Installation): string[] {
+  const rate = (direction: Direction): number =>
+    gateways.reduce((sum, gateway) => sum + Number(gateway[`${direction}BytesPerSecond`]), 0);
+  const row = (name: string, now: number, cap: string | null): string[] => [
+    name,
+    formatRate(now),
+    cap === null ? 'no cap' : `${Math.round((100 * now) / Number(cap))}% of ${formatRate(cap)}`,
+  ];
+  const each = limits.gatewayBytesPerSecond;
+  return table([
+    row('Download', rate('download'), limits.downloadBytesPerSecond),
+    row('Upload', rate('upload'), limits.uploadBytesPerSecond),
+    row('Total', rate('download') + rate('upload'), limits.totalBytesPerSecond),
+    ...(each === null ? [] : [['Each gateway', '', `at most ${formatRate(each)} each way`]]),
+  ]);
+}
+
+export function gatewayLines({ gateways }: Installation): string[] {
+  const rows = gateways.map((gateway) => [
+    gateway.name,
+    gateway.state,
+    formatRate(gateway.downloadBytesPerSecond),
+    formatRate(gateway.uploadBytesPerSecond),
+    String(gateway.downloads + gateway.uploads),
+    String(gateway.waiting),
+    formatBytes(gateway.freeBytes),
+  ]);
+  return table([['GATEWAY', 'STATE', ...SHARE_HEADER, 'FREE'], ...rows]);
+}
+
+function shareCells({ downloadBytesPerSecond: down, uploadBytesPerSecond: up, running, queued }: Share): string[] {
+  return [formatRate(down), formatRate(up), String(running), String(queued)];
+}
+
+function itemCells(item: Activity): string[] {
+  return [
+    item.state,
+    item.action,
+    item.principal,
+    formatRate(item.bytesPerSecond),
+    item.size === null ? formatBytes(item.bytes) : `${formatBytes(item.bytes)} of ${formatBytes(item.size)}`,
+    `${item.repository}/${item.object}`,
+    item.id,
+  ];
+}
+
+/** A table in at most `height` lines, or none if it has no rows. */
+function section<Item>(header: string[], items: Item[], cells: (item: Item) => string[], height: number): string[] {
+  if (items.length === 0) return [];
+  const shown = items.length < height ? items : items.slice(0, Math.max(1, height - 2));
+  const more = items.length - shown.length;
+  return ['', ...table([header, ...shown.map(cells)]), ...(more > 0 ? [`and ${more} more`] : [])];
+}
+
+/** The principals and the items share what is left of `height`. */
+export function topLines(snapshot: Snapshot, height = Infinity): string[] {
+  const { classes, principals, items } = snapshot;
+  const classRows = classes.map((share) => [share.name, String(share.weight), ...shareCells(share)]);
+  const head = [
+    ...capLines(snapshot),
+    '',
+    ...gatewayLines(snapshot),
+    '',
+    ...table([['CLASS', 'WEIGHT', ...SHARE_HEADER], ...classRows]),
+  ];
+  const left = height - head.length;
+  const who = section(
+    ['PRINCIPAL', ...SHARE_HEADER],
+    principals,
+    (share) => [share.name, ...shareCells(share)],
+    Math.floor(left / 3),
+  );
+  const header = ['STATE', 'ACTION', 'PRINCIPAL', 'RATE', 'MOVED', 'OBJECT', 'ID'];
+  return [...head, ...who, ...section(header, items, itemCells, left - who.length - 1)];
+}
