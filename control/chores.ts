@@ -1,24 +1,31 @@
 import { Loop } from '../shared/node/loop.js';
 import { downloadedArtifacts, usedKeys } from './access/last-use.js';
+import { readLimits } from './admin/limits.js';
 import { ensureLedger, forgetLapsedLeases } from './bandwidth/queries.js';
 import { advanceQueues } from './admission/advance.js';
 import { forgetOldSlots } from './admission/pool.js';
+import { collect } from './collector/collector.js';
 import { forgetSilentGateways } from './gateways/presence.js';
+import { pruneEvents } from './history/feed.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
 import { forgetFinishedJobs, reclaimLapsedJobs } from './jobs/queue.js';
+import { applyDueRetention } from './retention/run.js';
+import { scheduleScrub } from './scrub/scrub.js';
+import { concludeVerification } from './scrub/verification.js';
 import { continueReindexing } from './search/entries.js';
 import { forgetExpiredSignIns } from './sign-in/sign-ins.js';
 import { keepSigningKeyFresh } from './transfers/signing.js';
 import { forgetOldTransfers } from './transfers/transfers.js';
-import { expireUploads, forgetEndedUploads } from './uploads/expiry.js';
+import { expireUploads, forgetEndedUploads, reconcileUploads } from './uploads/expiry.js';
 
 const QUEUE_MS = 200;
 const SECOND_MS = 1000;
 const MINUTE_MS = 60_000;
+const COLLECTING_MS = 20_000;
 
 /** Background work that needs only rows. Every replica runs it; each step is harmless to repeat. */
-export function startChores({ database, log }: Services): { stop: () => Promise<void> } {
+export function startChores({ database, courier, log }: Services): { stop: () => Promise<void> } {
   const every = (pauseMs: number, name: string, step: () => Promise<void>): Loop =>
     new Loop(name, () => pauseMs, step, log);
   const loops = [
@@ -29,6 +36,15 @@ export function startChores({ database, log }: Services): { stop: () => Promise<
     every(2 * SECOND_MS, 'noting last use', async () => {
       await usedKeys.flush(database);
       await downloadedArtifacts.flush(database);
+    }),
+    every(QUEUE_MS, 'delivering webhooks', () => courier.takeDue()),
+    every(SECOND_MS, 'concluding a verification', () => concludeVerification(database)),
+    every(5 * SECOND_MS, 'reconciling uploads', () => reconcileUploads(database)),
+    every(5 * SECOND_MS, 'scheduling the scrub', () => scheduleScrub(database)),
+    every(5 * SECOND_MS, 'applying retention', () => applyDueRetention(database)),
+    every(MINUTE_MS, 'pruning the feed', () => pruneEvents(database)),
+    every(MINUTE_MS, 'collecting', async () => {
+      await collect(database, (await readLimits(database.reads)).gcGraceSeconds, performance.now() + COLLECTING_MS);
     }),
     every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
     every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),

@@ -8,6 +8,7 @@ import { slotsRoute } from './admission/requests.js';
 import { lookupRoute } from './catalog/lookup.js';
 import { catalogRoutes } from './catalog/routes.js';
 import { collectionRoutes } from './collections/routes.js';
+import { collectorRoutes } from './collector/routes.js';
 import { deletionRoutes } from './deletion/routes.js';
 import { monitorRoutes } from './gateways/monitor-routes.js';
 import { gatewayRoutes } from './gateways/routes.js';
@@ -22,6 +23,9 @@ import { referenceRoutes } from './references/routes.js';
 import { releaseRoutes } from './releases/routes.js';
 import { stageRoutes } from './releases/stages.js';
 import { repositoryRoutes } from './repositories/routes.js';
+import { retentionRoutes } from './retention/routes.js';
+import { scrubRoutes } from './scrub/scrub.js';
+import { listingRoutes, verificationRoutes } from './scrub/verification.js';
 import { searchRoutes } from './search/routes.js';
 import { issuerRoutes } from './sign-in/issuer-routes.js';
 import { passwordRoutes } from './sign-in/password-routes.js';
@@ -31,6 +35,7 @@ import { treeRoutes } from './tree/routes.js';
 import { partRoutes } from './uploads/parts.js';
 import { uploadRoutes } from './uploads/routes.js';
 import { finishUploadRoute } from './uploads/verification.js';
+import { webhookRoutes } from './webhooks/routes.js';
 import { sweepRoute } from './writes/sweep.js';
 import { wholeWriteRoutes } from './writes/whole.js';
 
@@ -57,6 +62,10 @@ export const publicRoutes: Route[] = [
   ...adminRoutes,
   ...monitorRoutes,
   ...signingKeyRoutes,
+  ...retentionRoutes,
+  ...collectorRoutes,
+  ...verificationRoutes,
+  ...webhookRoutes,
 ];
 
 export const internalRoutes: InternalRoute[] = [
@@ -65,6 +74,8 @@ export const internalRoutes: InternalRoute[] = [
   ...partRoutes,
   finishUploadRoute,
   ...workerRoutes,
+  ...scrubRoutes,
+  ...listingRoutes,
   budgetRoute,
   sweepRoute,
   slotsRoute,

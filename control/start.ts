@@ -1,6 +1,7 @@
 import { createServer } from 'node:http';
 import { getRequestListener } from '@hono/node-server';
 import type { Logger } from '../shared/node/log.js';
+import { outboundAgent } from '../shared/node/outbound.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
 import { type ControlSettings, formatAddress } from '../shared/node/settings.js';
 import { createApp } from './app.js';
@@ -10,6 +11,7 @@ import { Database } from './database/database.js';
 import { migrate } from './database/migrate.js';
 import { readInstallationId } from './installation.js';
 import { OidcVerifier } from './sign-in/oidc.js';
+import { Courier } from './webhooks/courier.js';
 
 /** Longer than a gateway keeps an idle connection, so that control never closes one as a request goes out on it. */
 const KEEP_ALIVE_MS = 120_000;
@@ -22,7 +24,18 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     const installationId = await readInstallationId(database.reads);
     const bookkeeper = new Bookkeeper(database.leases);
     const oidc = new OidcVerifier(settings.ca);
-    const services = { database, oidc, bookkeeper, installationId, clusterSecret: settings.clusterSecret, log };
+    const { allowedTargets } = settings;
+    const courier = new Courier(database, outboundAgent(allowedTargets, settings.ca), installationId, log);
+    const services = {
+      database,
+      courier,
+      allowedTargets,
+      oidc,
+      bookkeeper,
+      installationId,
+      clusterSecret: settings.clusterSecret,
+      log,
+    };
     const handle = getRequestListener(createApp(services).fetch);
     const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => void handle(req, res));
     const address = await listen(server, settings.listen);
@@ -32,6 +45,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
       async stop() {
         database.signals.close();
         await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);
+        await courier.stop();
         await Promise.all([oidc.close(), database.close()]);
       },
     };

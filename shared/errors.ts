@@ -6,6 +6,7 @@ export const ERRORS = {
   invalid_cursor: ['invalid_input', 400],
   metadata_invalid: ['invalid_input', 400],
   schema_invalid: ['invalid_input', 400],
+  target_refused: ['invalid_input', 400],
   too_many: ['invalid_input', 400],
   search_too_broad: ['invalid_input', 400],
   part_out_of_range: ['invalid_input', 400],
@@ -33,6 +34,7 @@ export const ERRORS = {
   search_not_found: ['not_found', 404],
   collection_not_found: ['not_found', 404],
   issuer_not_found: ['not_found', 404],
+  webhook_not_found: ['not_found', 404],
   job_not_found: ['not_found', 404],
 
   name_taken: ['conflict', 409],
@@ -143,4 +145,9 @@ export function codeOf(error: unknown): string | undefined {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+export function damaged(problem: string, cause?: unknown): SluiceError {
+  const message = `The stored bytes of this artifact are damaged: ${problem}. Uploading the same bytes, under any name, repairs it.`;
+  return new SluiceError('blob_damaged', message, { cause });
 }

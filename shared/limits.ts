@@ -86,3 +86,8 @@ export const DEFAULT_KEY_OVERLAP_SECONDS = 24 * 3600;
 export const MAX_KEY_OVERLAP_SECONDS = 90 * 24 * 3600;
 export const DEFAULT_EXCHANGE_SECONDS = 3600;
 export const MAX_ISSUER_RULES = 100;
+
+export const MAX_WEBHOOKS = 100;
+export const WEBHOOK_TIMEOUT_MS = 15_000;
+/** Retention never takes the versions that a stage serves now, or would after two rollbacks. */
+export const SPARED_IN_EACH_STAGE = 3;

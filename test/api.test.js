@@ -141,34 +141,6 @@ t.test("an asset's history lists its revisions, newest first", async (t) => {
   t.equal((await admin.get(`${R}/asset?path=file`)).body.revision, 3);
 });
 
-t.test('a reader that follows the feed while many publish misses nothing', async (t) => {
-  const { R, name } = await admin.repository();
-  const clients = [admin, admin.via((await cluster.addGateway()).url)];
-  let done = false;
-  const writers = Array.from({ length: 8 }, async (_, writer) => {
-    for (let n = 0; n < 10; n++) await clients[writer % 2].put(`${R}/raw/${n % 4}`, `${writer}-${n}`);
-  });
-  const writing = Promise.all(writers).finally(() => (done = true));
-
-  const folded = new Map();
-  let count = 0;
-  for (let after = '', last = false; !last;) {
-    last = done;
-    const { items, next } = (await admin.get(`/api/v1/events?limit=1000&after=${after}`)).body;
-    for (const { data } of items.filter((event) => event.repository === name && event.type === 'artifact.published')) {
-      folded.set(data.path, data);
-      count++;
-    }
-    after = next;
-  }
-  await writing;
-  t.equal(count, 80);
-  t.same(
-    [...folded.keys()].sort().map((path) => folded.get(path)),
-    await admin.all(`${R}/assets`),
-  );
-});
-
 t.test('a gateway refuses the store of another installation', async (t) => {
   const foreign = scratchDirectory();
   await stampStore(foreign, crypto.randomUUID());

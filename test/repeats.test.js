@@ -11,7 +11,8 @@ const { admin, sql } = cluster;
 async function catalog() {
   await eventually('nothing is under way', async () => {
     const busy =
-      await sql`select from jobs where state in ('queued', 'running') union all select from segments where state in ('writing', 'deleting')`;
+      await sql`select from jobs where state in ('queued', 'running') union all select from segments where state in ('writing', 'deleting')
+      union all select from verifications where finished_at is null`;
     return busy.length === 0;
   });
   const tables =

@@ -28,6 +28,7 @@ export function showLimits(limits: LiveLimits & { version: number }): Limits {
     uploadBytesPerSecond: decimalOrNull(limits.uploadBytesPerSecond),
     totalBytesPerSecond: decimalOrNull(limits.totalBytesPerSecond),
     gatewayBytesPerSecond: decimalOrNull(limits.gatewayBytesPerSecond),
+    scrubBytesPerSecond: String(limits.scrubBytesPerSecond),
     minFreeBytes: String(limits.minFreeBytes),
     maxReservedBytes: decimalOrNull(limits.maxReservedBytes),
   };

@@ -15,6 +15,7 @@ interface PublishedRow {
   labels: string[];
   createdAt: Date;
   blobId: string;
+  damaged: boolean;
   size: number;
   sha256: string;
   layout: StoredBlob['layout'];
@@ -43,7 +44,7 @@ export function selectArtifacts(sql: Queries, which = sql`a.deleted_at is null`)
   return sql`
     select a.id, a.repository_id, r.name as repository, a.principal_id, a.created_at, a.deleted_at,
       a.position, a.status, a.labels, a.lineage,
-      a.blob_id, b.size, b.sha256, b.layout,
+      a.blob_id, b.size, b.sha256, b.layout, b.damaged_at is not null as damaged,
       case when a.path is null then 'package' else 'asset' end as kind,
       a.path, a.revision, a.package_id, a.package_group as group, a.name, a.version, a.version_key
     from artifacts a

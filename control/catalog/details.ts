@@ -32,6 +32,7 @@ export async function showDetails(sql: Queries, caller: Holder, row: ArtifactRow
     labels: row.labels,
     metadata,
     publishedBy,
+    damaged: row.damaged,
     copiedFrom: source && showArtifact(source),
   };
   if (row.kind === 'asset') return { ...showAsset(row), ...details };

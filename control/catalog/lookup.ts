@@ -1,3 +1,4 @@
+import { damaged } from '../../shared/errors.js';
 import { parseInput } from '../../shared/input.js';
 import type { Answer } from '../../shared/internal/call.js';
 import { type Located, lookup, Question, type Selector } from '../../shared/internal/lookup.js';
@@ -60,8 +61,14 @@ async function answerAll({ lookups: sql, reads }: Database, batch: unknown[]): P
         const row = await locate(reads, seeker, selector, find);
         const mayInspect = selector.by === 'id' && holds(caller, row.repositoryId, 'promote', objectOf(row));
         if (row.status === 'quarantined' && !mayInspect) throw quarantined(row);
+        if (row.damaged) throw damaged('the scrub found them changed or missing');
         downloadedArtifacts.note(row.id);
-        return { artifact: showArtifact({ ...row, labels: [] }), blob: blobOf(row), pass: passOf(caller) };
+        return {
+          artifact: showArtifact({ ...row, labels: [] }),
+          blob: blobOf(row),
+          pass: passOf(caller),
+          verifyOnRead: seeker.repository.verifyOnRead || undefined,
+        };
       }),
     ),
   );

@@ -38,6 +38,8 @@ export class Database {
   readonly leases: Sql;
   /** The only queries whose cost a caller decides. They are cut off in time, and hold up no others. */
   readonly searches: Sql;
+  /** For background work that reads whole tables. */
+  readonly scans: Sql;
   readonly writes: Sql;
   /** For claims and heartbeats, which do not take the installation's lock. */
   readonly jobs: Sql;
@@ -51,6 +53,7 @@ export class Database {
       statement_timeout: WAIT_SECONDS * 1000,
       plan_cache_mode: 'force_custom_plan',
     });
+    this.scans = connect(url, 'scans', 2);
     this.leases = connect(url, 'leases', 4);
     this.writes = connect(url, 'writes', 3);
     this.jobs = connect(url, 'jobs', 2);
@@ -72,7 +75,7 @@ export class Database {
 
   async close(): Promise<void> {
     await Promise.all(
-      [this.reads, this.searches, this.lookups, this.leases, this.writes, this.jobs].map((pool) =>
+      [this.reads, this.scans, this.searches, this.lookups, this.leases, this.writes, this.jobs].map((pool) =>
         pool.end({ timeout: WAIT_SECONDS }),
       ),
     );

@@ -17,16 +17,27 @@ export class Transaction {
     readonly sql: Queries,
     readonly limits: LiveLimits,
     readonly space: Space,
+    private readonly hasDamage: boolean,
   ) {}
 
   /** Taking the lock is itself a write, so even a repeat that changes nothing waits for the synchronous standby. */
   static async open(sql: Queries): Promise<Transaction> {
     const row = only(
-      await sql<{ reservedBytes: number; limits: Partial<LiveLimits> }[]>`
-        select reserved_bytes, limits from installation for no key update`,
+      await sql<{ reservedBytes: number; hasDamage: boolean; limits: Partial<LiveLimits> }[]>`
+        select reserved_bytes, limits, exists (select from blobs where damaged_at is not null) as has_damage
+        from installation for no key update`,
     );
     const limits = withDefaults(row.limits);
-    return new Transaction(sql, limits, new Space(sql, limits, row.reservedBytes));
+    return new Transaction(sql, limits, new Space(sql, limits, row.reservedBytes), row.hasDamage);
+  }
+
+  /** Every publication asks, so a store without damage answers with no query. */
+  async damagedBlobsWith(sha256: string): Promise<string[]> {
+    if (!this.hasDamage) return [];
+    const rows = await this.sql<
+      { id: string }[]
+    >`select id from blobs where sha256 = ${sha256} and damaged_at is not null`;
+    return rows.map((row) => row.id);
   }
 
   record(change: Change): void {

@@ -2,6 +2,8 @@ import type { Artifact } from '../../shared/api/catalog.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { objectOf } from '../access/rights.js';
 import type { Queries } from '../database/database.js';
+import { notify } from '../database/signals.js';
+import { NEW_EVENTS } from './feed.js';
 
 /** Who made a change, for the audit log. */
 export interface Actor {
@@ -48,16 +50,17 @@ export async function appendChanges(sql: Queries, changes: readonly Change[]): P
     artifactId: artifact?.id,
     guard: artifact && objectOf(artifact),
   }));
-  await sql`
+  const appending = sql`
     with changes as (
       select * from json_to_recordset(${JSON.stringify(rows)}::text::json) as c (
         name text, "keyId" uuid, address text, "requestId" text, type text, object text, data json,
         "repositoryId" integer, repository text, "artifactId" uuid, guard json)
     ), audited as (
-      insert into audit (actor, key_id, address, request_id, action, repository, object, data)
-      select name, "keyId", address, "requestId", type, repository, object, data from changes
+      insert into audit (actor, key_id, address, request_id, action, repository, object, artifact_id, data)
+      select name, "keyId", address, "requestId", type, repository, object, "artifactId", data from changes
     )
     insert into events (type, repository_id, repository, kind, object, artifact_id, data)
     select type, "repositoryId", repository, guard ->> 'kind', guard ->> 'key', "artifactId", data
     from changes where "repositoryId" is not null`;
+  await Promise.all([appending, rows.some((row) => row.repositoryId) && notify(sql, NEW_EVENTS)]);
 }

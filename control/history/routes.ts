@@ -1,76 +1,58 @@
 import { z } from 'zod';
-import type { AuditRecord, Event } from '../../shared/api/history.js';
+import type { AuditRecord } from '../../shared/api/history.js';
 import { operations } from '../../shared/api/operations.js';
-import { SluiceError } from '../../shared/errors.js';
 import type { Caller } from '../access/callers.js';
-import { holds, type Guarded, requireAdmin } from '../access/rights.js';
-import type { Queries } from '../database/database.js';
-import { decodeCursor, encodeCursor, pageFrom } from '../http/paging.js';
+import { holds, requireAdmin } from '../access/rights.js';
+import { decodeCursor, pageFrom } from '../http/paging.js';
 import { type Route, serving } from '../http/route.js';
-
-/** How many events one call looks at, so that a caller who may see few of them costs no more than any other. */
-const EVENTS_SCANNED = 5000;
-
-const FeedCursor = z.tuple([z.string(), z.int().nonnegative()]);
-
-interface EventRow {
-  id: number;
-  time: Date;
-  type: string;
-  repositoryId: number;
-  repository: string;
-  kind: Guarded['kind'] | null;
-  object: string | null;
-  artifactId: string | null;
-  data: Record<string, unknown>;
-}
+import { cursorAt, endOfFeed, type EventRow, NEW_EVENTS, positionOf, readFeed, showEvent } from './feed.js';
 
 function maySee(caller: Caller, { repositoryId, kind, object }: EventRow): boolean {
   return holds(caller, repositoryId, 'list', kind && object !== null ? { kind, key: object } : 'anywhere');
 }
 
-function showEvent({ id, type, time, repository, artifactId, data }: EventRow): Event {
-  return { id: String(id), type, time: time.toISOString(), repository, artifactId: artifactId ?? undefined, data };
-}
-
-async function readFeed(
-  sql: Queries,
-  caller: Caller,
-  after: number,
-  limit: number,
-): Promise<{ items: Event[]; position: number }> {
-  const items: Event[] = [];
-  let position = after;
-  for (let scanned = 0; scanned < EVENTS_SCANNED;) {
-    const batch = Math.max(limit, scanned);
-    const rows = await sql<EventRow[]>`select * from events where id > ${position} order by id limit ${batch}`;
-    for (const row of rows) {
-      position = row.id;
-      if (maySee(caller, row)) items.push(showEvent(row));
-      if (items.length === limit) return { items, position };
-    }
-    if (rows.length < batch) break;
-    scanned += batch;
-  }
-  return { items, position };
-}
-
 export const historyRoutes: Route[] = [
-  serving(operations.listEvents, async ({ caller, query }, { reads }, { installationId: id }) => {
-    const [installation, after] = decodeCursor(FeedCursor, query.after) ?? [id, 0];
-    if (installation !== id) {
-      const message = 'This cursor comes from another installation. Read the catalog afresh and start with no cursor.';
-      throw new SluiceError('cursor_expired', message);
+  serving(operations.listEvents, async (call, { reads, signals }) => {
+    const { after, from, limit, waitSeconds, repository } = call.query;
+    let position = !after && from === 'end' ? await endOfFeed(reads) : await positionOf(reads, after);
+
+    async function next(): Promise<EventRow[]> {
+      // Rights may change during the wait.
+      const caller = waitSeconds > 0 ? await call.authenticateAgain() : call.caller;
+      const page = await readFeed(
+        reads,
+        position,
+        limit,
+        (row) => (repository ?? row.repository) === row.repository && maySee(caller, row),
+      );
+      position = page.position;
+      return page.rows;
     }
-    const { items, position } = await readFeed(reads, caller, after, query.limit);
-    return { items, next: encodeCursor([id, position]) };
+    const rows = await signals.until(
+      NEW_EVENTS,
+      { waitMs: waitSeconds * 1000, signal: call.signal },
+      next,
+      ({ length }) => length > 0,
+    );
+    return {
+      items: rows.map(showEvent),
+      next: await cursorAt(reads, position),
+      more: position < (await endOfFeed(reads)),
+    };
   }),
 
-  serving(operations.listAudit, async ({ caller, query }, { reads }) => {
+  serving(operations.listAudit, async ({ caller, query }, { searches: sql }) => {
     requireAdmin(caller);
-    const before = decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER;
-    const rows = await reads<(Omit<AuditRecord, 'id' | 'time'> & { id: number; time: Date })[]>`
-      select * from audit where id < ${before} order by id desc limit ${query.limit + 1}`;
+    const { actor, action, repository, object, artifactId, since, until } = query;
+    const equal = Object.entries({ actor, action, repository, object, artifact_id: artifactId });
+    const conditions = sql`and`.join([
+      sql`id < ${decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER}`,
+      ...equal.map(([column, value]) => value !== undefined && sql`${sql(column)} = ${value}`),
+      since !== undefined && sql`time >= ${new Date(since)}`,
+      until !== undefined && sql`time < ${new Date(until)}`,
+    ]);
+    const rows = await sql<(Omit<AuditRecord, 'id' | 'time'> & { id: number; time: Date })[]>`
+      select * from audit where ${conditions} order by id desc limit ${query.limit + 1}`;
     return pageFrom(
       rows,
       query.limit,

@@ -25,7 +25,7 @@ export interface Call<O extends Operation> {
   /** Where the client reaches Sluice. */
   origin: string;
   /** For a call that has waited: throws if its credential has been revoked meanwhile. */
-  authenticateAgain: () => Promise<unknown>;
+  authenticateAgain: () => Promise<Caller>;
   signal: AbortSignal;
   /** Has an operation that creates answer 200, because what it would create is there. */
   existed: () => void;

@@ -28,7 +28,7 @@ export function showJob(job: JobRow, origin: string): Job {
     runAfter: state === 'queued' ? job.dueAt.toISOString() : undefined,
     finishedAt: isUnfinished(job) ? undefined : job.dueAt.toISOString(),
     error: showProblem(job.failure),
-    uploadId: job.subject ?? undefined,
+    uploadId: (kind === 'verify-upload' ? job.subject : null) ?? undefined,
   };
 }
 
@@ -78,7 +78,7 @@ export const jobRoutes: Route[] = [
     if (job.state !== 'failed')
       throw new SluiceError('not_retryable', `Only a failed job can be retried; this one is ${job.state}.`);
     const upload = job.subject === null ? undefined : await findUpload(tx.sql, job.subject);
-    if (upload?.state !== 'verifying' || upload.jobId !== job.id) {
+    if (job.kind === 'verify-upload' && (upload?.state !== 'verifying' || upload.jobId !== job.id)) {
       throw new SluiceError(
         'not_retryable',
         'This job found a fault in the upload itself, which only its sender can mend.',

@@ -7,20 +7,30 @@ import {
   registerKey,
   type Work,
 } from '../../shared/internal/jobs.js';
-import type { Database } from '../database/database.js';
+import type { Database, Queries } from '../database/database.js';
 import { internal, type InternalRoute } from '../http/internal.js';
+import { describeScrub } from '../scrub/scrub.js';
 import { describeVerification } from '../uploads/verification.js';
 import { registerSegments } from '../writes/segments.js';
 import { NOBODY } from '../writes/space.js';
-import { claimNext, failAttempt, hasDueJob, NEW_JOBS, requireHold } from './queue.js';
+import { claimNext, failAttempt, hasDueJob, type JobRow, NEW_JOBS, requireHold } from './queue.js';
+
+async function describe(sql: Queries, job: JobRow): Promise<Work> {
+  switch (job.kind) {
+    case 'verify-upload':
+      return describeVerification(sql, job);
+    case 'scrub':
+      return describeScrub(sql);
+    case 'list-store':
+      return { kind: job.kind };
+  }
+}
 
 async function claim(database: Database, gatewayId: string): Promise<{ hold: Hold; work: Work } | null> {
   if (!(await hasDueJob(database.reads))) return null;
   return database.jobs.begin(async (sql) => {
     const job = await claimNext(sql, gatewayId);
-    return job
-      ? { hold: { id: job.id, generation: job.generation }, work: await describeVerification(sql, job) }
-      : null;
+    return job ? { hold: { id: job.id, generation: job.generation }, work: await describe(sql, job) } : null;
   });
 }
 

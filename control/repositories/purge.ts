@@ -1,10 +1,11 @@
 import { SluiceError } from '../../shared/errors.js';
+import { discardUnusedBlobs } from '../collector/collector.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Actor } from '../history/changes.js';
 import { cancelTransfer } from '../transfers/lifecycle.js';
 import type { TransferRow } from '../transfers/transfers.js';
 import { cancelUploadsOf } from '../uploads/sessions.js';
-import { NOBODY, type Owner } from '../writes/space.js';
+import type { Owner } from '../writes/space.js';
 import type { RepositoryRow } from './repositories.js';
 
 const ROWS_PER_TRANSACTION = 500;
@@ -48,18 +49,6 @@ async function deleteArtifacts({ sql }: Transaction, repositoryId: number): Prom
     delete from artifacts a using blobs b where a.id in (select id from chosen) and b.id = a.blob_id
     returning a.id, a.blob_id, a.repository_id, a.principal_id,
       case when a.deleted_at is null then b.size else 0 end as used_bytes`;
-}
-
-/** Hands the blobs that no artifact uses to the sweeper. Their bytes count as reserved until they are gone. */
-async function discardUnusedBlobs({ sql, space }: Transaction, blobIds: string[]): Promise<void> {
-  const segments = await sql<{ size: number }[]>`
-    with unused as (
-      delete from blobs b where id = any(${blobIds}::uuid[]) and not exists (select from artifacts where blob_id = b.id)
-      returning id
-    )
-    update segments set state = 'deleting', blob_id = null, sweep_after = now(), reserved_bytes = size
-    where blob_id in (select id from unused) returning size`;
-  for (const { size } of segments) space.adjust(NOBODY, { reserved: size });
 }
 
 /** Takes one short step towards an empty repository. Its caller goes on, in a new transaction, while there is `more`. */

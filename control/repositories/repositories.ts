@@ -1,11 +1,13 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { z } from 'zod';
 import { isName } from '../../shared/api/fields.js';
 import type { Operations } from '../../shared/api/operations.js';
 import type { Repository } from '../../shared/api/repositories.js';
+import type { Retention } from '../../shared/api/retention.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Holder, holds } from '../access/rights.js';
 import type { Queries } from '../database/database.js';
-import { decimalOrNull, only, patched } from '../database/rows.js';
+import { decimalOrNull, jsonOrNull, only, patched } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Actor, Change } from '../history/changes.js';
 
@@ -13,6 +15,8 @@ export interface RepositoryRow {
   id: number;
   name: string;
   allowVersionReplace: boolean;
+  verifyOnRead: boolean;
+  retention: Retention | null;
   hasSchema: boolean;
   schemaVersion: number;
   scratch: boolean;
@@ -30,6 +34,8 @@ export function showRepository(row: RepositoryRow): Repository {
     usedBytes: String(row.usedBytes),
     reservedBytes: String(row.reservedBytes),
     allowVersionReplace: row.allowVersionReplace,
+    verifyOnRead: row.verifyOnRead,
+    retention: row.retention,
     scratch: row.scratch,
     createdAt: row.createdAt.toISOString(),
     version: row.version,
@@ -40,7 +46,7 @@ export async function findRepositories(sql: Queries, names: readonly string[]): 
   const possible = [...new Set(names)].filter(isName);
   const rows = await sql<RepositoryRow[]>`
     select id, name, scratch, allow_version_replace, has_schema, schema_version, quota_bytes, used_bytes, reserved_bytes,
-      created_at, version
+      verify_on_read, retention, created_at, version
     from repositories where name = any(${possible}::text[])`;
   return new Map(rows.map((row) => [row.name, row]));
 }
@@ -69,41 +75,70 @@ export async function repositoriesAfter(
     select * from repositories where name > ${name} and (${all} or id = any(${granted}::int[])) order by name limit ${limit}`;
 }
 
+type Settings = Pick<RepositoryRow, 'quotaBytes' | 'allowVersionReplace' | 'verifyOnRead' | 'retention'>;
+type Changes = z.output<Operations['updateRepository']['body']>;
+
+const DEFAULT_SETTINGS: Settings = {
+  quotaBytes: null,
+  allowVersionReplace: false,
+  verifyOnRead: false,
+  retention: null,
+};
+
+function settingsAfter(current: Settings, changes: Changes = {}): Settings {
+  return {
+    quotaBytes: patched(changes.quotaBytes, current.quotaBytes),
+    allowVersionReplace: changes.allowVersionReplace ?? current.allowVersionReplace,
+    verifyOnRead: changes.verifyOnRead ?? current.verifyOnRead,
+    retention: patched(changes.retention, current.retention),
+  };
+}
+
+async function storeSettings(
+  tx: Transaction,
+  actor: Actor,
+  type: Change['type'],
+  id: number,
+  settings: Settings,
+  version: number,
+): Promise<RepositoryRow> {
+  const retention = jsonOrNull(settings.retention);
+  const row = only(
+    await tx.sql<RepositoryRow[]>`
+      update repositories set quota_bytes = ${settings.quotaBytes}, allow_version_replace = ${settings.allowVersionReplace},
+        verify_on_read = ${settings.verifyOnRead}, retention = ${retention}::text::json, version = ${version},
+        retention_ran_at = case when retention::text is distinct from ${retention}::text then now() else retention_ran_at end
+      where id = ${id} returning *`,
+  );
+  tx.record(repositoryChange(actor, type, row));
+  return row;
+}
+
 function repositoryChange(actor: Actor, type: Change['type'], repository: RepositoryRow): Change {
-  const { name, quotaBytes, allowVersionReplace, scratch } = showRepository(repository);
-  return { actor, type, repository, object: name, data: { name, quotaBytes, allowVersionReplace, scratch } };
+  const { usedBytes, reservedBytes, createdAt, version, ...data } = showRepository(repository);
+  return { actor, type, repository, object: repository.name, data };
 }
 
 export async function insertRepository(
   tx: Transaction,
   actor: Actor,
-  { name, quotaBytes, allowVersionReplace, scratch }: z.output<Operations['createRepository']['body']>,
+  { name, scratch = false, ...changes }: z.output<Operations['createRepository']['body']>,
 ): Promise<RepositoryRow> {
-  const [row] = await tx.sql<RepositoryRow[]>`
-    insert into repositories (name, quota_bytes, allow_version_replace, scratch)
-    values (${name}, ${quotaBytes ?? null}, ${allowVersionReplace ?? false}, ${scratch ?? false})
-    on conflict do nothing returning *`;
+  const [row] = await tx.sql<{ id: number }[]>`
+    insert into repositories (name, scratch) values (${name}, ${scratch}) on conflict do nothing returning id`;
   if (!row) throw new SluiceError('name_taken', `The repository ${name} exists already. Choose another name.`);
-  tx.record(repositoryChange(actor, 'repository.created', row));
-  return row;
+  return storeSettings(tx, actor, 'repository.created', row.id, settingsAfter(DEFAULT_SETTINGS, changes), 1);
 }
 
 export async function updateRepository(
   tx: Transaction,
   actor: Actor,
   current: RepositoryRow,
-  changes: z.output<Operations['updateRepository']['body']>,
+  changes: Changes,
 ): Promise<RepositoryRow> {
-  const quotaBytes = patched(changes.quotaBytes, current.quotaBytes);
-  const allowVersionReplace = changes.allowVersionReplace ?? current.allowVersionReplace;
-  if (quotaBytes === current.quotaBytes && allowVersionReplace === current.allowVersionReplace) return current;
-  const row = only(
-    await tx.sql<RepositoryRow[]>`
-      update repositories set quota_bytes = ${quotaBytes}, allow_version_replace = ${allowVersionReplace}, version = version + 1
-      where id = ${current.id} returning *`,
-  );
-  tx.record(repositoryChange(actor, 'repository.updated', row));
-  return row;
+  const settings = settingsAfter(current, changes);
+  if (isDeepStrictEqual(settings, settingsAfter(current))) return current;
+  return storeSettings(tx, actor, 'repository.updated', current.id, settings, current.version + 1);
 }
 
 export async function deleteRepository(tx: Transaction, actor: Actor, repository: RepositoryRow): Promise<void> {
@@ -113,6 +148,9 @@ export async function deleteRepository(tx: Transaction, actor: Actor, repository
       and not exists (select from artifacts where repository_id = ${id} and path is not null)
       and not exists (select from packages where repository_id = ${id})`;
   if (count === 0)
-    throw new SluiceError('repository_not_empty', `${name} still holds artifacts, so it cannot be deleted.`);
+    throw new SluiceError(
+      'repository_not_empty',
+      `${name} still holds artifacts, or deleted ones that the collector has yet to take, so it cannot be deleted.`,
+    );
   tx.record(repositoryChange(actor, 'repository.deleted', repository));
 }

@@ -33,6 +33,8 @@ export const repositoryRoutes: Route[] = [
   changing(operations.updateRepository, async ({ caller, actor, params, body, expectVersion }, tx) => {
     const repository = await openRepository(tx.sql, caller, params.repository);
     requireRight(caller, repository, 'manage', 'everywhere');
+    // Retention deletes in the name of whoever sets it.
+    if (body.retention) requireRight(caller, repository, 'delete', 'everywhere');
     expectVersion(repository);
     return showRepository(await updateRepository(tx, actor, repository, body));
   }),

@@ -1,4 +1,5 @@
 import type { Database, Queries } from '../database/database.js';
+import { enqueue } from '../jobs/queue.js';
 import { endUpload, selectUploads, type UploadRow } from './sessions.js';
 
 const SESSIONS_PER_TRANSACTION = 50;
@@ -20,4 +21,18 @@ export async function expireUploads(database: Database): Promise<void> {
 
 export async function forgetEndedUploads(sql: Queries): Promise<void> {
   await sql`delete from uploads where id in (select id from uploads where ended and expires_at < now() limit 10000)`;
+}
+
+/** A session that is being verified with no job to do it, as after a job's row was lost, gets a new one. */
+export async function reconcileUploads(database: Database): Promise<void> {
+  const stuck = (sql: Queries): Promise<UploadRow[]> => sql<UploadRow[]>`
+    ${selectUploads(sql)} where not u.ended and u.state = 'verifying' and coalesce(j.state, 'lost') not in ('queued', 'running', 'failed')
+    limit ${SESSIONS_PER_TRANSACTION}`;
+  if ((await stuck(database.reads)).length === 0) return;
+  await database.write(async ({ sql }) => {
+    for (const { id, principalId } of await stuck(sql)) {
+      const job = await enqueue(sql, { kind: 'verify-upload', subject: id, principalId });
+      await sql`update uploads set job_id = ${job.id} where id = ${id}`;
+    }
+  });
 }

@@ -1,3 +1,4 @@
+import { damaged } from '../../shared/errors.js';
 import type { Content } from '../../shared/internal/writes.js';
 import { type ArtifactRow, blobOf } from '../catalog/artifacts.js';
 import { quarantined } from '../catalog/locate.js';
@@ -20,6 +21,7 @@ export async function publishCopy(
   const { sql } = tx;
   const { caller, repository } = publisher;
   if (source.status === 'quarantined') throw quarantined(source);
+  if (source.damaged) throw damaged('the scrub found them changed or missing');
   const current = await findCurrent(sql, repository.id, source);
   checkPublication(publisher, source, current, source);
   if (current?.sha256 === source.sha256) return { row: current, created: false };

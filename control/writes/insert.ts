@@ -109,6 +109,7 @@ export async function insertArtifact(
     ...blob,
     id,
     blobId: blob.id,
+    damaged: false,
     repositoryId: repository.id,
     repository: repository.name,
     principalId,

@@ -1,23 +1,25 @@
 import type { Content, Publication } from '../../shared/internal/writes.js';
-import { type ArtifactRow, blobOf, showArtifact } from '../catalog/artifacts.js';
+import { blobOf, showArtifact } from '../catalog/artifacts.js';
 import type { Transaction } from '../database/transaction.js';
 import { requireUnreferenced } from '../deletion/deletion.js';
-import { artifactChange } from '../history/changes.js';
 import { requireValidMetadata } from '../properties/schema.js';
+import { announce } from '../scrub/scrub.js';
 import { checkTokenUpload, spendToken } from '../transfers/spending.js';
 import { checkPublication, findCurrent, type FindCurrent, type Name, type Publisher, requireMatch } from './checks.js';
 import { insertArtifact } from './insert.js';
 
+/** Puts a verified blob in the place of damaged ones with the same hash, under all their artifacts. */
 async function repair(
   tx: Transaction,
-  { actor, repository }: Publisher,
-  damaged: ArtifactRow,
+  { actor }: Publisher,
+  damagedIds: readonly string[],
   blobId: string,
 ): Promise<void> {
+  if (damagedIds.length === 0) return;
+  await announce(tx, 'artifact.repaired', damagedIds, actor);
   await tx.sql`
-    with unused as (update blobs set unused_since = clock_timestamp() where id = ${damaged.blobId})
-    update artifacts set blob_id = ${blobId} where blob_id = ${damaged.blobId}`;
-  tx.record(artifactChange(actor, 'artifact.repaired', repository, showArtifact(damaged)));
+    with unused as (update blobs set unused_since = clock_timestamp(), damaged_at = null where id = any(${damagedIds}::uuid[]))
+    update artifacts set blob_id = ${blobId} where blob_id = any(${damagedIds}::uuid[])`;
 }
 
 export function nameOf({ name }: Content): Name {
@@ -51,10 +53,10 @@ async function publishOnce(
   checkPublication(publisher, nameOf(content), current, blob);
 
   if (current?.sha256 === blob.sha256) {
-    if (checked?.blobId !== current.blobId) return { outcome: 'duplicate', blob: blobOf(current) };
-    if (checked.intact) return { outcome: 'unchanged', artifact: showArtifact(current) };
+    if (!current.damaged && checked?.blobId !== current.blobId) return { outcome: 'duplicate', blob: blobOf(current) };
+    if (!current.damaged && checked?.intact) return { outcome: 'unchanged', artifact: showArtifact(current) };
     await storeBlob('repair');
-    await repair(tx, publisher, current, blob.id);
+    await repair(tx, publisher, [current.blobId], blob.id);
     return { outcome: 'repaired', artifact: showArtifact(current) };
   }
 
@@ -62,6 +64,7 @@ async function publishOnce(
   await requireValidMetadata(tx.sql, repository, properties?.metadata);
   if (current?.kind === 'package') await requireUnreferenced(tx.sql, [current]);
   await storeBlob('new artifact');
+  await repair(tx, publisher, await tx.damagedBlobsWith(blob.sha256), blob.id);
   return {
     outcome: 'created',
     artifact: showArtifact(await insertArtifact(tx, publisher, { ...properties, blob, name }, current)),

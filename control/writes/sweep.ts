@@ -5,7 +5,7 @@ import type { Transaction } from '../database/transaction.js';
 import { internal, type InternalRoute } from '../http/internal.js';
 import { discardSegments, type SegmentRow } from './segments.js';
 
-const WRITER_SILENCE_SECONDS = 10;
+export const WRITER_SILENCE_SECONDS = 10;
 const KEYS_PER_SWEEP = 500;
 /** A gateway that took keys and did not report them removed is presumed to have failed after this time. */
 const SWEEP_LEASE_SECONDS = 10;

@@ -1,11 +1,13 @@
-import { SluiceError } from '../../shared/errors.js';
+import { damaged, SluiceError } from '../../shared/errors.js';
 import { contentTag, listsTag } from '../../shared/etags.js';
+import { suspectBlob } from '../../shared/internal/jobs.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
-import type { Gateway } from '../gateway.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import { SMALL_BLOB_BYTES } from '../store/blobs.js';
 import { Stream } from '../streams/stream.js';
+import { isIntact } from '../uploads/publication.js';
 import { fileHeaders, identityHeaders } from './headers.js';
 import { type ByteRange, parseByteRange } from './range.js';
 import { send, sendCached } from './send.js';
@@ -25,6 +27,31 @@ function chooseBytes(exchange: Exchange, { blob }: Located): ByteRange | 'whole'
   if (range !== 'unsatisfiable') return range;
   const message = `The range lies outside the file, which has ${blob.size} bytes.`;
   throw new SluiceError('range_not_satisfiable', message, { details: { size: String(blob.size) } });
+}
+
+async function sendBlob(
+  gateway: Gateway,
+  stream: Stream,
+  { blob, verifyOnRead }: Located,
+  range: ByteRange,
+  begin: () => void,
+): Promise<void> {
+  if (blob.size <= SMALL_BLOB_BYTES) return sendCached(stream, () => gateway.blobs.small(blob), range, gateway, begin);
+  const reader = await gateway.blobs.open(blob);
+  if (!verifyOnRead || range.end - range.start < blob.size)
+    return send(stream, reader, range, gateway, begin).finally(() => reader.close());
+
+  const ended = new AbortController();
+  const verdict = isIntact(gateway, blob, { signal: ended.signal, unshaped: true });
+  verdict.catch(() => undefined);
+  try {
+    await send(stream, reader, range, gateway, begin, async () => {
+      if (!(await verdict)) throw damaged('they no longer have their SHA-256');
+    });
+  } finally {
+    ended.abort();
+    await reader.close();
+  }
 }
 
 export async function download(
@@ -70,12 +97,13 @@ export async function download(
     inspecting: artifact.status === 'quarantined',
   };
   const stream = new Stream(gateway.shaper, exchange, { direction: 'download', ...facts });
-  await gateway.streams.run(stream, async () => {
-    if (blob.size <= SMALL_BLOB_BYTES) {
-      await sendCached(stream, () => gateway.blobs.small(blob), range, gateway, begin);
-    } else {
-      const reader = await gateway.blobs.open(blob);
-      await send(stream, reader, range, gateway, begin).finally(() => reader.close());
+  try {
+    await gateway.streams.run(stream, () => sendBlob(gateway, stream, located, range, begin));
+  } catch (error) {
+    if (error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed')) {
+      // If control cannot be told, the next download or the scrub tells it.
+      gateway.control.call(suspectBlob, { id: blob.id }, WRITE_DEADLINE_MS).catch(() => undefined);
     }
-  });
+    throw error;
+  }
 }

@@ -152,13 +152,19 @@ export async function send(
   range: ByteRange,
   tools: SendTools,
   begin: () => void,
+  beforeLastByte?: () => Promise<void>,
 ): Promise<void> {
   const { res } = stream.exchange;
   // Node counts a write that is partly taken as activity, so only a reader that takes nothing times out.
   res.setTimeout(STALLED_READER_MS, () => {
     if (!stream.flow.isWaiting) res.destroy();
   });
-  await new Sender(stream, source, range, tools, begin).run();
+  const held = beforeLastByte ? range.end - 1 : range.end;
+  await new Sender(stream, source, { start: range.start, end: held }, tools, begin).run();
+  if (beforeLastByte && !stream.exchange.gone) {
+    await beforeLastByte();
+    await new Sender(stream, source, { start: held, end: range.end }, tools, () => undefined).run();
+  }
   res.end();
 }
 

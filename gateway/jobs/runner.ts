@@ -4,10 +4,15 @@ import { CLAIM_WAIT_MS, claimJob, extendJob, failJob, type Hold, type Work } fro
 import { JOB_LEASE_MS } from '../../shared/limits.js';
 import { Loop } from '../../shared/node/loop.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import { listStore, scrub } from './scrub.js';
 import { verifyUpload } from './verify-upload.js';
 
 const HEARTBEAT_MS = JOB_LEASE_MS / 5;
 const PAUSE_AFTER_FAILURE_MS = 250;
+
+function stopped(): SluiceError {
+  return new SluiceError('shutting_down', 'Its gateway was stopped.');
+}
 
 /** Claims jobs from control and runs a few at a time. */
 export class JobRunner {
@@ -29,7 +34,7 @@ export class JobRunner {
     this.#stopping.abort();
     await this.#loop.stop();
     await Promise.race([Promise.all(this.#running.values()), sleep(graceMs, undefined, { ref: false })]);
-    for (const job of this.#running.keys()) job.abort(new SluiceError('shutting_down', 'Its gateway was stopped.'));
+    for (const job of this.#running.keys()) job.abort(stopped());
     await Promise.all(this.#running.values());
   }
 
@@ -60,7 +65,11 @@ export class JobRunner {
         if (error instanceof SluiceError && error.reason === 'job_lost') job.abort(error);
       });
     }, HEARTBEAT_MS);
+    // Nobody is waiting for upkeep, so it does not hold up a shutdown.
+    const giveWay = (): void => job.abort(stopped());
+    if (work.kind !== 'verify-upload') this.#stopping.signal.addEventListener('abort', giveWay);
     const finished = this.#run(hold, work, job.signal).finally(() => {
+      this.#stopping.signal.removeEventListener('abort', giveWay);
       clearInterval(heartbeat);
       this.#running.delete(job);
       void this.#loop.runSoon();
@@ -68,12 +77,23 @@ export class JobRunner {
     this.#running.set(job, finished);
   }
 
+  #perform(hold: Hold, work: Work, signal: AbortSignal): Promise<void> {
+    switch (work.kind) {
+      case 'verify-upload':
+        return verifyUpload(this.gateway, hold, work, signal);
+      case 'scrub':
+        return scrub(this.gateway, hold, work, signal);
+      case 'list-store':
+        return listStore(this.gateway, hold, signal);
+    }
+  }
+
   async #run(hold: Hold, work: Work, signal: AbortSignal): Promise<void> {
     const { control, log } = this.gateway;
     const record = { job: hold.id, generation: hold.generation, kind: work.kind };
     log.info(record, 'job started');
     try {
-      await verifyUpload(this.gateway, hold, work, signal);
+      await this.#perform(hold, work, signal);
       log.info(record, 'job finished');
     } catch (thrown) {
       const error = SluiceError.from(thrown);

@@ -15,6 +15,8 @@ export function clusterFamilies(figures: Figures): Family[] {
   return [
     gauge('sluice_cluster_used_bytes', "Bytes that count against repositories' quotas.", usedBytes),
     gauge('sluice_cluster_reserved_bytes', 'Space held for unfinished uploads.', reservedBytes),
+    gauge('sluice_cluster_damaged_blobs', 'Blobs in use whose bytes have been found damaged.', figures.damagedBlobs),
+    gauge('sluice_cluster_failing_webhooks', 'Webhooks that an event is holding up.', figures.failingWebhooks),
     gauge('sluice_cluster_free_bytes', 'Free space on the store.', freeBytes ?? []),
     gauge('sluice_cluster_gateways', 'Gateways that control knows of.', each('state', gateways)),
     gauge('sluice_cluster_bytes_per_second', 'The rate of all gateways together.', each('direction', bytesPerSecond)),

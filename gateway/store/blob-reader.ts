@@ -1,4 +1,4 @@
-import { damaged } from './errors.js';
+import { damaged } from '../../shared/errors.js';
 import type { LocalReader, LocalStore } from './local.js';
 
 export interface Segment {

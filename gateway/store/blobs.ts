@@ -1,9 +1,9 @@
 import { subtle } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
+import { damaged } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import { BlobReader, type PlacedSegment, placeSegments } from './blob-reader.js';
-import { damaged } from './errors.js';
 import type { LocalStore } from './local.js';
 import { parseSegmentList } from './segment-list.js';
 

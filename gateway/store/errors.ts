@@ -1,10 +1,5 @@
 import { codeOf, SluiceError } from '../../shared/errors.js';
 
-export function damaged(problem: string, cause?: unknown): SluiceError {
-  const message = `The stored bytes of this artifact are damaged: ${problem}. A package, or a path's current revision, is repaired by uploading the same bytes.`;
-  return new SluiceError('blob_damaged', message, { cause });
-}
-
 export function storeUnavailable(cause: unknown): SluiceError {
   const message =
     'The store is missing or belongs to another installation. An admin must check that its disk is mounted.';

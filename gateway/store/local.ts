@@ -1,13 +1,17 @@
-import { type FileHandle, mkdir, open, rm, statfs } from 'node:fs/promises';
+import { access, type FileHandle, mkdir, open, opendir, rm, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
-import { codeOf } from '../../shared/errors.js';
-import { damaged, explainStoreError, rethrowStoreError, storeUnavailable } from './errors.js';
+import { codeOf, damaged } from '../../shared/errors.js';
+import { explainStoreError, rethrowStoreError, storeUnavailable } from './errors.js';
 import { LocalWriter } from './local-writer.js';
 import { readStamp, syncDirectory } from './stamp.js';
 
-const KEY = /^[0-9a-f-]{36}$/;
+const KEY = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 const FREE_SPACE_FRESH_MS = 20;
 const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
+
+export function isKey(name: string): boolean {
+  return KEY.test(name);
+}
 
 /** Enough to open the store again in a worker thread. */
 export interface StoreLocation {
@@ -86,6 +90,27 @@ export class LocalStore {
         ? damaged('a file is missing from the store', error)
         : storeUnavailable(error);
     }
+  }
+
+  async has(key: string): Promise<boolean> {
+    return access(this.#pathOf(key)).then(
+      () => true,
+      () => false,
+    );
+  }
+
+  /** The names of all objects, `most` at a time. One that is not where its key belongs comes with its folder. */
+  async *list(most: number): AsyncGenerator<string[], void> {
+    const names: string[] = [];
+    for (const shard of SHARDS) {
+      for await (const { name } of await opendir(join(this.location.directory, shard), { bufferSize: 1024 }).catch(
+        rethrowStoreError,
+      )) {
+        if (names.push(isKey(name) && name.startsWith(shard) ? name : `${shard}/${name}`) === most)
+          yield names.splice(0);
+      }
+    }
+    yield names;
   }
 
   /** Removes objects durably. One that is not there counts as removed. */

@@ -1,4 +1,4 @@
-import { damaged } from './errors.js';
+import { damaged } from '../../shared/errors.js';
 import type { Segment } from './blob-reader.js';
 
 // A header line, then "KEY SIZE" for each segment in order. With it the store alone is enough to put a blob together.

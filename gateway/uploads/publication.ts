@@ -4,6 +4,7 @@ import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
 import type { Gateway } from '../gateway.js';
 import type { PlacedSegment } from '../store/blob-reader.js';
+import type { Reading } from '../workers/allowance.js';
 
 const RETRY_MS = 250;
 
@@ -48,13 +49,13 @@ export function hashIfWhole(
   segments: readonly PlacedSegment[],
   signal?: AbortSignal,
 ): Promise<string | undefined> {
-  return workers.hash(segments, signal).catch(undefinedIfDamaged);
+  return workers.hash(segments, { signal }).catch(undefinedIfDamaged);
 }
 
-/** A copy that the disk cannot read is as good as damaged, since a sound one is at hand. */
-async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob): Promise<boolean> {
+/** A copy that the disk cannot read is as good as damaged. */
+export async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob, reading?: Reading): Promise<boolean> {
   try {
-    return (await workers.hash(await blobs.readSegments(blob))) === blob.sha256;
+    return (await workers.hash(await blobs.readSegments(blob), reading)) === blob.sha256;
   } catch (error) {
     if (error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed'))
       return false;

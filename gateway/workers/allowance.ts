@@ -7,10 +7,18 @@ interface Ask {
   wanted: number;
 }
 
+export interface Reading {
+  signal?: AbortSignal | undefined;
+  /** A limit of the reader's own, which waits until so many more bytes are within it. */
+  pace?: ((bytes: number) => Promise<void>) | undefined;
+  /** For reading that belongs to a download, which has paid for these bytes already. */
+  unshaped?: boolean;
+}
+
 /** Runs a task with a port through which it draws on `flow`. The port closes on the signal, and when the flow does. */
 export async function withAllowance<Value>(
-  flow: Flow,
-  signal: AbortSignal | undefined,
+  flow: Flow | undefined,
+  { signal, pace }: Reading,
   task: (port: MessagePort) => Promise<Value>,
 ): Promise<Value> {
   signal?.throwIfAborted();
@@ -19,8 +27,9 @@ export async function withAllowance<Value>(
   const stop = (): void => ours.close();
 
   async function answer({ needed, wanted }: Ask): Promise<void> {
-    const isPlenty = flow.takeNow(wanted);
-    if (!isPlenty) await flow.takeAll(needed);
+    const isPlenty = !pace && (flow?.takeNow(wanted) ?? true);
+    await pace?.(needed);
+    if (!isPlenty) await flow?.takeAll(needed);
     ours.postMessage(isPlenty ? wanted : needed);
   }
   ours.on('message', (ask: Ask) => {
@@ -37,7 +46,7 @@ export async function withAllowance<Value>(
   } finally {
     signal?.removeEventListener('abort', stop);
     stop();
-    flow.close(new Error('The task has ended'));
+    flow?.close(new Error('The task has ended'));
     signal?.throwIfAborted();
     refused.signal.throwIfAborted();
   }

@@ -7,7 +7,7 @@ import { HOUSEKEEPING } from '../../shared/traffic.js';
 import type { Shaper } from '../shaping/shaper.js';
 import type { PlacedSegment } from '../store/blob-reader.js';
 import type { StoreLocation } from '../store/local.js';
-import { withAllowance } from './allowance.js';
+import { type Reading, withAllowance } from './allowance.js';
 import type { ReadTask } from './hash-task.js';
 import { type Outcome, valueOf } from './outcome.js';
 import type { WriteTask, Written } from './write-task.js';
@@ -55,7 +55,7 @@ export class Workers {
   readonly #hashers = poolOf<ReadTask, string>('./hash-task.js', {
     minThreads: 0,
     maxThreads: 1,
-    concurrentTasksPerWorker: 8,
+    concurrentTasksPerWorker: 16,
   });
   readonly #archives = poolOf<ReadTask, Manifest>('./archive-task.js', {
     minThreads: 0,
@@ -76,8 +76,8 @@ export class Workers {
     return run(this.#writers, { location: this.location, key, body }, body instanceof Uint8Array ? [] : [body]);
   }
 
-  hash(segments: readonly PlacedSegment[], signal?: AbortSignal): Promise<string> {
-    return this.#read(this.#hashers, segments, signal);
+  hash(segments: readonly PlacedSegment[], reading?: Reading): Promise<string> {
+    return this.#read(this.#hashers, segments, reading);
   }
 
   checkPackage(segments: readonly PlacedSegment[]): Promise<Manifest> {
@@ -92,9 +92,9 @@ export class Workers {
   #read<Value>(
     pool: Piscina<ReadTask, Outcome<Value>>,
     segments: readonly PlacedSegment[],
-    signal?: AbortSignal,
+    reading: Reading = {},
   ): Promise<Value> {
-    return withAllowance(this.shaper.flow('download', HOUSEKEEPING), signal, (port) =>
+    return withAllowance(reading.unshaped ? undefined : this.shaper.flow('download', HOUSEKEEPING), reading, (port) =>
       run(pool, { location: this.location, segments, port }, [port]),
     );
   }

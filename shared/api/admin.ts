@@ -1,9 +1,11 @@
 import { z } from 'zod';
-import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_QUEUED } from '../limits.js';
+import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_QUEUED, MiB } from '../limits.js';
 import { TrafficClass } from './access.js';
 import { API, Count, Decimal, EditVersion, pageOf, paging, plain, Rate, Slots, Weight } from './fields.js';
 import type { Operation } from './operation.js';
 
+const MAX_DAYS = 3650;
+const Days = Count.pipe(z.int().min(1).max(MAX_DAYS));
 const WaitSeconds = Count.pipe(z.int().max(MAX_ADMISSION_WAIT_SECONDS));
 
 export const LiveLimits = z.strictObject({
@@ -17,6 +19,10 @@ export const LiveLimits = z.strictObject({
   maxUploadsPerPrincipal: Slots.describe('Uploads that one principal may run while others wait'),
   admissionWaitSeconds: WaitSeconds.describe('How long a direct request waits for a slot'),
   maxQueued: Count.pipe(z.int().max(MAX_QUEUED)).describe('Requests and transfers that may wait, in each direction'),
+  gcGraceSeconds: Count.pipe(z.int().max(MAX_DAYS * 86_400)).describe('How long what was deleted can be brought back'),
+  scrubDays: Days.nullable().describe('How often every blob is hashed again; null for never'),
+  scrubBytesPerSecond: Rate.describe('How fast that reads'),
+  eventRetentionDays: Days.describe('How long the feed keeps an event'),
   minFreeBytes: Count.describe('Free space that uploads must leave on the store'),
   maxReservedBytes: Count.nullable().describe('Space that all unfinished uploads may hold; null for the free space'),
 });
@@ -33,6 +39,10 @@ export const DEFAULT_LIMITS: LiveLimits = {
   maxUploadsPerPrincipal: 32,
   admissionWaitSeconds: 20,
   maxQueued: 10_000,
+  gcGraceSeconds: 86_400,
+  scrubDays: 30,
+  scrubBytesPerSecond: 32 * MiB,
+  eventRetentionDays: 90,
   minFreeBytes: GiB,
   maxReservedBytes: null,
 };
@@ -49,6 +59,10 @@ export const Limits = z
     maxUploadsPerPrincipal: z.int(),
     admissionWaitSeconds: z.int(),
     maxQueued: z.int(),
+    gcGraceSeconds: z.int(),
+    scrubDays: z.int().nullable(),
+    scrubBytesPerSecond: Decimal,
+    eventRetentionDays: z.int(),
     minFreeBytes: Decimal,
     maxReservedBytes: Decimal.nullable(),
     version: EditVersion,

@@ -49,6 +49,7 @@ const details = {
   labels: z.array(z.string()),
   metadata: JsonObject,
   publishedBy: z.string(),
+  damaged: z.boolean().describe('Its bytes are not served until the same ones are uploaded again'),
   copiedFrom: Artifact.optional().describe('What it was promoted or restored from'),
 };
 

@@ -1,7 +1,10 @@
 import { z } from 'zod';
-import { API, Decimal, Id, pageOf, paging, plain, Time } from './fields.js';
+import { API, Decimal, Id, pageOf, paging, plain, Text, Time, waiting } from './fields.js';
 import type { Operation } from './operation.js';
 
+const Moment = z.union([z.iso.datetime({ offset: true }), z.iso.date()], {
+  error: 'must be a day in UTC, or an ISO 8601 time',
+});
 const Data = z.record(z.string(), z.unknown());
 
 export const Event = z
@@ -20,6 +23,7 @@ export const AuditRecord = z
     action: z.string(),
     repository: z.string().nullable(),
     object: z.string(),
+    artifactId: Id.nullable(),
     data: Data,
   })
   .meta({ id: 'AuditRecord' });
@@ -32,9 +36,17 @@ export const historyOperations = {
     path: `${API}/events`,
     summary: 'Follow the changes that the caller may list, in commit order. `next` is a cursor also at the end.',
     repeat: 'runs-again',
-    query: paging,
+    query: paging.extend({
+      ...waiting.shape,
+      from: z.enum(['start', 'end']).default('start').describe('Where to begin without a cursor'),
+      repository: Text.optional(),
+    }),
     status: 200,
-    response: z.object({ items: z.array(Event), next: z.string() }),
+    response: z.object({
+      items: z.array(Event),
+      next: z.string(),
+      more: z.boolean().describe('Whether the feed goes on after next'),
+    }),
   },
   listAudit: {
     ...plain,
@@ -42,7 +54,15 @@ export const historyOperations = {
     path: `${API}/audit`,
     summary: 'List who changed what, newest first',
     repeat: 'runs-again',
-    query: paging,
+    query: paging.extend({
+      actor: Text.optional(),
+      action: Text.optional(),
+      repository: Text.optional(),
+      object: Text.optional(),
+      artifactId: Id.optional(),
+      since: Moment.optional(),
+      until: Moment.optional(),
+    }),
     status: 200,
     response: pageOf(AuditRecord),
   },

@@ -11,7 +11,9 @@ import { searchOperations } from './search.js';
 import { signInOperations } from './sign-in.js';
 import { transferOperations } from './transfers.js';
 import { treeOperations } from './tree.js';
+import { upkeepOperations } from './upkeep.js';
 import { uploadOperations } from './uploads.js';
+import { webhookOperations } from './webhooks.js';
 
 /** The JSON API, by operation id. The routes that carry bytes are in `bytes.ts`. */
 export const operations = {
@@ -29,6 +31,8 @@ export const operations = {
   ...historyOperations,
   ...adminOperations,
   ...monitorOperations,
+  ...upkeepOperations,
+  ...webhookOperations,
 } as const;
 
 export type Operations = typeof operations;

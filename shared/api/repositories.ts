@@ -15,6 +15,7 @@ import {
   Time,
 } from './fields.js';
 import type { Operation } from './operation.js';
+import { Retention, ShownRetention } from './retention.js';
 
 export const Repository = z
   .object({
@@ -23,6 +24,8 @@ export const Repository = z
     usedBytes: Decimal,
     reservedBytes: Decimal,
     allowVersionReplace: z.boolean(),
+    verifyOnRead: z.boolean(),
+    retention: ShownRetention.nullable(),
     scratch: z.boolean(),
     createdAt: Time,
     version: EditVersion,
@@ -33,6 +36,8 @@ export type Repository = z.output<typeof Repository>;
 const settings = z.strictObject({
   quotaBytes: Count.nullable().optional(),
   allowVersionReplace: z.boolean().optional(),
+  verifyOnRead: z.boolean().optional().describe("Holds back a whole download's end until its hash has matched"),
+  retention: Retention.nullable().optional(),
 });
 
 export const repositoryOperations = {

@@ -6,6 +6,8 @@ import type { InternalCall } from './call.js';
 /** The state of the whole installation, for metrics. */
 export const Figures = z.object({
   usedBytes: z.number(),
+  damagedBlobs: z.int(),
+  failingWebhooks: z.int(),
   reservedBytes: z.number(),
   /** Null while no gateway reports. */
   freeBytes: z.number().nullable(),

@@ -15,7 +15,14 @@ export const VerifyUpload = z.object({
 });
 export type VerifyUpload = z.output<typeof VerifyUpload>;
 
-export const Work = z.discriminatedUnion('kind', [VerifyUpload]);
+export const Scrub = z.object({
+  kind: z.literal('scrub'),
+  blobs: z.array(StoredBlob),
+  bytesPerSecond: Bytes.nullable(),
+});
+export type Scrub = z.output<typeof Scrub>;
+
+export const Work = z.discriminatedUnion('kind', [VerifyUpload, Scrub, z.object({ kind: z.literal('list-store') })]);
 export type Work = z.output<typeof Work>;
 
 export const CLAIM_WAIT_MS = 10_000;
@@ -61,4 +68,30 @@ export const finishUpload = {
     z.object({ outcome: z.literal('recorded') }),
     z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
   ]),
+} as const satisfies InternalCall;
+
+export const finishScrub = {
+  path: '/internal/scrub/finish',
+  request: z.object({ hold: Hold, sound: z.array(Id), damaged: z.array(Id) }),
+  response: z.object({}),
+} as const satisfies InternalCall;
+
+/** A download found this blob wanting. */
+export const suspectBlob = {
+  path: '/internal/scrub/suspect',
+  request: z.object({ id: Id }),
+  response: z.object({}),
+} as const satisfies InternalCall;
+
+/** Which of the keys found in the store no row names. */
+export const findUnnamed = {
+  path: '/internal/store/unnamed',
+  request: z.object({ keys: z.array(z.guid()) }),
+  response: z.object({ keys: z.array(z.string()) }),
+} as const satisfies InternalCall;
+
+export const finishListing = {
+  path: '/internal/store/listed',
+  request: z.object({ hold: Hold, strays: z.object({ count: z.int(), examples: z.array(z.string()) }) }),
+  response: z.object({}),
 } as const satisfies InternalCall;

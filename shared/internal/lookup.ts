@@ -14,7 +14,12 @@ export type Selector = z.output<typeof Selector>;
 export const Question = z.object({ credential: z.string(), repository: z.string(), selector: Selector });
 export type Question = z.output<typeof Question>;
 
-export const Located = z.object({ artifact: Artifact, blob: StoredBlob, pass: Pass });
+export const Located = z.object({
+  artifact: Artifact,
+  blob: StoredBlob,
+  pass: Pass,
+  verifyOnRead: z.boolean().optional(),
+});
 export type Located = z.output<typeof Located>;
 
 export const lookup = {

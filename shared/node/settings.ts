@@ -95,6 +95,7 @@ const variables = z.object({
   SLUICE_TLS_KEY: file.optional(),
   SLUICE_CA_FILE: file.optional(),
   SLUICE_PUBLIC_URL: variable(origin).optional(),
+  SLUICE_ALLOWED_TARGETS: variable(networks).prefault(''),
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
   SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),
   SLUICE_SENDFILE: z.stringbool('must be true or false').default(true),
@@ -124,6 +125,7 @@ export interface RoleSettings {
 
 export interface ControlSettings extends RoleSettings {
   databaseUrl: string;
+  allowedTargets: BlockList;
 }
 
 export interface GatewaySettings extends RoleSettings {
@@ -151,7 +153,11 @@ function roleSettings(env: Environment, listen: string): RoleSettings {
 }
 
 export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTEN): ControlSettings {
-  return { databaseUrl: setting(env, 'SLUICE_DATABASE_URL'), ...roleSettings(env, listen) };
+  return {
+    databaseUrl: setting(env, 'SLUICE_DATABASE_URL'),
+    allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
+    ...roleSettings(env, listen),
+  };
 }
 
 export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTEN): GatewaySettings {

@@ -25,7 +25,7 @@ export async function storedKeys(store) {
  * A control and a gateway inside the test's process, over real sockets and a real PostgreSQL. All of it stops when
  * the test ends. For signals and crashes, `startServe` runs real processes.
  */
-export async function startCluster(t, variables = {}) {
+export async function startCluster(t, variables = {}, { reach = (url) => url } = {}) {
   const database = await startDatabase();
   const store = join(scratchDirectory(), 'blobs');
   const token = newKeySecret();
@@ -37,7 +37,7 @@ export async function startCluster(t, variables = {}) {
   const logs = [];
   const log = pino({ level: 'info' }, { write: (line) => logs.push(JSON.parse(line)) });
   const env = {
-    SLUICE_DATABASE_URL: database.url,
+    SLUICE_DATABASE_URL: await reach(database.url),
     SLUICE_CLUSTER_SECRET: randomBytes(24).toString('hex'),
     SLUICE_STORE: store,
     SLUICE_DRAIN_TIMEOUT_MS: '200',
@@ -101,6 +101,23 @@ export async function startCluster(t, variables = {}) {
           + (select sum(reserved_bytes) from principals) as reserved`;
       const named = rows.map(({ key, state }) => (state === 'stored' ? key : state));
       return Number(reserved) === 0 && String(named) === String(await storedKeys(store));
+    },
+
+    /** Collects all that was deleted as if it had been two days ago, which spares the wait for pins to arrive. */
+    async collect() {
+      await sql`update artifacts set deleted_at = deleted_at - interval '2 days' where deleted_at is not null`;
+      await sql`update blobs set unused_since = unused_since - interval '2 days' where unused_since is not null`;
+      return expectSuccess(await this.admin.post('/api/v1/admin/gc'));
+    },
+
+    /** Runs a verification to its end, and gives its findings. */
+    async verify() {
+      const { id } = expectSuccess(await this.admin.post('/api/v1/admin/verifications'));
+      const { state, findings } = expectSuccess(
+        await this.admin.get(`/api/v1/admin/verifications/${id}?waitSeconds=30`),
+      );
+      if (state === 'running') throw new Error('The verification did not end');
+      return findings;
     },
 
     /** Sets limits for the length of a test. */

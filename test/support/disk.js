@@ -20,6 +20,18 @@ export function faultyDisk(store) {
       writeFileSync(join(state, `fail-${call}`), JSON.stringify({ code, afterBytes }));
     },
 
+    /** The nth call from now on fails, `before` or `after` its effect. The result disarms it, and says whether it fired. */
+    failNth(left, when) {
+      const file = join(state, 'fail-nth');
+      const fired = () => journal().filter((entry) => entry.failed).length;
+      const before = fired();
+      writeFileSync(file, JSON.stringify({ left, when }));
+      return () => {
+        rmSync(file);
+        return fired() > before;
+      };
+    },
+
     /** With all processes dead, forgets every name and byte that was not synced. Gives how many files suffered. */
     losePower() {
       const entries = journal();

@@ -20,11 +20,24 @@ function injectFault(call, path, bytes) {
   else throw Object.assign(new Error(`${code}: injected`), { code });
 }
 
+/** Counts calls of every kind down in the file `fail-nth`, and fails the last one before or after it has taken effect. */
+async function counted(path, call) {
+  const file = join(state, 'fail-nth');
+  const fault = fs.existsSync(file) && JSON.parse(fs.readFileSync(file, 'utf8') || 'null');
+  if (!fault || fault.left === 0) return call();
+  fs.writeFileSync(file, JSON.stringify({ ...fault, left: fault.left - 1 }));
+  if (fault.left > 1) return call();
+  journal({ failed: 'nth', path });
+  if (fault.when === 'after') await (await call())?.close?.();
+  throw Object.assign(new Error('EIO: injected'), { code: 'EIO' });
+}
+
 function watch(handle, path) {
-  const { write } = handle;
+  const { read, write } = handle;
+  handle.read = (...args) => counted(path, () => read.apply(handle, args));
   handle.write = async (...args) => {
     injectFault('write', path, fs.fstatSync(handle.fd).size);
-    return write.apply(handle, args);
+    return counted(path, () => write.apply(handle, args));
   };
   for (const name of ['sync', 'datasync']) {
     const sync = handle[name];
@@ -33,16 +46,18 @@ function watch(handle, path) {
       const stats = fs.fstatSync(handle.fd);
       const covered = stats.isDirectory() ? { names: fs.readdirSync(path) } : { size: stats.size };
       injectFault(stats.isDirectory() ? 'directory-sync' : 'sync', path, stats.size);
-      await sync.call(handle);
+      await counted(path, () => sync.call(handle));
       journal({ synced: path, ...covered });
     };
   }
 }
 
-const { open } = fs.promises;
+const { open, rm } = fs.promises;
+const isWatched = (path) => typeof path === 'string' && path.startsWith(store);
+fs.promises.rm = (path, ...rest) => (isWatched(path) ? counted(path, () => rm(path, ...rest)) : rm(path, ...rest));
 fs.promises.open = async (path, ...rest) => {
-  const handle = await open(path, ...rest);
-  if (typeof path !== 'string' || !path.startsWith(store)) return handle;
+  if (!isWatched(path)) return open(path, ...rest);
+  const handle = await counted(path, () => open(path, ...rest));
   if (rest[0] === 'wx') journal({ created: path, directory: dirname(path) });
   watch(handle, path);
   return handle;

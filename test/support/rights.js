@@ -27,19 +27,24 @@ export const RIGHTS = Object.fromEntries([
     'admin',
     `createRepository listPrincipals createPrincipal updatePrincipal deletePrincipal
     listIssuers getIssuer setIssuer deleteIssuer listAudit getLimits updateLimits listClasses updateClass listJobs retryJob
-    listActivity cancelActivity listGateways listSigningKeys rotateSigningKey deleteSigningKey`,
+    listActivity cancelActivity listGateways listSigningKeys rotateSigningKey deleteSigningKey
+    getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
+    rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook`,
   ),
   ...each(['read'], 'downloadRaw downloadAsset downloadPackage downloadArtifact createTransfer'),
   ...each(['upload'], 'uploadRaw uploadAsset uploadPackage createUpload'),
   ...each(['overwrite'], 'restoreRevision'),
-  ...each(['delete'], 'deleteAsset deleteFolder deleteArtifact undeleteArtifact moveAssets'),
+  ...each(['delete'], 'deleteAsset deleteFolder deleteArtifact undeleteArtifact moveAssets applyRetention'),
   ...each(['annotate'], 'updateProperties changeLabels'),
   ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage'),
   ...each(['reference'], 'addReference removeReference'),
-  ...each(['manage'], 'updateRepository deleteRepository setSchema deleteSchema listGrants setGrants'),
+  ...each(
+    ['manage'],
+    'updateRepository deleteRepository setSchema deleteSchema listGrants setGrants getRepositoryUsage',
+  ),
   ...each(
     ['list'],
-    'listAssets listRevisions listPackages listVersions listDependants getCollection listCollectionArtifacts',
+    'listAssets listRevisions listPackages listVersions listDependants previewRetention getCollection listCollectionArtifacts',
   ),
   ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact'),
   ...each(['list', 'read', 'promote', 'annotate'], 'getProperties listPropertyHistory'),

@@ -30,6 +30,8 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     expectSuccess(await admin.put(`/api/v1/admin/issuers/${name}`, await trusting(`https://${name}.example.com`)));
     return { params: { name } };
   }
+  const idleWebhook = { url: 'https://receiver.invalid/hook', enabled: false };
+  const webhook = async () => ({ params: { id: expectSuccess(await admin.post('/api/v1/webhooks', idleWebhook)).id } });
   const none = () => ({});
   const path = () => ({ query: { path: asset.path } });
   const named = () => ({ query: { name: version.name } });
@@ -202,6 +204,27 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
       await admin.post('/api/v1/admin/signing-keys');
       return { params: { id: (await admin.get('/api/v1/admin/signing-keys')).body.items[1].id } };
     },
+
+    getUsage: none,
+    getRepositoryUsage: none,
+    collect: none,
+    previewRetention: none,
+    applyRetention: none,
+    startVerification: none,
+    getVerification: async () => ({ params: { id: (await admin.post('/api/v1/admin/verifications')).body.id } }),
+    listWebhooks: none,
+    createWebhook: () => ({ body: idleWebhook }),
+    getWebhook: webhook,
+    updateWebhook: async () => ({ ...(await webhook()), body: { types: ['artifact.*'] } }),
+    deleteWebhook: webhook,
+    rotateWebhookSecret: webhook,
+    retryWebhook: webhook,
+    async skipWebhookEvent() {
+      const made = await webhook();
+      await sql`update webhooks set failing_event = position where id = ${made.params.id}`;
+      return made;
+    },
+    replayWebhook: webhook,
 
     listEvents: none,
     listAudit: none,

@@ -1,0 +1,108 @@
+import type { PendingQuery, Row } from 'postgres';
+import type { LiveLimits } from '../../shared/api/admin.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import { finishScrub, type Scrub, suspectBlob } from '../../shared/internal/jobs.js';
+import { GiB } from '../../shared/limits.js';
+import { readLimits } from '../admin/limits.js';
+import { type ArtifactRow, selectArtifacts, showArtifact } from '../catalog/artifacts.js';
+import type { Database, Queries } from '../database/database.js';
+import type { Transaction } from '../database/transaction.js';
+import { artifactChange, type Change, SYSTEM } from '../history/changes.js';
+import { internal, type InternalRoute } from '../http/internal.js';
+import { enqueue, requireHold } from '../jobs/queue.js';
+
+/** A job's share. Progress is recorded between jobs, so this is the most that an interruption repeats. */
+const BLOBS_PER_JOB = 500;
+const BYTES_PER_JOB = GiB;
+
+/** Blobs last read before this are wanted now: by a running verification, or because a gateway suspects them. */
+function urgentBefore(sql: Queries): PendingQuery<Row[]> {
+  return sql`coalesce((select max(started_at) from verifications where finished_at is null), 'epoch')`;
+}
+
+function dueBefore(sql: Queries, { scrubDays }: LiveLimits): PendingQuery<Row[]> {
+  return sql`greatest(${urgentBefore(sql)}, now() - make_interval(days => ${scrubDays}::int))`;
+}
+
+async function isJobNeeded(sql: Queries, limits: LiveLimits): Promise<boolean> {
+  // A job that has spent its attempts holds the next one back for a while, so that a broken store fills no list.
+  const rows = await sql`
+    select from blobs where scrubbed_at < ${dueBefore(sql, limits)} and not exists (
+      select from jobs where kind = 'scrub' and (state in ('queued', 'running') or state = 'failed' and due_at > now() - interval '10 minutes'))
+    limit 1`;
+  return rows.length > 0;
+}
+
+export async function keepScrubbing({ sql, limits }: Transaction): Promise<void> {
+  if (await isJobNeeded(sql, limits)) await enqueue(sql, { kind: 'scrub', subject: null, principalId: null });
+}
+
+export async function scheduleScrub(database: Database): Promise<void> {
+  if (await isJobNeeded(database.reads, await readLimits(database.reads))) await database.write(keepScrubbing);
+}
+
+export async function describeScrub(sql: Queries): Promise<Scrub> {
+  const limits = await readLimits(sql);
+  const rows = await sql<(StoredBlob & { urgent: boolean })[]>`
+    select id, size, sha256, layout, scrubbed_at < ${urgentBefore(sql)} as urgent from blobs
+    where scrubbed_at < ${dueBefore(sql, limits)} order by scrubbed_at limit ${BLOBS_PER_JOB}`;
+  const isUrgent = rows[0]?.urgent ?? false;
+  let bytes = 0;
+  const blobs = rows.filter(({ size, urgent }) => urgent === isUrgent && (bytes += size) - size < BYTES_PER_JOB);
+  return { kind: 'scrub', blobs, bytesPerSecond: isUrgent ? null : limits.scrubBytesPerSecond };
+}
+
+export async function announce(
+  tx: Transaction,
+  type: Change['type'],
+  blobIds: readonly string[],
+  actor = SYSTEM,
+): Promise<void> {
+  if (blobIds.length === 0) return;
+  const rows = await tx.sql<ArtifactRow[]>`${selectArtifacts(tx.sql)} where a.blob_id = any(${blobIds}::uuid[])`;
+  for (const row of rows)
+    tx.record(artifactChange(actor, type, { id: row.repositoryId, name: row.repository }, showArtifact(row)));
+}
+
+/** A blob that was collected meanwhile has no row, and so is not taken for damaged. One that is whole again is served again. */
+async function record(tx: Transaction, sound: readonly string[], damaged: readonly string[]): Promise<void> {
+  const { sql } = tx;
+  const mended = await sql<
+    { id: string }[]
+  >`update blobs set damaged_at = null where id = any(${sound}::uuid[]) and damaged_at is not null returning id`;
+  const broken = await sql<
+    { id: string }[]
+  >`update blobs set damaged_at = now() where id = any(${damaged}::uuid[]) and damaged_at is null returning id`;
+  await sql`update blobs set scrubbed_at = clock_timestamp() where id = any(${[...sound, ...damaged]}::uuid[])`;
+  await announce(
+    tx,
+    'artifact.repaired',
+    mended.map(({ id }) => id),
+  );
+  await announce(
+    tx,
+    'artifact.damaged',
+    broken.map(({ id }) => id),
+  );
+}
+
+export const scrubRoutes: InternalRoute[] = [
+  internal(finishScrub, ({ hold, sound, damaged }, database) =>
+    database.write(async (tx) => {
+      await requireHold(tx.sql, hold);
+      await record(tx, sound, damaged);
+      await tx.sql`delete from jobs where id = ${hold.id}`;
+      await keepScrubbing(tx);
+      return {};
+    }),
+  ),
+
+  // One failed read marks nothing: the blob goes to the head of the scrub, which decides.
+  internal(suspectBlob, ({ id }, database) =>
+    database.write(async (tx) => {
+      await tx.sql`update blobs set scrubbed_at = '-infinity' where id = ${id} and damaged_at is null`;
+      await keepScrubbing(tx);
+      return {};
+    }),
+  ),
+];

@@ -1,0 +1,98 @@
+import { operations } from '../../shared/api/operations.js';
+import type { Finding, Verification } from '../../shared/api/upkeep.js';
+import { type Failure, SluiceError } from '../../shared/errors.js';
+import { findUnnamed, finishListing } from '../../shared/internal/jobs.js';
+import { requireAdmin } from '../access/rights.js';
+import type { Database, Queries } from '../database/database.js';
+import { only } from '../database/rows.js';
+import { notify } from '../database/signals.js';
+import { internal, type InternalRoute } from '../http/internal.js';
+import { showProblem } from '../http/problem.js';
+import { changing, type Route, serving } from '../http/route.js';
+import { enqueue, finishJob, requireHold } from '../jobs/queue.js';
+import { checkRows } from './row-checks.js';
+import { keepScrubbing } from './scrub.js';
+
+interface VerificationRow {
+  id: string;
+  startedAt: Date;
+  finishedAt: Date | null;
+  strays: Omit<Finding, 'check'> | null;
+  findings: Finding[] | null;
+}
+
+async function showVerification(sql: Queries, id: string): Promise<Verification> {
+  const [row] = await sql<(VerificationRow & { blobsLeft: number; bytesLeft: string; failure: Failure | null })[]>`
+    select v.*, unread.*, (
+      select failure from jobs where state = 'failed' and (subject = v.id or kind = 'scrub' and due_at > v.started_at) and v.finished_at is null limit 1
+    ) as failure
+    from verifications v,
+      lateral (select count(*) as blobs_left, coalesce(sum(size), 0)::text as bytes_left from blobs where scrubbed_at < v.started_at and v.finished_at is null) unread
+    where v.id = ${id}`;
+  if (!row) throw new SluiceError('job_not_found', 'There is no verification with this id.');
+  const { findings, blobsLeft, bytesLeft } = row;
+  const state = findings === null ? 'running' : findings.length === 0 ? 'clean' : 'faulty';
+  const times = { startedAt: row.startedAt.toISOString(), finishedAt: row.finishedAt?.toISOString() };
+  return { id, state, ...times, blobsLeft, bytesLeft, findings: findings ?? [], error: showProblem(row.failure) };
+}
+
+/** Once the gateways have listed the store and read every blob, the rows are checked and the verdict is recorded. */
+export async function concludeVerification(database: Database): Promise<void> {
+  const [ready] = await database.reads<VerificationRow[]>`
+    select * from verifications v
+    where finished_at is null and strays is not null and not exists (select from blobs where scrubbed_at < v.started_at)`;
+  if (!ready?.strays) return;
+  const findings = await checkRows(database);
+  if (ready.strays.count > 0) findings.push({ check: 'objects in the store that no row names', ...ready.strays });
+  await database.write(async ({ sql }) => {
+    await sql`update verifications set findings = ${JSON.stringify(findings)}::text::json, finished_at = now() where id = ${ready.id}`;
+    await notify(sql, ready.id);
+  });
+}
+
+export const verificationRoutes: Route[] = [
+  changing(operations.startVerification, async ({ caller, actor }, tx) => {
+    const { sql } = tx;
+    requireAdmin(caller);
+    const [running] = await sql<VerificationRow[]>`select * from verifications where finished_at is null`;
+    const { id, strays } =
+      running ?? only(await sql<VerificationRow[]>`insert into verifications default values returning *`);
+    // Asking again is also how an admin gets one going whose jobs have failed.
+    await sql`delete from jobs where state = 'failed' and (kind = 'scrub' or subject = ${id})`;
+    if (!strays && (await sql`select from jobs where subject = ${id}`).length === 0) {
+      await enqueue(sql, { kind: 'list-store', subject: id, principalId: caller.id });
+    }
+    await keepScrubbing(tx);
+    if (!running) tx.record({ actor, type: 'store.verification-started', object: id, data: {} });
+    return showVerification(sql, id);
+  }),
+
+  serving(operations.getVerification, ({ caller, params: { id }, query, signal }, { searches, signals }) => {
+    requireAdmin(caller);
+    const wait = { waitMs: query.waitSeconds * 1000, signal };
+    return signals.until(
+      id,
+      wait,
+      () => showVerification(searches, id),
+      ({ state, error }) => state !== 'running' || error !== undefined,
+    );
+  }),
+];
+
+export const listingRoutes: InternalRoute[] = [
+  internal(findUnnamed, async ({ keys }, { reads }) => {
+    const rows = await reads<
+      { key: string }[]
+    >`select key from unnest(${keys}::uuid[]) key except select key from segments where key = any(${keys}::uuid[])`;
+    return { keys: rows.map(({ key }) => key) };
+  }),
+
+  internal(finishListing, ({ hold, strays }, database) =>
+    database.write(async ({ sql }) => {
+      const job = await requireHold(sql, hold);
+      await sql`update verifications set strays = ${JSON.stringify(strays)}::text::json where id = ${job.subject}`;
+      await finishJob(sql, job.id, 'succeeded');
+      return {};
+    }),
+  ),
+];

@@ -1,0 +1,52 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { findUnnamed, finishListing, finishScrub, type Hold, type Scrub } from '../../shared/internal/jobs.js';
+import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
+import { isKey } from '../store/local.js';
+import { isIntact, throughOutage } from '../uploads/publication.js';
+
+const EXAMPLES = 20;
+const KEYS_PER_CALL = 5000;
+
+/** Gives a function that waits until so many more bytes are within the rate. */
+function pacer(bytesPerSecond: number, signal: AbortSignal): (bytes: number) => Promise<void> {
+  let freeAt = performance.now();
+  return async (bytes) => {
+    const now = performance.now();
+    const waitMs = freeAt - now;
+    freeAt = Math.max(freeAt, now) + (bytes / bytesPerSecond) * 1000;
+    if (waitMs > 0) await sleep(waitMs, undefined, { signal });
+  };
+}
+
+export async function scrub(
+  gateway: Gateway,
+  hold: Hold,
+  { blobs, bytesPerSecond }: Scrub,
+  signal: AbortSignal,
+): Promise<void> {
+  const pace = bytesPerSecond === null ? undefined : pacer(bytesPerSecond, signal);
+  const verdict: { sound: string[]; damaged: string[] } = { sound: [], damaged: [] };
+  for (const blob of blobs)
+    verdict[(await isIntact(gateway, blob, { signal, pace })) ? 'sound' : 'damaged'].push(blob.id);
+  // An unmounted disk must not make every blob look lost.
+  if (verdict.damaged.length > 0) await gateway.lease.confirm();
+  await throughOutage(gateway, () => gateway.control.call(finishScrub, { hold, ...verdict }, WRITE_DEADLINE_MS));
+}
+
+/** Reports the objects that no row names. It removes none: they may be the last copy of something. */
+export async function listStore(gateway: Gateway, hold: Hold, signal: AbortSignal): Promise<void> {
+  const { control, store } = gateway;
+  const strays = { count: 0, examples: new Array<string>() };
+  for await (const names of store.list(KEYS_PER_CALL)) {
+    signal.throwIfAborted();
+    const unnamed = await throughOutage(gateway, () =>
+      control.call(findUnnamed, { keys: names.filter(isKey) }, WRITE_DEADLINE_MS),
+    );
+    for (const name of [...unnamed.keys, ...names.filter((each) => !isKey(each))]) {
+      // The sweeper may have removed it, and its row, since it was listed.
+      if (isKey(name) && !(await store.has(name))) continue;
+      if (strays.count++ < EXAMPLES) strays.examples.push(name);
+    }
+  }
+  await throughOutage(gateway, () => control.call(finishListing, { hold, strays }, WRITE_DEADLINE_MS));
+}
