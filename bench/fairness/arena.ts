@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { SluiceClient } from '../../sdk/node/client.js';
 import { API } from '../../shared/api/fields.js';
+import type { GatewayStatus } from '../../shared/api/monitor.js';
 import { MiB } from '../../shared/limits.js';
 import { SLUICE, startInstance } from '../instance.js';
 import { freePort, startServer } from '../programs.js';
@@ -11,6 +13,7 @@ import type { Arena } from './trials.js';
 
 const REPOSITORY = 'releases';
 const LARGE_FILE_BYTES = 128 * MiB;
+const POLL_MS = 100;
 
 /** A throwaway `sluice serve` in `data`, and a second gateway on a port of its own, under a cap in each direction. */
 export async function withArena<Result>(
@@ -32,16 +35,28 @@ export async function withArena<Result>(
     await buffer(await call(first, `${repository}/raw/${LARGE_FILE}`, signal, randomBytes(LARGE_FILE_BYTES)));
     const admin = new SluiceClient(first.url, () => token);
     await admin.api.updateLimits({ body: { downloadBytesPerSecond: cap, uploadBytesPerSecond: cap } }, { signal });
+    async function untilEvery(isReady: (gateway: GatewayStatus) => boolean): Promise<void> {
+      while (!(await admin.api.listGateways({}, { signal })).items.every(isReady))
+        await sleep(POLL_MS, undefined, { signal });
+    }
+    // A gateway is unshaped until its next renewal.
+    await untilEvery(({ leasedDownloadBytesPerSecond }) => leasedDownloadBytesPerSecond !== null);
 
-    let enrolled = 0;
+    const names: string[] = [];
     const enrol: Arena['enrol'] = async (trafficClass) => {
-      const name = `entrant-${++enrolled}`;
+      const name = `entrant-${randomBytes(6).toString('hex')}`;
+      names.push(name);
       const grants = [{ repository: REPOSITORY, actions: ['list' as const, 'read' as const, 'upload' as const] }];
       await admin.api.createPrincipal({ body: { name, kind: 'service', class: trafficClass, grants } }, { signal });
       const { secret } = await admin.api.createKey({ name, body: {} }, { signal });
       return gateways.map(({ url }) => ({ url: `${url}${repository}`, token: secret }));
     };
-    return await use({ cap, gateways, enrol }, admin);
+    async function clear(): Promise<void> {
+      for (const name of names.splice(0))
+        await admin.api.updatePrincipal({ name, body: { disabled: true } }, { signal });
+      await untilEvery(({ downloads, uploads }) => downloads + uploads === 0);
+    }
+    return await use({ cap, gateways, enrol, clear }, admin);
   } finally {
     for (const stop of servers) await stop();
   }

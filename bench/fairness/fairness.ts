@@ -73,7 +73,7 @@ async function figuresOf(trials: Trials, classes: readonly ClassSettings[]): Pro
 }
 
 /**
- * Measures how a throwaway installation in `data`, with two gateways, shares a cap. It takes a little over two
+ * Measures how a throwaway installation in `data`, with two gateways, shares a cap. It takes about three
  * minutes. The servers write their logs to the file descriptor `log`.
  */
 export function measureFairness(options: {

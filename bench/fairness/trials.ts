@@ -24,6 +24,8 @@ export interface Arena {
   gateways: readonly Route[];
   /** Makes a new principal, and gives its route to the repository through each gateway. */
   enrol: (trafficClass: TrafficClass) => Promise<readonly Route[]>;
+  /** Revokes those principals and waits until their streams have ended. An abandoned upload would drain for seconds. */
+  clear: () => Promise<void>;
 }
 
 /** A principal, with its number of connections to each gateway. */
@@ -171,6 +173,7 @@ export class Trials {
       return await measure(loads);
     } finally {
       await Promise.all(loads.map((load) => load.stop()));
+      await this.arena.clear();
     }
   }
 }
