@@ -4,13 +4,12 @@ import { bodyLimit } from 'hono/body-limit';
 import { API } from '../shared/api/fields.js';
 import { errorResponse, methodNotAllowed, routeNotFound } from '../shared/error-response.js';
 import { SluiceError } from '../shared/errors.js';
-import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER } from '../shared/internal/call.js';
 import { MAX_JSON_BYTES } from '../shared/limits.js';
 import { FORWARDED, forwardingProof, isSameSecret } from '../shared/node/cluster-secret.js';
 import { explain } from './database/errors.js';
 import type { AppEnv, Services } from './http/context.js';
 import { openApiDocument } from './http/openapi.js';
-import { internalRoutes, publicRoutes } from './routes.js';
+import { publicRoutes } from './routes.js';
 
 function identifyClient(clusterSecret: string): MiddlewareHandler<AppEnv> {
   const proof = forwardingProof(clusterSecret);
@@ -21,26 +20,7 @@ function identifyClient(clusterSecret: string): MiddlewareHandler<AppEnv> {
     c.set('address', (forwarded ? c.req.header(FORWARDED.address) : undefined) ?? null);
     c.set('origin', forwarded ? c.req.header(FORWARDED.origin) : undefined);
     await next();
-    // Touching the headers builds a whole web Response, which the gateways' calls have no use for.
-    if (!forwarded && !c.req.path.startsWith('/internal/')) c.res.headers.set('X-Request-Id', requestId);
-  };
-}
-
-function requireOwnGateway({ clusterSecret, installationId }: Services): MiddlewareHandler<AppEnv> {
-  return async (c, next) => {
-    if (!isSameSecret(c.req.header(CLUSTER_SECRET_HEADER), clusterSecret)) {
-      throw new SluiceError(
-        'cluster_secret_invalid',
-        "This gateway's SLUICE_CLUSTER_SECRET is not the one that control has.",
-      );
-    }
-    if ((c.req.header(INSTALLATION_HEADER) ?? installationId) !== installationId) {
-      throw new SluiceError(
-        'store_unavailable',
-        "This gateway's store belongs to another installation than the database.",
-      );
-    }
-    await next();
+    if (!forwarded) c.res.headers.set('X-Request-Id', requestId);
   };
 }
 
@@ -83,9 +63,6 @@ export function createApp(services: Services): Hono<AppEnv> {
     await database.reads`select from installation`;
     return c.json({ status: 'ready' });
   });
-
-  app.use('/internal/*', requireOwnGateway(services));
-  for (const { path, handle } of internalRoutes) app.post(path, (c) => handle(c, services));
 
   app.use(`${API}/*`, limitJsonBody());
   addPublicRoutes(app, services);

@@ -9,7 +9,9 @@ import { Bookkeeper } from './bandwidth/bookkeeper.js';
 import { startChores } from './chores.js';
 import { Database } from './database/database.js';
 import { migrate } from './database/migrate.js';
+import { internalListener } from './http/internal.js';
 import { readInstallationId } from './installation.js';
+import { internalRoutes } from './routes.js';
 import { OidcVerifier } from './sign-in/oidc.js';
 import { Courier } from './webhooks/courier.js';
 
@@ -37,7 +39,11 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
       log,
     };
     const handle = getRequestListener(createApp(services).fetch);
-    const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (req, res) => void handle(req, res));
+    const handleInternal = internalListener(internalRoutes, services);
+    const server = createServer(
+      { keepAliveTimeout: KEEP_ALIVE_MS },
+      (req, res) => void (req.url?.startsWith('/internal/') ? handleInternal : handle)(req, res),
+    );
     const address = await listen(server, settings.listen);
     const chores = startChores(services);
     return {

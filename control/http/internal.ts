@@ -1,29 +1,36 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
 import { z } from 'zod';
+import { errorResponse, routeNotFound } from '../../shared/error-response.js';
 import { SluiceError } from '../../shared/errors.js';
-import type { Answer, InternalCall } from '../../shared/internal/call.js';
+import {
+  type Answer,
+  CLUSTER_SECRET_HEADER,
+  INSTALLATION_HEADER,
+  type InternalCall,
+} from '../../shared/internal/call.js';
+import { isSameSecret } from '../../shared/node/cluster-secret.js';
 import type { Database } from '../database/database.js';
-import type { RequestContext, Services } from './context.js';
+import { explain } from '../database/errors.js';
+import type { Services } from './context.js';
+
+interface Context {
+  services: Services;
+  /** For a call that waits: aborts when the gateway has gone. */
+  signal: () => AbortSignal;
+}
 
 export interface InternalRoute {
   path: string;
-  handle: (c: RequestContext, services: Services) => Promise<Response>;
+  handle: (body: unknown, context: Context) => Promise<unknown>;
 }
 
 export function internal<C extends InternalCall>(
   call: C,
-  handler: (
-    request: z.output<C['request']>,
-    database: Database,
-    context: { services: Services; signal: () => AbortSignal },
-  ) => Promise<z.output<C['response']>>,
+  handler: (request: z.output<C['request']>, database: Database, context: Context) => Promise<z.output<C['response']>>,
 ): InternalRoute {
   return {
     path: call.path,
-    async handle(c, services) {
-      const request = z.parse<C['request']>(call.request, await c.req.json());
-      const response = await handler(request, services.database, { services, signal: () => c.req.raw.signal });
-      return new Response(JSON.stringify(response), { headers: { 'Content-Type': 'application/json' } });
-    },
+    handle: (body, context) => handler(z.parse<C['request']>(call.request, body), context.services.database, context),
   };
 }
 
@@ -35,4 +42,62 @@ export async function answer<Value>(work: () => Promise<Value>): Promise<Answer<
     if (error instanceof SluiceError) return { failure: error.toFailure() };
     throw error;
   }
+}
+
+function requireOwnGateway({ headers }: IncomingMessage, { clusterSecret, installationId }: Services): void {
+  if (!isSameSecret(headers[CLUSTER_SECRET_HEADER]?.toString(), clusterSecret)) {
+    throw new SluiceError(
+      'cluster_secret_invalid',
+      "This gateway's SLUICE_CLUSTER_SECRET is not the one that control has.",
+    );
+  }
+  if ((headers[INSTALLATION_HEADER] ?? installationId) !== installationId) {
+    throw new SluiceError(
+      'store_unavailable',
+      "This gateway's store belongs to another installation than the database.",
+    );
+  }
+}
+
+function readText(req: IncomingMessage): Promise<string> {
+  return new Promise((resolve, reject) => {
+    let text = '';
+    req
+      .setEncoding('utf8')
+      .on('data', (chunk: string) => (text += chunk))
+      .on('end', () => resolve(text))
+      .on('error', reject);
+  });
+}
+
+/**
+ * Serves the gateways' calls on plain `node:http`. Every small download waits for one, and the web Request, Headers
+ * and Response that Hono works with cost more than a whole batch of lookups does.
+ */
+export function internalListener(
+  routes: readonly InternalRoute[],
+  services: Services,
+): (req: IncomingMessage, res: ServerResponse) => Promise<void> {
+  const byPath = new Map(routes.map((route) => [route.path, route]));
+  return async (req, res) => {
+    function signal(): AbortSignal {
+      const gone = new AbortController();
+      res.once('close', () => gone.abort());
+      return gone.signal;
+    }
+    try {
+      requireOwnGateway(req, services);
+      const route = req.method === 'POST' ? byPath.get(req.url ?? '') : undefined;
+      if (!route) throw routeNotFound();
+      const body = JSON.stringify(await route.handle(JSON.parse(await readText(req)), { services, signal }));
+      res.setHeader('Content-Type', 'application/json').end(body);
+    } catch (thrown) {
+      const error = explain(thrown);
+      const requestId = crypto.randomUUID();
+      if (error.cause !== undefined)
+        services.log.error({ requestId, path: req.url, reason: error.reason, err: error.cause }, 'call failed');
+      const { status, headers, body } = errorResponse(error, requestId);
+      res.writeHead(status, headers).end(body);
+    }
+  };
 }

@@ -3,6 +3,7 @@ import { type Answer, MAX_BATCH_ITEMS } from '../../shared/internal/call.js';
 import { MiB } from '../../shared/limits.js';
 
 const MAX_BATCH_CHARACTERS = 2 * MiB;
+const MAX_GATHERING_TURNS = 3;
 const MAX_WAITING = 16_384;
 
 interface Waiter<Value> {
@@ -35,10 +36,13 @@ export class Batcher<Question, Value> {
     });
   }
 
-  /** Waits out this turn of the event loop, in which other sockets may bring more questions. */
-  #startSoon(): void {
+  /** Goes on gathering while each turn of the event loop brings more: a call costs as much as ten questions. */
+  #startSoon(seen = 0, turn = 0): void {
     this.#running = true;
-    setImmediate(() => void this.#sendNext());
+    setImmediate(() => {
+      if (turn < MAX_GATHERING_TURNS && this.#waiters > seen) this.#startSoon(this.#waiters, turn + 1);
+      else void this.#sendNext();
+    });
   }
 
   #take(json: string): Waiter<Value>[] {
@@ -70,7 +74,7 @@ export class Batcher<Question, Value> {
       for (const json of backlog) batch.set(json, this.#take(json));
       for (const waiter of [...batch.values()].flat()) waiter.reject(error);
     }
-    if (this.#waiting.size > 0) void this.#sendNext();
+    if (this.#waiting.size > 0) this.#startSoon();
     else this.#running = false;
   }
 }

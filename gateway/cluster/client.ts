@@ -10,6 +10,7 @@ import {
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
 import { ClientGone } from '../http/exchange.js';
+import { post } from './post.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
 const MAX_FORWARDED_CALLS = 4096;
@@ -70,30 +71,18 @@ export class ControlClient {
     deadlineMs: number,
     signal?: AbortSignal,
   ): Promise<z.output<Response>> {
-    signal?.throwIfAborted();
-    const deadline = new AbortController();
-    const onAbort = (): void => deadline.abort(signal?.reason);
-    signal?.addEventListener('abort', onAbort);
-    const timer = setTimeout(() => deadline.abort(new Error(`No answer to ${path} in ${deadlineMs} ms`)), deadlineMs);
     try {
-      const answer = await this.#request({
-        method: 'POST',
-        path,
-        headers: this.#headers,
-        body,
-        signal: deadline.signal,
-      });
-      const json = await answer.body.json();
-      if (answer.statusCode === 200) return z.parse(response, json);
+      const { status, text } = await this.#withFailover((origin) =>
+        post(this.#agent, { origin, method: 'POST', path, headers: this.#headers, body }, deadlineMs, signal),
+      );
+      const json: unknown = JSON.parse(text);
+      if (status === 200) return z.parse(response, json);
       const failure = FailureBody.parse(json);
       throw failure.reason === 'cluster_secret_invalid'
         ? new GatewayRefused(failure.message)
         : SluiceError.fromFailure(failure);
     } catch (error) {
       throw error instanceof SluiceError ? error : controlUnavailable(error);
-    } finally {
-      clearTimeout(timer);
-      signal?.removeEventListener('abort', onAbort);
     }
   }
 
@@ -112,7 +101,7 @@ export class ControlClient {
     };
     this.#forwarding++;
     try {
-      return await this.#request({ ...request, headers });
+      return await this.#withFailover((origin) => this.#agent.request({ ...request, origin, headers }));
     } catch (error) {
       request.signal.throwIfAborted();
       throw controlUnavailable(error);
@@ -125,12 +114,12 @@ export class ControlClient {
     return this.#agent.destroy();
   }
 
-  async #request(request: Request): Promise<Dispatcher.ResponseData> {
+  async #withFailover<Answer>(ask: (origin: string) => Promise<Answer>): Promise<Answer> {
     const { controlUrls } = this.settings;
     for (let untried = controlUrls.length - 1; ; untried--) {
       const index = this.#current;
       try {
-        return await this.#agent.request({ ...request, origin: controlUrls[index] ?? '' });
+        return await ask(controlUrls[index] ?? '');
       } catch (error) {
         if (this.#current === index && !(error instanceof ClientGone)) this.#current = (index + 1) % controlUrls.length;
         if (untried <= 0 || !NEVER_SENT.has(codeOf(error) ?? '')) throw error;
