@@ -1,8 +1,7 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { buffer } from 'node:stream/consumers';
-import { cleanEnvironment } from './processes.js';
+import { cleanEnvironment, spawnClean } from './processes.js';
 import { scratchDirectory } from './scratch.js';
 import { SLUICE } from './serve.js';
 
@@ -16,7 +15,7 @@ export function shell(env = {}) {
 
   function start(args, options = {}) {
     const environment = cleanEnvironment({ ...own, ...env, ...options.env });
-    const child = spawn(process.execPath, [SLUICE, ...args], { cwd, env: environment });
+    const child = spawnClean(process.execPath, [SLUICE, ...args], { cwd, env: environment });
     child.stdin.on('error', () => undefined);
     let stderr = '';
     child.stderr.setEncoding('utf8').on('data', (text) => (stderr += text));

@@ -20,6 +20,11 @@ export function cleanEnvironment(extra = {}) {
   return { ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !foreign.test(name))), ...extra };
 }
 
+/** Spawns with exactly this environment. tap puts its loaders into every child's, which costs each a second to start. */
+export function spawnClean(program, args, options) {
+  return spawn('env', [`NODE_OPTIONS=${options.env.NODE_OPTIONS ?? ''}`, program, ...args], options);
+}
+
 /** Every living process, as `{pid, parent, command}`. */
 export function processTable() {
   return execFileSync('ps', ['-Aww', '-o', 'pid=,ppid=,stat=,args='], { encoding: 'utf8', maxBuffer: 2 ** 26 })
@@ -53,7 +58,7 @@ export function signalAll(pids, signal) {
  * `exited` gives the exit status or the signal's name, once the output is complete.
  */
 export function launch(program, args, { env, ...options } = {}) {
-  const child = spawn(program, args, {
+  const child = spawnClean(program, args, {
     stdio: ['ignore', 'pipe', 'pipe'],
     detached: true,
     env: cleanEnvironment(env),
