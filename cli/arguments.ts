@@ -97,11 +97,17 @@ export function parseQuota(text: string): string | null {
   throw usageError('A quota is a number of bytes, a size such as 500GiB or 2TB, or "none".');
 }
 
-/** Reads a span such as `90d` or a UTC day as an ISO time. The server judges any other text as a time. */
-export function parseExpiry(text: string, now: number): string {
+/** Reads a span such as `90d` as milliseconds. Gives undefined for anything else. */
+export function parseSpan(text: string): number | undefined {
   const [, count, unit = ''] = /^(\d{1,5})([a-z])$/.exec(text) ?? [];
   const ms = MS_PER_UNIT.get(unit);
-  if (ms !== undefined) return new Date(now + Number(count) * ms).toISOString();
+  return ms && Number(count) * ms;
+}
+
+/** Reads a span such as `90d` or a UTC day as an ISO time. The server judges any other text as a time. */
+export function parseExpiry(text: string, now: number): string {
+  const ms = parseSpan(text);
+  if (ms !== undefined) return new Date(now + ms).toISOString();
   if (/^\d{4}-\d\d-\d\d$/.test(text)) return `${text}T00:00:00Z`;
   if (/^\d{4}-\d\d-\d\dT/.test(text)) return text;
   throw usageError('An expiry is a span (12h, 90d, 4w), a day (2030-01-31) or a time (2030-01-31T12:00:00Z).');

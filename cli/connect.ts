@@ -12,7 +12,8 @@ export interface ConnectionFlags {
   profile?: string;
 }
 
-export type Server = Profile;
+/** With `oidcFile`, the credential is got by exchanging the token in that file. */
+export type Server = Omit<Profile, 'token'> & { token?: string; oidcFile?: string };
 
 /** `named` says where the bytes came from. */
 export function decodeToken(bytes: Uint8Array, named: string): string {
@@ -63,6 +64,8 @@ export async function chooseServer(flags: ConnectionFlags, env: Environment): Pr
   const baseUrl = named === undefined ? undefined : parseBaseUrl(named);
   const token = await (flags.tokenFile === undefined ? tokenFromVariables(variables) : readToken(flags.tokenFile));
   if (baseUrl !== undefined && token !== undefined) return { baseUrl, token };
+  const oidcFile = variable(variables, 'SLUICE_OIDC_TOKEN_FILE');
+  if (baseUrl !== undefined && oidcFile !== undefined) return { baseUrl, oidcFile };
 
   const profile = await chooseProfile(flags, env);
   if (profile && [undefined, profile.baseUrl].includes(baseUrl)) return { ...profile, token: token ?? profile.token };

@@ -24,6 +24,7 @@ const EXIT_FOR_CODE = {
   ENOENT: EXIT.notFound,
   unauthorized: EXIT.notAuthorised,
   forbidden: EXIT.notAuthorised,
+  quarantined: EXIT.notAuthorised,
   conflict: EXIT.conflict,
   file_exists: EXIT.conflict,
   not_a_file: EXIT.conflict,

@@ -10,7 +10,13 @@ import { userDirectory, writePrivateJson } from './user-files.js';
 
 export const DEFAULT_PROFILE = 'default';
 
-const Profile = z.object({ baseUrl: z.string(), token: z.string(), caFile: z.string().optional() });
+/** With `expiresAt` the token is a sign-in, and otherwise an API key. */
+const Profile = z.object({
+  baseUrl: z.string(),
+  token: z.string(),
+  caFile: z.string().optional(),
+  expiresAt: z.string().optional(),
+});
 export type Profile = z.output<typeof Profile>;
 
 /** A server and its key, one file for each name. */

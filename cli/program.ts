@@ -3,8 +3,11 @@ import { Command } from 'commander';
 import { z } from 'zod';
 import { addBenchCommand } from './commands/bench.js';
 import { addClassCommands } from './commands/class.js';
+import { addCollectionCommands } from './commands/collection.js';
 import { addCompletionCommands } from './commands/completion.js';
 import { addGetCommand } from './commands/get.js';
+import { addGrantCommands } from './commands/grant.js';
+import { addIssuerCommands } from './commands/issuer.js';
 import { addJobCommands } from './commands/job.js';
 import { addKeyCommands } from './commands/key.js';
 import { addLimitsCommands } from './commands/limits.js';
@@ -12,13 +15,20 @@ import { addLoginCommands } from './commands/login.js';
 import { addLsCommand } from './commands/ls.js';
 import { addMonitorCommands } from './commands/monitor.js';
 import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
+import { addPasswdCommand } from './commands/passwd.js';
 import { addPrincipalCommands } from './commands/principal.js';
+import { addPropertyCommands } from './commands/properties.js';
 import { addPutCommand } from './commands/put.js';
+import { addRefCommands } from './commands/ref.js';
+import { addReleaseCommands } from './commands/releases.js';
 import { addRepoCommands } from './commands/repo.js';
+import { addSearchCommands } from './commands/search.js';
 import { addServerCommands } from './commands/server.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
 import { addTokenCommands } from './commands/token.js';
 import { addTransferCommands } from './commands/transfer.js';
+import { addShowCommand } from './commands/show.js';
+import { addTreeCommands } from './commands/tree.js';
 import { addUploadCommands } from './commands/upload.js';
 import { examples } from './help.js';
 
@@ -61,6 +71,16 @@ export function createProgram(args: string[]): Command {
   [addPutCommand, addGetCommand, addLsCommand, addPublishCommand, addFetchCommand, addUploadCommands].forEach((add) =>
     add(program),
   );
+  addTreeCommands(program);
+  program.commandsGroup('Catalog and releases:');
+  [
+    addShowCommand,
+    addSearchCommands,
+    addPropertyCommands,
+    addReleaseCommands,
+    addCollectionCommands,
+    addRefCommands,
+  ].forEach((add) => add(program));
   program.commandsGroup('Administration:');
   [addRepoCommands, addPrincipalCommands, addKeyCommands, addLimitsCommands, addJobCommands].forEach((add) =>
     add(program),
@@ -69,6 +89,7 @@ export function createProgram(args: string[]): Command {
   [addTokenCommands, addTransferCommands, addMonitorCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
     add(program),
   );
+  [addGrantCommands, addPasswdCommand, addIssuerCommands].forEach((add) => add(program));
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));

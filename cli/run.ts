@@ -5,6 +5,7 @@ import type { SluiceClient } from '../sdk/node/client.js';
 import type { RetryOptions, TransferOptions } from '../sdk/options.js';
 import { chooseServer, type ConnectionFlags, type Server, variable } from './connect.js';
 import { CliError } from './exit.js';
+import { exchanging } from './sign-in.js';
 import { confirm } from './terminal/confirm.js';
 import { printResult, type Result } from './terminal/print.js';
 import { Status } from './terminal/progress.js';
@@ -30,16 +31,18 @@ export class Context {
   ) {}
 
   async connect(server?: Server): Promise<SluiceClient> {
-    const { baseUrl, token, caFile } = server ?? (await chooseServer(this.flags, process.env));
+    const { baseUrl, token, caFile, oidcFile } = server ?? (await chooseServer(this.flags, process.env));
     // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
     const { SluiceClient } = await import('../sdk/node/client.js');
     // Optimising undici's WebAssembly parser costs 45 MiB and 0.08 s of CPU, and moves a body no faster.
     setFlagsFromString('--no-wasm-dynamic-tiering --no-wasm-tier-up');
-    return new SluiceClient(baseUrl, () => token, {
+    const client: SluiceClient = new SluiceClient(baseUrl, () => exchanged?.() ?? token, {
       caFile: variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
       maxAttempts: this.flags.attempts,
       maxRetries: MAX_RETRIES,
     });
+    const exchanged = oidcFile === undefined ? undefined : exchanging(client, oidcFile, this.signal);
+    return client;
   }
 
   get printsJson(): boolean {

@@ -67,6 +67,7 @@ export async function callOnce<O extends Operation>(
     body: hasBody ? blobSource(new Blob([JSON.stringify(body ?? {})])) : undefined,
     signal,
     holdMs: holdMs(operation, parameters),
+    anonymous: operation.anonymous,
   });
   if (operation.status === 204) requireNoContent(reply);
   return readAnswer<O['response']>(reply, operation.response);

@@ -16,6 +16,8 @@ export interface Call {
   signal?: AbortSignal | undefined;
   /** How long the server may rightly hold back its answer. */
   holdMs?: number | undefined;
+  /** Goes without the client's credential, which may have expired or be what this call is to get. */
+  anonymous?: boolean | undefined;
 }
 
 /** One server, one credential, and the options for talking to it. */
@@ -47,8 +49,8 @@ export class Connection {
   }
 
   /** Makes one request, and throws unless it is answered with 2xx. */
-  async send({ method, path, headers, body, signal, holdMs = 0 }: Call): Promise<Reply> {
-    const token = await this.token();
+  async send({ method, path, headers, body, signal, holdMs = 0, anonymous }: Call): Promise<Reply> {
+    const token = anonymous ? undefined : await this.token();
     const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
     const request = { method, url: this.baseUrl + path, headers: sent, body };
     const reply = await attempt(this.platform, request, this.#timeoutMs + holdMs, signal);

@@ -1,11 +1,23 @@
 export type { Action, ApiKey, Grant, Principal, TrafficClass } from '../shared/api/access.js';
-export type { Artifact, AssetArtifact, Folder, Package, PackageArtifact } from '../shared/api/catalog.js';
+export type {
+  Artifact,
+  ArtifactDetails,
+  AssetArtifact,
+  Folder,
+  Package,
+  PackageArtifact,
+  Status,
+} from '../shared/api/catalog.js';
 export type { Page } from '../shared/api/fields.js';
 export type { AuditRecord, Event } from '../shared/api/history.js';
 export type { Job } from '../shared/api/jobs.js';
 export type { Activity, GatewayStatus } from '../shared/api/monitor.js';
+export type { MetadataSchema, Properties } from '../shared/api/properties.js';
+export type { Reference, StageChange } from '../shared/api/releases.js';
 export type { Repository } from '../shared/api/repositories.js';
 export type { Transfer } from '../shared/api/transfers.js';
+export type { Collection, SearchCounts, SearchQuery } from '../shared/api/search.js';
+export type { Issuer, SignIn } from '../shared/api/sign-in.js';
 export type { Part, Upload, UploadDescriptor, UploadTarget } from '../shared/api/uploads.js';
 export type { Api, CallOptions, Listings } from './api.js';
 export type { CompleteOptions, DownloadOptions, VerifiedDownloadOptions } from './client.js';

@@ -109,8 +109,10 @@ async function placeOf(
     return { directory: resolve(dir) };
   }
   const server = await chooseServer({ baseUrl: against, ...(tokenFile !== undefined && { tokenFile }) }, process.env);
+  const { token } = server;
+  if (token === undefined) throw usageError('--against needs an API key, not an OIDC token.');
   await context.confirm(`Load ${server.baseUrl} as hard as it goes, which slows its other clients`);
-  return { ...server, caFile: variable(process.env, 'SLUICE_CA_FILE') ?? server.caFile };
+  return { ...server, token, caFile: variable(process.env, 'SLUICE_CA_FILE') ?? server.caFile };
 }
 
 function linesOf(block: Block): string[] {

@@ -4,10 +4,11 @@ import type { SluiceClient } from '../../sdk/node/client.js';
 import type { TransferOptions } from '../../sdk/options.js';
 import type { Artifact, AssetArtifact } from '../../shared/api/catalog.js';
 import { countUpTo, type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
+import { findArtifact, isPathName, parseArtifactName } from '../artifact-name.js';
 import { CliError, usageError } from '../exit.js';
 import { batchOutcome, runBatch } from '../files/batch.js';
 import { checkLocalName } from '../files/local-names.js';
-import { save } from '../files/save.js';
+import { refuseQuarantined, save } from '../files/save.js';
 import { TargetFolder } from '../files/target-folder.js';
 import { attemptsOption, examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -32,6 +33,7 @@ async function getFile(
   const { repository, path, isFolder } = source;
   if (isFolder) throw usageError(`${repository}/${prefixOf(source)} is a folder. Add -r to download what is in it.`);
   const asset = await client.api.getAsset({ repository, path, revision: flags.revision }, context.patiently);
+  refuseQuarantined(asset);
   return save(context, client, asset, { out, force: flags.force });
 }
 
@@ -60,6 +62,7 @@ async function getFolder(
     size: Number(asset.size),
     run: (options: TransferOptions) =>
       folder.place(asset.path.slice(prefix.length), async (file) => {
+        refuseQuarantined(asset);
         const saved = await client.downloadFile(repository, asset, file, { ...options, force: flags.force });
         return { ...asset, file, downloaded: saved.downloaded, resumedFrom: String(saved.resumedFrom) };
       }),
@@ -97,6 +100,20 @@ function getByToken(
   return save(context, client, artifact, { out: words[isNamed ? 1 : 0], force: flags.force });
 }
 
+async function getNamed(
+  context: Context,
+  client: SluiceClient,
+  source: string,
+  out: string | undefined,
+  flags: GetFlags,
+): Promise<Result> {
+  if (flags.recursive ?? flags.revision) throw usageError('-r and --revision go with a path.');
+  const name = parseArtifactName(source);
+  const artifact = await findArtifact(client, name, context.signal);
+  if (!('id' in name)) refuseQuarantined(artifact);
+  return save(context, client, artifact, { out, force: flags.force });
+}
+
 async function get(
   context: Context,
   source: string | undefined,
@@ -114,6 +131,7 @@ async function get(
       flags,
     );
   if (source === undefined) throw usageError('Give the file to download, as in: sluice get releases/app.zip');
+  if (!isPathName(source)) return getNamed(context, client, source, out, flags);
   return (flags.recursive ? getFolder : getFile)(context, client, parseLocation(source), out, flags);
 }
 
@@ -122,7 +140,7 @@ export function addGetCommand(program: Command): void {
     .command('get')
     .summary('download files')
     .description('Download a file and check its SHA-256. After an interruption, the same command continues.')
-    .argument('[repo/path]', 'the file, or with -r the folder; a transfer token needs none')
+    .argument('[repo/path]', 'the file, REPO:ID, or with -r the folder; a transfer token needs none')
     .argument('[out]', 'a file, a folder, or - for stdout (default: its own name, here)')
     .option('-r, --recursive', 'download the contents of a folder into OUT')
     .option('-f, --force', 'replace files that hold other bytes')

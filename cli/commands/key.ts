@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { parseExpiry } from '../arguments.js';
+import { parseExpiry, parseSpan } from '../arguments.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -26,15 +26,36 @@ async function create(context: Context, principal: string, flags: CreateFlags): 
 async function list(context: Context, principal: string): Promise<Listing> {
   const client = await context.connect();
   return listing(client.all.listKeys({ name: principal }, { signal: context.signal }), {
-    header: ['ID', 'CREATED', 'EXPIRES', 'NAME'],
-    cells: (key) => [key.id, formatTime(key.createdAt), formatTime(key.expiresAt ?? 'never'), key.name ?? '-'],
+    header: ['ID', 'CREATED', 'EXPIRES', 'LAST USED', 'NAME'],
+    cells: (key) => [
+      key.id,
+      formatTime(key.createdAt),
+      formatTime(key.expiresAt ?? 'never'),
+      formatTime(key.lastUsedAt ?? 'never'),
+      key.name ?? '-',
+    ],
     whenEmpty: `${principal} has no keys.`,
   });
 }
 
-async function revoke(context: Context, id: string): Promise<Outcome> {
-  // A secret given here by mistake must not reach a URL, and from there a log.
+/** A secret given by mistake must not reach a URL, and from there a log. */
+function requireId(id: string): void {
   if (!Id.safeParse(id).success) throw usageError('Give the id of the key, as "sluice key list" shows it.');
+}
+
+async function rotate(context: Context, id: string, { overlap }: { overlap: string }): Promise<Outcome> {
+  requireId(id);
+  const ms = overlap === '0' ? 0 : parseSpan(overlap);
+  if (ms === undefined) throw usageError('--overlap is a span (1h, 7d, 4w), or 0.');
+  const { api } = await context.connect();
+  if (ms === 0) await context.confirm(`End the key ${id} at once`);
+  const key = await api.rotateKey({ id, body: { overlapSeconds: ms / 1000 } }, { signal: context.signal });
+  context.status.note(`Created the key ${key.id} in the place of ${id}. Its secret is shown only this once.`);
+  return { value: key, lines: [key.secret] };
+}
+
+async function revoke(context: Context, id: string): Promise<Outcome> {
+  requireId(id);
   const { api } = await context.connect();
   await context.confirm(`Revoke the key ${id}`);
   await api.deleteKey({ id }, { signal: context.signal });
@@ -53,5 +74,10 @@ export function addKeyCommands(program: Command): void {
     .option('--expires <when>', 'a span (12h, 90d, 4w), a day in UTC or an ISO time (default: never)')
     .action(action(create));
   key.command('list <principal>').alias('ls').description("list a principal's keys").action(action(list));
+  key
+    .command('rotate <id>')
+    .description('create a key in the place of another, and print its secret alone on stdout')
+    .option('--overlap <span>', 'how long the old key works on, such as 1h, 7d or 0', '1d')
+    .action(action(rotate));
   key.command('revoke <id>').aliases(['delete', 'rm']).description('revoke a key, at once').action(action(revoke));
 }

@@ -1,17 +1,46 @@
 import { resolve } from 'node:path';
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { parseBaseUrl } from '../../sdk/urls.js';
-import { type ConnectionFlags, decodeToken, namedProfile, readToken, variable } from '../connect.js';
+import { codeOf } from '../../shared/errors.js';
+import { STANDARD_STREAM } from '../arguments.js';
+import { type ConnectionFlags, decodeToken, namedProfile, readToken, type Server, variable } from '../connect.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
-import { DEFAULT_PROFILE, Profiles } from '../profiles.js';
+import { DEFAULT_PROFILE, type Profile, Profiles } from '../profiles.js';
 import { action, type Context } from '../run.js';
+import { readPasswords } from '../sign-in.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
 import { readSecret } from '../terminal/secret.js';
+import { formatTime } from '../terminal/text.js';
 
 const OVERRIDING = ['SLUICE_BASE_URL', 'SLUICE_TOKEN', 'SLUICE_TOKEN_FILE', 'SLUICE_DATA'];
 
-async function login(context: Context, url: string | undefined, flags: ConnectionFlags): Promise<Outcome> {
+interface LoginFlags extends ConnectionFlags {
+  user?: string;
+  oidcTokenFile?: string;
+}
+
+async function obtainCredential(
+  context: Context,
+  server: Server,
+  flags: LoginFlags,
+): Promise<Pick<Profile, 'token' | 'expiresAt'>> {
+  const { signal } = context;
+  const { api } = await context.connect(server);
+  const ask = async (what: string): Promise<string> =>
+    decodeToken(await readSecret(`${what} for ${server.baseUrl}: `, signal), `the ${what} that was given`);
+  if (flags.tokenFile !== undefined) return { token: await readToken(flags.tokenFile) };
+  if (flags.user !== undefined) {
+    const [password = ''] = await readPasswords([`Password of ${flags.user}`], signal);
+    return api.logIn({ body: { name: flags.user, password } }, { signal });
+  }
+  const file = flags.oidcTokenFile ?? variable(process.env, 'SLUICE_OIDC_TOKEN_FILE');
+  if (file === undefined) return { token: await ask('API key') };
+  const token = await (file === STANDARD_STREAM ? ask('OIDC token') : readToken(file, "the OIDC token's file"));
+  return api.exchangeToken({ body: { token } }, { signal });
+}
+
+async function login(context: Context, url: string | undefined, flags: LoginFlags): Promise<Outcome> {
   const { env } = process;
   const { signal } = context;
   const profiles = new Profiles(env);
@@ -22,28 +51,39 @@ async function login(context: Context, url: string | undefined, flags: Connectio
   if (address === undefined) throw usageError('Give the server, as in: sluice login https://sluice.example.com');
   const baseUrl = parseBaseUrl(address);
 
-  const token =
-    flags.tokenFile === undefined
-      ? decodeToken(await readSecret(`API key for ${baseUrl}: `, signal), 'the key that was given')
-      : await readToken(flags.tokenFile);
   const authorities = variable(env, 'SLUICE_CA_FILE') ?? (earlier?.baseUrl === baseUrl ? earlier.caFile : undefined);
-  const server = { baseUrl, token, caFile: authorities && resolve(authorities) };
+  const caFile = authorities && resolve(authorities);
+  const { token, expiresAt } = await obtainCredential(context, { baseUrl, caFile }, flags);
+  const server = { baseUrl, token, caFile, expiresAt };
   const { name } = await (await context.connect(server)).api.getCaller({}, { signal });
   await profiles.save(profile, server);
 
   const overriding = OVERRIDING.filter((each) => variable(env, each)).join(', ');
   if (overriding) context.status.note(`Variables beat a profile unless --profile names it. Set here: ${overriding}.`);
   return {
-    value: { profile, baseUrl, principal: name, file },
-    lines: [`Logged in to ${baseUrl} as ${name}. The key is saved in ${file}`],
+    value: { profile, baseUrl, principal: name, file, expiresAt },
+    lines: [
+      `Logged in to ${baseUrl} as ${name}${expiresAt ? ` until ${formatTime(expiresAt)}` : ''}. The key is saved in ${file}`,
+    ],
   };
 }
 
-async function logout(_: Context, flags: ConnectionFlags): Promise<Outcome> {
+/** A sign-in that the server refuses is over already. After any other failure the profile stays, for another try. */
+async function endSignIn(context: Context, saved: Profile): Promise<void> {
+  const { api } = await context.connect(saved);
+  await api.logOut({}, { signal: context.signal }).catch((error: unknown) => {
+    if (codeOf(error) !== 'unauthorized') throw error;
+  });
+}
+
+async function logout(context: Context, flags: ConnectionFlags): Promise<Outcome> {
   const profile = namedProfile(flags, process.env) ?? DEFAULT_PROFILE;
-  const removed = await new Profiles(process.env).remove(profile);
+  const profiles = new Profiles(process.env);
+  const saved = await profiles.load(profile).catch(() => undefined);
+  if (saved?.expiresAt && Date.parse(saved.expiresAt) > Date.now()) await endSignIn(context, saved);
+  const removed = await profiles.remove(profile);
   const line = removed
-    ? `Removed the profile ${profile}. Its key stays valid until it is revoked.`
+    ? `Removed the profile ${profile}. ${saved?.expiresAt ? 'Its sign-in has ended.' : 'Its key stays valid until it is revoked.'}`
     : `There is no profile ${profile}.`;
   return { value: { profile, removed }, lines: [line] };
 }
@@ -65,21 +105,31 @@ export function addLoginCommands(program: Command): void {
   program
     .command('login')
     .summary('save a server and your key as a profile')
-    .description('Check an API key and save it, for this server alone. It is asked for, or read from stdin.')
+    .description(
+      'Save an API key or a sign-in, for this server alone. A key or password is asked for, or read from stdin.',
+    )
     .argument('[url]', "the server (default: the profile's own, or SLUICE_BASE_URL)")
     .option('--profile <name>', `the profile to save (default: ${DEFAULT_PROFILE})`)
     .option('--token-file <file>', 'read the key from this file')
+    .addOption(new Option('--user <name>', "sign in with this user's password").conflicts('tokenFile'))
+    .addOption(
+      new Option('--oidc-token-file <file>', 'sign in with the OIDC token in this file, or - for stdin').conflicts([
+        'tokenFile',
+        'user',
+      ]),
+    )
     .addHelpText(
       'after',
       examples(
         'sluice login https://sluice.example.com',
+        'sluice login https://sluice.example.com --user release-manager',
         'sluice login https://staging.example.com --profile staging < ci.token',
       ),
     )
     .action(action(login));
   program
     .command('logout')
-    .description('remove a profile and its saved key')
+    .description('remove a profile, and end its sign-in')
     .option('--profile <name>', `the profile to remove (default: ${DEFAULT_PROFILE})`)
     .addHelpText('after', examples('sluice logout', 'sluice logout --profile staging'))
     .action(action(logout));

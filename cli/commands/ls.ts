@@ -9,12 +9,14 @@ import { action, type Context } from '../run.js';
 import { type Listing, listing } from '../terminal/print.js';
 import { formatBytes, formatTime } from '../terminal/text.js';
 import { listRepositories } from './repo.js';
+import { listDeleted } from './tree.js';
 
 interface LsFlags {
   recursive?: boolean;
   packages?: boolean;
   versions?: string;
   revisions?: boolean;
+  deleted?: boolean;
 }
 
 type Entry = AssetArtifact | Folder | (Package & { kind: 'package' });
@@ -61,10 +63,11 @@ async function* atLeastOne<Item>(items: AsyncIterable<Item>, otherwise: string):
 
 async function ls(context: Context, where: string | undefined, flags: LsFlags): Promise<Listing> {
   if (where === undefined) {
-    if (!(flags.recursive ?? flags.packages ?? flags.revisions) && flags.versions === undefined)
+    if (!(flags.recursive ?? flags.packages ?? flags.revisions ?? flags.deleted) && flags.versions === undefined)
       return listRepositories(context);
     throw usageError('Name a repository to list, as in: sluice ls releases');
   }
+  if (flags.deleted) return listDeleted(context, where);
   const { signal } = context;
   const place = parseLocation(where);
   const client = await context.connect();
@@ -109,6 +112,14 @@ export function addLsCommand(program: Command): void {
     .addOption(new Option('--packages', "list a repository's packages").conflicts(['recursive', 'versions']))
     .addOption(new Option('--versions <package>', 'list the versions of [GROUP/]NAME').conflicts('recursive'))
     .addOption(new Option('--revisions', "list a file's revisions").conflicts(['recursive', 'packages', 'versions']))
+    .addOption(
+      new Option('--deleted', 'list what can be undeleted').conflicts([
+        'recursive',
+        'packages',
+        'versions',
+        'revisions',
+      ]),
+    )
     .addHelpText('after', examples('sluice ls', 'sluice ls releases/tools', 'sluice ls releases --versions web/shop'))
     .action(action(ls));
 }

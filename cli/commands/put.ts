@@ -15,6 +15,7 @@ import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
 import { targetOfToken } from '../tokens/scope.js';
+import { readProperties } from '../typed-input.js';
 import { givenIdempotencyKey, type UploadFlags, withUploadFlags } from '../uploads/flags.js';
 import type { Place, Uploaded } from '../uploads/job.js';
 import { upload, uploadOne } from '../uploads/upload.js';
@@ -69,6 +70,7 @@ async function putMany(context: Context, sources: string[], target: Location, fl
   if (flags.uploadId !== undefined) throw usageError('--upload-id continues one file, so give only that.');
   const byPath = assignPaths(files, prefixOf(target));
   for (const { file, why } of skipped) context.status.note(`Skipping ${file}: ${why}.`);
+  const properties = await readProperties(flags);
   const client = await context.connect();
   const tasks = Array.from(byPath, ([path, { file, size }]): Task<Uploaded> => {
     const note = (line: string): void => context.status.note(`${path}: ${line}`);
@@ -76,7 +78,7 @@ async function putMany(context: Context, sources: string[], target: Location, fl
     return {
       path,
       size,
-      run: (options) => upload({ ...job, options: { ...options, idempotencyKey: keyFor(path) } }, flags),
+      run: (options) => upload({ ...job, options: { ...options, ...properties, idempotencyKey: keyFor(path) } }, flags),
     };
   });
   const batch = { ...(await runBatch(context, tasks, { jobs: flags.jobs, phase: 'sending' })), skipped };
@@ -125,6 +127,7 @@ export function addPutCommand(program: Command): void {
       examples(
         'sluice put app.zip releases/tools/app-1.2.zip',
         "sluice put 'dist/**/*.zip' releases/nightly/",
+        'sluice put app.zip releases/ --label nightly --meta commit=4f2a91c',
         'sluice put -r site releases/site/',
         'sluice put disk.img releases/images/ --attempts 10',
         'tar cz logs | sluice put - releases/logs.tar.gz',

@@ -6,6 +6,7 @@ import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
 import { formatBytes, formatQuota, formatTime, table } from '../terminal/text.js';
+import { listGrants } from './grant.js';
 
 interface SettingFlags {
   quota?: string;
@@ -85,5 +86,6 @@ export function addRepoCommands(program: Command): void {
   withSettings(repo.command('create <name>')).description('create a repository').action(action(create));
   repo.command('show <name>').description('show a repository and its use of space').action(action(show));
   withSettings(repo.command('update <name>')).description("change a repository's settings").action(action(update));
+  repo.command('grants <name>').description('list who holds what in a repository').action(action(listGrants));
   repo.command('delete <name>').alias('rm').description('delete an empty repository').action(action(remove));
 }

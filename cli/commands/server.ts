@@ -2,6 +2,7 @@ import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { defaultDataDirectory } from '../../ops/standalone/local.js';
 import { DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN, setting } from '../../shared/node/settings.js';
+import { examples } from '../help.js';
 
 const MAX_GATEWAYS = 64;
 
@@ -49,6 +50,18 @@ export function addServerCommands(program: Command): void {
           ? `Installation ${installationId} is ready. The admin's key is in ${tokenFile}\n`
           : `Installation ${installationId} was set up before, and is up to date. No key was written.\n`,
       );
+    });
+
+  program
+    .command('recover-admin')
+    .description('give the principal admin a new key, through SLUICE_DATABASE_URL or the data directory')
+    .option('--data <dir>', 'the data directory', path, defaultDataDirectory(process.env))
+    .option('--token-file <file>', 'a new file for the key (default: admin.token, in the data directory or here)', path)
+    .addHelpText('after', examples('sluice recover-admin --data /var/lib/sluice'))
+    .action(async (options: { data: string; tokenFile?: string }) => {
+      const { recoverAdmin } = await import('../../ops/recover-admin.js');
+      const tokenFile = await recoverAdmin(options, process.env);
+      print({ principal: 'admin', tokenFile }, `The admin's new key is in ${tokenFile}\n`);
     });
 
   function addRole(role: 'control' | 'gateway', description: string, listen: string): Command {

@@ -5,7 +5,7 @@ import { unlessMissing } from '../../sdk/node/files.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { STANDARD_STREAM } from '../arguments.js';
-import { usageError } from '../exit.js';
+import { CliError, usageError } from '../exit.js';
 import type { Context } from '../run.js';
 import { type Result, writeOut } from '../terminal/print.js';
 import { formatBytes } from '../terminal/text.js';
@@ -19,6 +19,13 @@ export interface SaveOptions {
 
 export function describeArtifact(artifact: Artifact): string {
   return artifact.kind === 'asset' ? `${artifact.repository}/${artifact.path}` : formatIdentity(artifact);
+}
+
+/** Downloads go by id, which a promoter may use in spite of a quarantine. Asking by name must not do so unawares. */
+export function refuseQuarantined(artifact: Artifact): void {
+  if (artifact.status !== 'quarantined') return;
+  const advice = `Only someone who may promote can fetch it, as ${artifact.repository}:${artifact.id}.`;
+  throw new CliError('quarantined', `${describeArtifact(artifact)} is quarantined. ${advice}`);
 }
 
 function fileNameOf(artifact: Artifact): string {

@@ -142,7 +142,11 @@ export async function continueOrStart(
   const earlier = saved && (await findSession(job, saved));
   if (!saved || !earlier) return send(job, checkpoint, await start(job, checkpoint, descriptor));
 
+  const propertiesOf = ({ labels, metadata }: UploadDescriptor): string => JSON.stringify([labels, metadata]);
   let stale = whyStale(job, earlier, descriptor, isNameHidden);
+  if (propertiesOf(saved.descriptor) !== propertiesOf(descriptor)) {
+    stale ??= `The upload ${earlier.id} began with other labels or metadata, so that is cancelled.`;
+  }
   if (stale === undefined) {
     await remember(job, checkpoint, { ...saved, uploadId: earlier.id });
     job.note(`Continuing the upload ${earlier.id}.`);

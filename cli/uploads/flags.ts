@@ -6,8 +6,9 @@ import { countUpTo, parseSize } from '../arguments.js';
 import { variable } from '../connect.js';
 import { usageError } from '../exit.js';
 import { attemptsOption } from '../help.js';
+import { type PropertyFlags, repeated } from '../typed-input.js';
 
-export interface UploadFlags {
+export interface UploadFlags extends PropertyFlags {
   uploadId?: string;
   partSize?: number;
   parallel?: number;
@@ -27,6 +28,9 @@ function parsePartSize(text: string): number {
 
 export function withUploadFlags(command: Command): Command {
   return command
+    .option('--label <label>', 'a label; may be repeated', repeated)
+    .option('--meta <key=value>', 'metadata, as KEY=TEXT or KEY:=JSON; may be repeated', repeated)
+    .option('--metadata-file <file>', 'a JSON object of metadata')
     .option('--upload-id <id>', 'continue this upload session', parseUploadId)
     .option('--part-size <size>', 'the size of the parts of a new session (default: 32MiB)', parsePartSize)
     .option(

@@ -3,8 +3,10 @@ import type { FileInput } from '../../sdk/node/input.js';
 import { MAX_WHOLE_BYTES } from '../../sdk/uploads/put.js';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 import { codeOf } from '../../shared/errors.js';
-import { CliError } from '../exit.js';
+import { CliError, usageError } from '../exit.js';
+import { refuseQuarantined } from '../files/save.js';
 import type { Context } from '../run.js';
+import { readProperties } from '../typed-input.js';
 import { Checkpoint } from './checkpoint.js';
 import { continueOrStart, withoutSession } from './continuing.js';
 import { currentArtifact, isCutShort, packageTarget } from './existing.js';
@@ -61,17 +63,15 @@ async function sendFile(given: Job, resend: boolean): Promise<Uploaded> {
 
   const isStored = alike && alike.sha256 === sha256 && !resend && !(await isCutShort(job, alike));
   if (!isStored && size > MAX_WHOLE_BYTES) {
-    return continueOrStart(job, checkpoint, { target, size, sha256, partSize: options.partSize }, current === 'hidden');
+    const { partSize, labels, metadata } = options;
+    return continueOrStart(job, checkpoint, { target, size, sha256, partSize, labels, metadata }, current === 'hidden');
   }
   return withoutSession(job, checkpoint, async () =>
     isStored ? { ...alike, created: false } : inOneCall(job, source),
   );
 }
 
-export async function upload(
-  given: Job,
-  { uploadId, resend = false, partSize, parallel }: UploadFlags,
-): Promise<Uploaded> {
+async function send(given: Job, { uploadId, resend = false, partSize, parallel }: UploadFlags): Promise<Uploaded> {
   const job = { ...given, options: { ...given.options, partSize, concurrency: parallel } };
   const pipe = await openPipe(job.source);
   try {
@@ -85,13 +85,29 @@ export async function upload(
   }
 }
 
+export async function upload(job: Job, flags: UploadFlags): Promise<Uploaded> {
+  const hasProperties = (job.options.labels ?? job.options.metadata) !== undefined;
+  if (hasProperties && flags.uploadId !== undefined) {
+    throw usageError('A session keeps the labels and metadata that it began with, so give none with --upload-id.');
+  }
+  const artifact = await send(job, flags);
+  refuseQuarantined(artifact);
+  if (hasProperties && !artifact.created) {
+    job.note(
+      'These bytes were there already, and keep their labels and metadata. See "sluice label" and "sluice meta".',
+    );
+  }
+  return artifact;
+}
+
 /** For a command that uploads one file or pipe, under a progress bar of its own. */
 export async function uploadOne(
   context: Context,
   what: Pick<Job, 'repository' | 'target' | 'source'>,
   flags: UploadFlags,
 ): Promise<Uploaded> {
+  const properties = await readProperties(flags);
   const client = await context.connect();
-  const options = { ...(await context.transfer()), idempotencyKey: givenIdempotencyKey() };
+  const options = { ...properties, ...(await context.transfer()), idempotencyKey: givenIdempotencyKey() };
   return upload({ ...what, client, options, note: (line) => context.status.note(line) }, flags);
 }

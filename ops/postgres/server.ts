@@ -38,6 +38,17 @@ export interface PrivatePostgres extends Supervised {
   readonly url: string;
 }
 
+function urlOf(socketDirectory: string): string {
+  return `postgres://${SUPERUSER}@${encodeURIComponent(socketDirectory)}:${PORT}/postgres?sslmode=disable`;
+}
+
+/** The way in to the server that another process keeps running on the cluster in `directory`. */
+export async function runningUrl(directory: string): Promise<string> {
+  const postmaster = await readPostmaster(directory);
+  if (postmaster?.ready) return urlOf(postmaster.socketDirectory);
+  throw new Error(`The PostgreSQL in ${directory} is starting or stopping. Try again in a moment.`);
+}
+
 async function chooseSocketDirectory({ directory, account }: Cluster): Promise<string> {
   const fits = Buffer.byteLength(join(directory, SOCKET_NAME)) <= MAX_SOCKET_PATH_BYTES;
   // Commas and quotes mean something in PostgreSQL's lists of directories and hosts.
@@ -104,7 +115,7 @@ export async function startPostgres(cluster: Cluster, log: Logger): Promise<Priv
 
   const server = supervise('postgres', run, log);
   return {
-    url: `postgres://${SUPERUSER}@${encodeURIComponent(socketDirectory)}:${PORT}/postgres?sslmode=disable`,
+    url: urlOf(socketDirectory),
     ready: server.ready,
     async stop() {
       await server.stop();

@@ -10,14 +10,14 @@ import { bytesSource, type Source } from '../source.js';
 import { carryOn } from './resume.js';
 import { type Published, type ResumeOptions, UploadRun } from './session.js';
 import { StreamInput } from './stream.js';
-import { type Conditions, hashOf, isConditional, putWhole } from './whole.js';
+import { type Conditions, fitsQuery, hashOf, type InitialProperties, isConditional, putWhole } from './whole.js';
 
 /** Up to here a session's further requests cost more than sending the file again would. */
 export const MAX_WHOLE_BYTES = 8 * MiB;
 /** Tidying up must not hold back the error that led to it. */
 export const CANCEL_TIMEOUT_MS = 3000;
 
-export interface PutOptions extends ResumeOptions, Conditions {
+export interface PutOptions extends ResumeOptions, Conditions, InitialProperties {
   /** Uses a session whatever the size. The same call with the same key continues it, and other bytes conflict. */
   idempotencyKey?: string | undefined;
   /** 1 MiB to 4 GiB; default 32 MiB, or what makes a file fit 10,000 parts. */
@@ -44,9 +44,10 @@ async function putInParts(
   run: UploadRun,
   descriptor: UploadDescriptor,
   input: Source | StreamInput,
-  { idempotencyKey, onSession, signal }: PutOptions,
+  { idempotencyKey, onSession, signal, labels, metadata }: PutOptions,
 ): Promise<Published> {
-  const upload = await run.call(uploadOperations.createUpload, { body: descriptor }, idempotencyKey ?? randomKey());
+  const body = { ...descriptor, labels, metadata };
+  const upload = await run.call(uploadOperations.createUpload, { body }, idempotencyKey ?? randomKey());
   onSession?.(upload);
   try {
     return await carryOn(run, upload.id, input);
@@ -63,7 +64,8 @@ async function putInParts(
 
 async function putFile(run: UploadRun, target: UploadTarget, file: Source, options: PutOptions): Promise<Published> {
   const hasKey = options.idempotencyKey !== undefined;
-  if (isConditional(options) || (file.size <= MAX_WHOLE_BYTES && !hasKey)) return putWhole(run, target, file, options);
+  if (isConditional(options) || (file.size <= MAX_WHOLE_BYTES && !hasKey && fitsQuery(options)))
+    return putWhole(run, target, file, options);
   if (hasKey) run.options.sha256 = await hashOf(run, file);
   const descriptor = { target, size: file.size, sha256: run.options.sha256, partSize: options.partSize };
   return putInParts(run, descriptor, file, options);
@@ -80,7 +82,8 @@ async function putStream(
     throw new SluiceClientError('invalid_argument', 'A stream cannot be sent on a condition.');
   const { partSize = DEFAULT_PART_BYTES, idempotencyKey } = options;
   const first = await stream.peek(partSize, run.options.signal);
-  if (first.length < partSize && idempotencyKey === undefined) return putWhole(run, target, bytesSource(first), {});
+  if (first.length < partSize && idempotencyKey === undefined && fitsQuery(options))
+    return putWhole(run, target, bytesSource(first), options);
   return putInParts(run, { target, partSize, sha256: run.options.sha256 }, stream, options);
 }
 
@@ -102,6 +105,9 @@ export function put(
   if (options.partSize !== undefined) within('partSize', options.partSize, MIN_PART_BYTES, MAX_PART_BYTES);
   if (isConditional(options) && options.idempotencyKey !== undefined) {
     throw new SluiceClientError('invalid_argument', 'An upload takes a condition or an idempotencyKey, not both.');
+  }
+  if (isConditional(options) && !fitsQuery(options)) {
+    throw new SluiceClientError('invalid_argument', 'With a condition, labels and metadata must fit 4 KiB of a URL.');
   }
   return UploadRun.perform(connection, repository, options, (run) =>
     input instanceof StreamInput ? putStream(run, target, input, options) : putFile(run, target, input, options),

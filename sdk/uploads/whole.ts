@@ -1,10 +1,11 @@
 import { byteOperations } from '../../shared/api/bytes.js';
 import { Artifact } from '../../shared/api/catalog.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
+import { KiB } from '../../shared/limits.js';
 import { hashSource } from '../hashing.js';
 import { readAnswer } from '../replies.js';
 import { observed, type Source } from '../source.js';
-import { pathOf } from '../urls.js';
+import { pathOf, type Values } from '../urls.js';
 import { blameSource } from './parts.js';
 import { type Published, published, type UploadRun } from './session.js';
 
@@ -14,6 +15,23 @@ export interface Conditions {
   ifMatch?: string | undefined;
   /** Publish only while nothing has the name. */
   ifAbsent?: boolean | undefined;
+}
+
+/** They go to a new artifact only: one that the name holds already keeps its own. */
+export interface InitialProperties {
+  labels?: string[] | undefined;
+  metadata?: Record<string, unknown> | undefined;
+}
+
+/** With the longest path it stays within the 8 KiB that proxies commonly allow a request line. */
+const MAX_QUERY_LENGTH = 4 * KiB;
+
+function queryOf({ labels, metadata }: InitialProperties): Values {
+  return { label: labels, metadata: metadata && JSON.stringify(metadata) };
+}
+
+export function fitsQuery(properties: InitialProperties): boolean {
+  return pathOf('', queryOf(properties)).length <= MAX_QUERY_LENGTH;
 }
 
 export function isConditional({ ifMatch, ifAbsent }: Conditions): boolean {
@@ -29,7 +47,7 @@ export async function putWhole(
   run: UploadRun,
   target: UploadTarget,
   source: Source,
-  conditions: Conditions,
+  options: Conditions & InitialProperties,
 ): Promise<Published> {
   const { connection, repository } = run;
   const { signal, onProgress } = run.options;
@@ -39,13 +57,13 @@ export async function putWhole(
     onProgress?.({ phase: 'sending', doneBytes, pendingBytes, totalBytes: size });
   const path =
     target.kind === 'asset'
-      ? pathOf(byteOperations.uploadAsset.path, { repository, path: target.path })
-      : pathOf(byteOperations.uploadPackage.path, { repository });
+      ? pathOf(byteOperations.uploadAsset.path, { repository, path: target.path, ...queryOf(options) })
+      : pathOf(byteOperations.uploadPackage.path, { repository, ...queryOf(options) });
   const headers = {
     'content-type': 'application/octet-stream',
     'x-checksum-sha256': sha256,
-    'if-match': conditions.ifMatch,
-    'if-none-match': conditions.ifAbsent ? '*' : undefined,
+    'if-match': options.ifMatch,
+    'if-none-match': options.ifAbsent ? '*' : undefined,
   };
   const body = observed(source, (bytes) => report(0, bytes));
 
@@ -60,7 +78,7 @@ export async function putWhole(
   }
 
   // After a lost answer, a condition would fail against this very upload.
-  const artifact = await (isConditional(conditions) ? attempt() : run.budget.run(attempt));
+  const artifact = await (isConditional(options) ? attempt() : run.budget.run(attempt));
   report(size, 0);
   return artifact;
 }

@@ -1,0 +1,162 @@
+import type { Command } from 'commander';
+import { SluiceHttpError } from '../../sdk/errors.js';
+import type { SluiceClient } from '../../sdk/node/client.js';
+import type { Artifact } from '../../shared/api/catalog.js';
+import { packageKey } from '../../shared/packages/identity.js';
+import { versionKey } from '../../shared/packages/version.js';
+import { countUpTo, parseLocation, parseRepository, prefixOf } from '../arguments.js';
+import {
+  ARTIFACT_HELP,
+  type ArtifactName,
+  at,
+  isPathName,
+  openArtifact,
+  parseArtifactName,
+  titleOf,
+} from '../artifact-name.js';
+import { CliError, usageError } from '../exit.js';
+import { examples } from '../help.js';
+import { action, type Context } from '../run.js';
+import { type Listing, listing, type Outcome } from '../terminal/print.js';
+import { counted, formatBytes, formatTime } from '../terminal/text.js';
+
+async function move(context: Context, source: string, target: string): Promise<Outcome> {
+  const [old, next] = [parseLocation(source), parseLocation(target)];
+  const { repository } = old;
+  if (next.repository !== repository) throw usageError('A move stays in its repository. Use "sluice promote".');
+  if (old.path === '' || (old.isFolder && next.path === ''))
+    throw usageError('Name a folder or a file inside the repository.');
+  const fileName = old.path.slice(old.path.lastIndexOf('/') + 1);
+  const body = old.isFolder
+    ? { from: prefixOf(old), to: prefixOf(next) }
+    : { from: old.path, to: next.isFolder ? prefixOf(next) + fileName : next.path };
+  const { api } = await context.connect();
+  const { moved } = await api.moveAssets({ repository, body }, { signal: context.signal });
+  return {
+    value: { repository, ...body, moved },
+    lines: [`Moved ${counted(moved, 'file')} to ${repository}/${body.to}`],
+  };
+}
+
+function isTooMany(error: unknown): boolean {
+  return error instanceof SluiceHttpError && error.reason === 'too_many';
+}
+
+/** Deletes a file or, with a trailing "/", a folder. What is too much for one transaction goes in parts. */
+async function deletePath(context: Context, client: SluiceClient, repository: string, path: string): Promise<void> {
+  const options = { signal: context.signal };
+  const isFolder = path.endsWith('/');
+  try {
+    await (isFolder
+      ? client.api.deleteFolder({ repository, prefix: path }, options)
+      : client.api.deleteAsset({ repository, path }, options));
+    return;
+  } catch (error) {
+    if (!isTooMany(error)) throw error;
+  }
+  context.status.note(`${repository}/${path} is too large for one step, so it is deleted in parts.`);
+  if (isFolder) {
+    for await (const entry of client.all.listAssets({ repository, prefix: path, delimiter: '/' }, options)) {
+      await deletePath(context, client, repository, entry.path);
+    }
+  } else {
+    for await (const revision of client.all.listRevisions({ repository, path }, options)) {
+      await client.api.deleteArtifact(at(revision), options);
+    }
+  }
+}
+
+async function remove(context: Context, text: string, { recursive }: { recursive?: boolean }): Promise<Outcome> {
+  if (!isPathName(text)) {
+    const { client, artifact, options } = await openArtifact(context, text);
+    await context.confirm(`Delete ${titleOf(artifact)}`);
+    await client.api.deleteArtifact(at(artifact), options);
+    return { value: { ...at(artifact), deleted: true }, lines: [`Deleted ${titleOf(artifact)}`] };
+  }
+  const place = parseLocation(text);
+  const { repository } = place;
+  if (place.path === '') throw usageError('Name a folder or a file inside the repository.');
+  if (place.isFolder && !recursive) throw usageError(`${text} is a folder. Add -r to delete all that is in it.`);
+  const path = recursive ? prefixOf(place) : place.path;
+  const client = await context.connect();
+  await context.confirm(`Delete ${recursive ? 'all files in' : 'all revisions of'} ${repository}/${path}`);
+  await deletePath(context, client, repository, path);
+  return { value: { repository, path, deleted: true }, lines: [`Deleted ${repository}/${path}`] };
+}
+
+export async function listDeleted(context: Context, where: string): Promise<Listing> {
+  const repository = parseRepository(where);
+  const client = await context.connect();
+  return listing(client.all.listDeleted({ repository }, { signal: context.signal }), {
+    header: ['DELETED', 'SIZE', 'ID', 'ARTIFACT'],
+    cells: ({ deletedAt, artifact }) => [
+      formatTime(deletedAt),
+      formatBytes(artifact.size),
+      artifact.id,
+      titleOf(artifact),
+    ],
+    whenEmpty: `Nothing in ${repository} can be undeleted.`,
+  });
+}
+
+function isNamed(artifact: Artifact, name: ArtifactName): boolean {
+  if (artifact.kind === 'asset') return 'path' in name && artifact.path === name.path;
+  if (!('name' in name) || name.version === undefined) return false;
+  return packageKey(artifact) === packageKey(name) && versionKey(artifact.version) === versionKey(name.version);
+}
+
+async function lastDeleted(client: SluiceClient, name: ArtifactName, signal: AbortSignal): Promise<string> {
+  if ('id' in name) return name.id;
+  const { repository } = name;
+  for await (const { artifact } of client.all.listDeleted({ repository }, { signal })) {
+    if (isNamed(artifact, name)) return artifact.id;
+  }
+  throw new CliError('not_found', `Nothing of that name can be undeleted. See "sluice ls ${repository} --deleted".`);
+}
+
+async function undelete(context: Context, text: string): Promise<Outcome> {
+  const name = parseArtifactName(text);
+  const { signal } = context;
+  const client = await context.connect();
+  const id = await lastDeleted(client, name, signal);
+  const value = await client.api.undeleteArtifact({ repository: name.repository, id }, { signal });
+  return { value, lines: [`Brought back ${titleOf(value)}`] };
+}
+
+async function restore(context: Context, text: string, number: string): Promise<Outcome> {
+  const { repository, path, isFolder } = parseLocation(text);
+  if (isFolder) throw usageError('Give the path of a file.');
+  const body = { path, revision: countUpTo('The revision', 2 ** 31 - 1)(number) };
+  const { api } = await context.connect();
+  const value = await api.restoreRevision({ repository, body }, { signal: context.signal });
+  return { value, lines: [`${titleOf(value)} has the bytes of revision ${body.revision}`] };
+}
+
+export function addTreeCommands(program: Command): void {
+  program
+    .command('mv <from> <to>')
+    .description('move a file with its history, or a folder written with a trailing "/"')
+    .addHelpText(
+      'after',
+      examples('sluice mv releases/app.zip releases/old/', 'sluice mv releases/beta/ releases/stable/'),
+    )
+    .action(action(move));
+  program
+    .command('rm <artifact>')
+    .description('delete a version, a file with all its revisions, or a folder')
+    .option('-r, --recursive', 'delete a folder')
+    .addHelpText('after', ARTIFACT_HELP)
+    .addHelpText('after', examples('sluice rm releases:web/shop@1.4.0', 'sluice rm -r releases/old --yes'))
+    .action(action(remove));
+  program
+    .command('undelete <artifact>')
+    .description('bring back what was last deleted under a name')
+    .addHelpText('after', ARTIFACT_HELP)
+    .addHelpText('after', examples('sluice ls releases --deleted', 'sluice undelete releases/app.zip'))
+    .action(action(undelete));
+  program
+    .command('restore <repo/path> <revision>')
+    .description("make a file's earlier revision current, as a new revision")
+    .addHelpText('after', examples('sluice restore releases/app.zip 3'))
+    .action(action(restore));
+}
