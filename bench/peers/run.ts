@@ -1,5 +1,6 @@
 // `npm run bench [-- PATTERN]` measures Sluice beside its peers. A run of everything rewrites docs/performance.md.
 import { shell } from '../programs.js';
+import { catalog } from './catalog.js';
 import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
@@ -14,7 +15,7 @@ const [pattern] = process.argv.slice(2);
 const wanted = new RegExp(pattern ?? '', 'i');
 
 const sections: string[][] = [];
-for (const [name, measure] of Object.entries(SHARING)) {
+for (const [name, measure] of Object.entries({ ...SHARING, catalog })) {
   if (pattern !== undefined && pattern !== name) continue;
   const { lines, met } = await measure();
   console.log(lines.slice(1).join('\n'));

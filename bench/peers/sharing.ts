@@ -23,7 +23,7 @@ export interface Section {
   met: boolean;
 }
 
-function table(head: string[], rows: string[][]): string[] {
+export function table(head: string[], rows: string[][]): string[] {
   return ['<!-- prettier-ignore -->', ...[head, head.map(() => '---'), ...rows].map((row) => `| ${row.join(' | ')} |`)];
 }
 
