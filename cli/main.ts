@@ -4,6 +4,9 @@ import { EXIT, exitCodeOf } from './exit.js';
 import { createProgram } from './program.js';
 import { printError } from './terminal/print.js';
 
+// A failed write of a result is reported to its callback.
+process.stdout.on('error', () => undefined);
+
 const args = process.argv.slice(2);
 const program = createProgram(args);
 

@@ -74,8 +74,6 @@ async function run(command: Command, work: (context: Context) => Promise<Result>
   setMaxListeners(0, controller.signal);
   const interrupt = (): void => controller.abort(new CliError('interrupted', 'Interrupted.'));
   process.once('SIGINT', interrupt).once('SIGTERM', interrupt);
-  // A failed write is reported to its callback.
-  process.stdout.on('error', () => undefined);
 
   const context = new Context(flags, controller.signal);
   try {

@@ -37,7 +37,8 @@ t.test('every operation holds to its rule', async (t) => {
     t.ok(needs, `${id} has a rule in test/support/rights.js`);
     t.equal(described.security.length === 0, needs === 'public');
     tokens ??= await tokensFor(repository);
-    const { authorization, ...others } = headers ?? {};
+    const others = { ...headers };
+    delete others.authorization;
     const send = (client) => client.send(method, path, body, others);
     const refuses = async (who, client, pattern) => {
       const answer = await send(client);

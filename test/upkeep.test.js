@@ -177,6 +177,7 @@ t.test('a session whose job was lost is finished all the same', async (t) => {
   const [key] = await admin.all('/api/v1/principals/admin/keys');
   await sql`update uploads set state = 'verifying', completed_by = ${sql.json({ name: 'admin', keyId: key.id })} where id = ${session.upload.id}`;
   await eventually('it is published', async () => (await session.status()).state === 'available');
+  t.equal((await session.status()).artifact.size, '5');
 });
 
 t.test('verification names each kind of fault, and a stray object is never removed', async (t) => {

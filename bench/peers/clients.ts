@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { SLUICE } from '../instance.js';
 import { shell } from '../programs.js';
 import { type Comparison, mibPerSecond } from './comparison.js';
-import type { Stage } from './stage.js';
+import { expect, timeUpload } from './large-files.js';
+import { type Stage, withScratch } from './stage.js';
 import { startTus, uploadToTus } from './tus.js';
 
 const PUT_TARGET = 0.8;
@@ -11,7 +12,8 @@ const PUT_TARGET = 0.8;
 const PUT_SHARE_OF_HASHING = 0.3;
 
 /** The `sluice` command from its start to its exit, beside what its users would otherwise script. */
-export async function clientComparisons({ directory, log, sluice, large, adopt }: Stage): Promise<Comparison[]> {
+export async function clientComparisons(stage: Stage): Promise<Comparison[]> {
+  const { directory, log, sluice, large, adopt } = stage;
   const tus = adopt(await startTus(join(directory, 'tus'), log));
   const env = {
     SLUICE_BASE_URL: sluice.url,
@@ -24,16 +26,18 @@ export async function clientComparisons({ directory, log, sluice, large, adopt }
     URL: `${sluice.url}/api/v1/repositories/releases/raw/large`,
   };
 
-  function timed(script: string, ...expected: string[]): Promise<number> {
-    return mibPerSecond(large.size, async () => {
-      const output = await shell(script, env);
-      const missing = [large.sha256, ...expected].find((text) => !output.includes(text));
-      if (missing !== undefined) throw new Error(`Expected ${missing}, and got ${output}`);
-    });
+  async function run(script: string, expected = '', REPOSITORY = ''): Promise<void> {
+    const output = await shell(script, { ...env, REPOSITORY });
+    for (const text of [large.sha256, expected]) expect(output, text);
   }
 
-  async function download(script: string, ...expected: string[]): Promise<number> {
-    const rate = await timed(script, ...expected);
+  function put(repository: string): Promise<number> {
+    const script = '"$NODE" "$SLUICE" put "$FILE" "$REPOSITORY/large" --json';
+    return timeUpload(stage, large.size, () => run(script, '"created": true', repository));
+  }
+
+  async function download(script: string, expected?: string): Promise<number> {
+    const rate = await mibPerSecond(large.size, () => run(script, expected));
     await rm(env.OUT);
     await shell('sync');
     return rate;
@@ -44,10 +48,10 @@ export async function clientComparisons({ directory, log, sluice, large, adopt }
       work: '`sluice put`, hashed, durable and verified',
       unit: 'MiB/s',
       target: PUT_TARGET,
-      ours: (round) => timed(`"$NODE" "$SLUICE" put "$FILE" releases/cli-${round} --json`, '"created": true'),
+      ours: () => withScratch(stage, put),
       peer: {
         name: '@tus/server and `sync`, or 3/8 of SHA-256 if slower',
-        run: async () => Math.min(await uploadToTus(tus, large), (large.hashRate * PUT_SHARE_OF_HASHING) / PUT_TARGET),
+        run: async () => Math.min(await uploadToTus(tus, stage), (large.hashRate * PUT_SHARE_OF_HASHING) / PUT_TARGET),
       },
     },
     {

@@ -131,3 +131,14 @@ async function measureGrowth(stage: Stage): Promise<Finding> {
 }
 
 export const FOOTPRINTS = { crowd: measureCrowd, growth: measureGrowth };
+
+export function footprintTable(findings: readonly Finding[]): string[] {
+  return [
+    '<!-- prettier-ignore -->',
+    '| One gateway | Measured | Target |',
+    '| --- | --- | --- |',
+    ...findings.map(
+      ({ work, measured, target, met }) => `| ${work} | ${measured} | ${target}${met ? '' : ' (missed)'} |`,
+    ),
+  ];
+}

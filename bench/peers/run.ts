@@ -3,6 +3,7 @@ import { shell } from '../programs.js';
 import { catalog } from './catalog.js';
 import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
+import { FOOTPRINTS, footprintTable, type Finding } from './footprint.js';
 import { largeFileComparisons } from './large-files.js';
 import { formatRow, writePerformancePage } from './report.js';
 import { smallFileComparisons } from './small-files.js';
@@ -36,8 +37,14 @@ await withStage(async (stage) => {
     console.log(formatRow(result));
     results.push(result);
   }
-  if (results.some(({ ratio, target = 0 }) => ratio < target)) process.exitCode = 1;
+  const findings: Finding[] = [];
+  for (const [name, measure] of Object.entries(FOOTPRINTS)) if (wanted.test(name)) findings.push(await measure(stage));
+  const footprints = footprintTable(findings);
+  if (findings.length > 0) console.log(footprints.slice(1).join('\n'));
+
+  if (results.some(({ ratio, target = 0 }) => ratio < target) || findings.some(({ met }) => !met)) process.exitCode = 1;
   if (pattern !== undefined) return;
   const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
-  await writePerformancePage(results, sections, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);
+  const hashing = `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`;
+  await writePerformancePage(results, [footprints, ...sections], [nginx, hashing]);
 });

@@ -2,8 +2,8 @@ import { mkdir, rm, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { freePort, type Server, shell, startServer } from '../programs.js';
-import { mibPerSecond } from './comparison.js';
-import type { LargeFile } from './stage.js';
+import { timeUpload } from './large-files.js';
+import type { Stage } from './stage.js';
 
 const PROGRAM = fileURLToPath(new URL('tus-server.js', import.meta.url));
 const CURL = 'curl -fsS -H "Tus-Resumable: 1.0.0"';
@@ -25,9 +25,10 @@ export async function startTus(directory: string, log: number): Promise<Tus> {
 }
 
 /** The rate of one upload by curl, in a single PATCH, until it is on the disk. Nothing is hashed. */
-export async function uploadToTus({ url, directory }: Tus, { file, size }: LargeFile): Promise<number> {
+export async function uploadToTus({ url, directory }: Tus, stage: Stage): Promise<number> {
+  const { file, size } = stage.large;
   let stored = '';
-  const rate = await mibPerSecond(size, async () => {
+  const rate = await timeUpload(stage, size, async () => {
     const create = `${CURL} -X POST -H "Upload-Length: $SIZE" -D - "$URL"`;
     const [, location = ''] = /^location: (\S+)/im.exec(await shell(create, { URL: url, SIZE: String(size) })) ?? [];
     stored = join(directory, basename(location));

@@ -39,7 +39,7 @@ export function typedVersion(text: string | undefined): string | undefined {
 
 /** A deprecated or quarantined version is never chosen for someone who did not name it. */
 function isChoosable(sql: Queries): PendingQuery<Row[]> {
-  return sql`coalesce(a.status, 'approved') = 'approved'`;
+  return sql`(a.status is null or a.status = 'approved')`;
 }
 
 /** A package's versions within a range of version keys, from the highest down. */

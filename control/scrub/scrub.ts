@@ -27,9 +27,8 @@ function dueBefore(sql: Queries, { scrubDays }: LiveLimits): PendingQuery<Row[]>
 async function isJobNeeded(sql: Queries, limits: LiveLimits): Promise<boolean> {
   // A job that has spent its attempts holds the next one back for a while, so that a broken store fills no list.
   const rows = await sql`
-    select from blobs where scrubbed_at < ${dueBefore(sql, limits)} and not exists (
-      select from jobs where kind = 'scrub' and (state in ('queued', 'running') or state = 'failed' and due_at > now() - interval '10 minutes'))
-    limit 1`;
+    select where (select min(scrubbed_at) from blobs) < ${dueBefore(sql, limits)} and not exists (
+      select from jobs where kind = 'scrub' and (state in ('queued', 'running') or state = 'failed' and due_at > now() - interval '10 minutes'))`;
   return rows.length > 0;
 }
 

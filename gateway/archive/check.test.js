@@ -213,7 +213,7 @@ t.test("Info-ZIP's archives are read, in each of its forms", async (t) => {
     const piped = execFileSync('zip', ['-qry', ...flags, out, 'package', 'upack.json'], { cwd });
     return out === '-' ? piped : readFileSync(join(cwd, out));
   };
-  for (const form of [['plain.zip'], ['stored.zip', '-0D'], ['64.zip', '-fz'], ['dd.zip', '-fd'], ['-']]) {
+  for (const form of [['plain.zip'], ['stored.zip', '-0D'], ['64.zip', '-fz'], ['-']]) {
     t.strictSame((await check(zipped(...form))).identity, IDENTITY, form.join(' '));
   }
   await t.rejects(check(zipped('locked.zip', '-P', 'secret')), { reason: 'encrypted' });

@@ -44,11 +44,11 @@ export function literalAddress(hostname: string): string | undefined {
 function checkedLookup(allowed: BlockList): LookupFunction {
   return (hostname, options, callback) => {
     lookup(hostname, { ...options, all: true }, (error, found) => {
-      if (error) return callback(error, []);
-      const usable = found.filter(({ address }) => mayConnectTo(address, allowed));
+      const usable = error ? [] : found.filter(({ address }) => mayConnectTo(address, allowed));
       const [first] = usable;
-      if (!first) return callback(new Error(refusedTarget(found[0]?.address ?? hostname)), []);
-      return options.all ? callback(null, usable) : callback(null, first.address, first.family);
+      if (!first) callback(error ?? new Error(refusedTarget(found[0]?.address ?? hostname)), []);
+      else if (options.all) callback(null, usable);
+      else callback(null, first.address, first.family);
     });
   };
 }
