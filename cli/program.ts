@@ -1,10 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
+import { addAuditCommand } from './commands/audit.js';
 import { addBenchCommand } from './commands/bench.js';
 import { addClassCommands } from './commands/class.js';
 import { addCollectionCommands } from './commands/collection.js';
 import { addCompletionCommands } from './commands/completion.js';
+import { addEventsCommand } from './commands/events.js';
 import { addGetCommand } from './commands/get.js';
 import { addGrantCommands } from './commands/grant.js';
 import { addIssuerCommands } from './commands/issuer.js';
@@ -23,13 +25,16 @@ import { addRefCommands } from './commands/ref.js';
 import { addReleaseCommands } from './commands/releases.js';
 import { addRepoCommands } from './commands/repo.js';
 import { addSearchCommands } from './commands/search.js';
+import { addRetentionCommands } from './commands/retention.js';
 import { addServerCommands } from './commands/server.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
 import { addTokenCommands } from './commands/token.js';
 import { addTransferCommands } from './commands/transfer.js';
 import { addShowCommand } from './commands/show.js';
 import { addTreeCommands } from './commands/tree.js';
+import { addUpkeepCommands } from './commands/upkeep.js';
 import { addUploadCommands } from './commands/upload.js';
+import { addWebhookCommands } from './commands/webhook.js';
 import { examples } from './help.js';
 
 const ABOUT_CONNECTING = `
@@ -90,6 +95,10 @@ export function createProgram(args: string[]): Command {
     add(program),
   );
   [addGrantCommands, addPasswdCommand, addIssuerCommands].forEach((add) => add(program));
+  program.commandsGroup('Upkeep and history:');
+  [addUpkeepCommands, addRetentionCommands, addEventsCommand, addWebhookCommands, addAuditCommand].forEach((add) =>
+    add(program),
+  );
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));

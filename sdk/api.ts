@@ -84,7 +84,7 @@ async function call(
   return options.retry && repeatable && options.ifMatch === undefined ? connection.budget(options).run(once) : once();
 }
 
-function isPage(answer: unknown): answer is { items: unknown[]; next: unknown } {
+function isPage(answer: unknown): answer is { items: unknown[]; next: unknown; more?: unknown } {
   return answer instanceof Object && 'next' in answer && 'items' in answer && Array.isArray(answer.items);
 }
 
@@ -98,8 +98,8 @@ async function* items(
     const page = await call(connection, operation, { ...input, limit: input.limit ?? MAX_PAGE_SIZE, after }, options);
     if (!isPage(page)) throw new TypeError(`${operation.path} is not a listing.`);
     yield* page.items;
-    // The event feed has a cursor also at its end, where it stands still.
-    if (page.next === null || page.next === after) return;
+    // The event feed has a cursor also at its end.
+    if (page.next === null || page.more === false) return;
     after = page.next;
   }
 }

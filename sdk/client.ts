@@ -6,6 +6,7 @@ import { type Api, createApi, createListings, type Listings } from './api.js';
 import type { Connection } from './connection.js';
 import type { ByteRange } from './download-checks.js';
 import { type ArtifactRef, Download, openOnce } from './download.js';
+import { type FeedStep, followEvents, type FollowOptions } from './feed.js';
 import type { RetryOptions, TransferOptions } from './options.js';
 import { readAnswer } from './replies.js';
 import { blobSource, type Source, streamOf } from './source.js';
@@ -81,6 +82,11 @@ export class BaseClient {
   /** A transfer's server-sent events, up to the first that is neither queued nor paused. It reconnects after a cut. */
   watchTransfer(id: string, options: RetryOptions = {}): AsyncGenerator<Transfer, void> {
     return watchTransfer(this.connection, id, options);
+  }
+
+  /** Follows the change feed without end, by long polling with retries. The first step comes at once, even if empty. */
+  followEvents(options: FollowOptions = {}): AsyncGenerator<FeedStep, void> {
+    return followEvents(this.connection, options);
   }
 
   /** Stores `file` as the current revision of `path`: with one checked PUT up to 8 MiB, and in parts beyond that. */

@@ -2,6 +2,7 @@
 import { shell } from '../programs.js';
 import { catalog } from './catalog.js';
 import { clientComparisons } from './clients.js';
+import { collecting } from './collecting.js';
 import { compare, type Result } from './comparison.js';
 import { FOOTPRINTS, footprintTable, type Finding } from './footprint.js';
 import { largeFileComparisons } from './large-files.js';
@@ -16,7 +17,7 @@ const [pattern] = process.argv.slice(2);
 const wanted = new RegExp(pattern ?? '', 'i');
 
 const sections: string[][] = [];
-for (const [name, measure] of Object.entries({ ...SHARING, catalog })) {
+for (const [name, measure] of Object.entries({ ...SHARING, catalog, collecting })) {
   if (pattern !== undefined && pattern !== name) continue;
   const { lines, met } = await measure();
   console.log(lines.slice(1).join('\n'));

@@ -11,20 +11,24 @@ import { listGrants } from './grant.js';
 interface SettingFlags {
   quota?: string;
   allowVersionReplace?: boolean;
+  verifyOnRead?: boolean;
 }
 
 function withSettings(command: Command): Command {
   return command
     .option('--quota <size>', 'the most that it may hold, such as 500GiB, or none')
     .option('--allow-version-replace', 'let other bytes replace a published package version')
-    .option('--no-allow-version-replace', 'keep published versions as they are, as a new repository does');
+    .option('--no-allow-version-replace', 'keep published versions as they are, as a new repository does')
+    .option('--verify-on-read', "hold back a whole download's end until its hash has matched")
+    .option('--no-verify-on-read', 'leave that check to clients and the scrub, as a new repository does');
 }
 
-function settingsOf({ quota, allowVersionReplace }: SettingFlags): {
+function settingsOf({ quota, allowVersionReplace, verifyOnRead }: SettingFlags): {
   quotaBytes: string | null | undefined;
   allowVersionReplace: boolean | undefined;
+  verifyOnRead: boolean | undefined;
 } {
-  return { quotaBytes: quota === undefined ? undefined : parseQuota(quota), allowVersionReplace };
+  return { quotaBytes: quota === undefined ? undefined : parseQuota(quota), allowVersionReplace, verifyOnRead };
 }
 
 function shown(repository: Repository): Outcome {
@@ -34,6 +38,9 @@ function shown(repository: Repository): Outcome {
     ['Reserved', formatBytes(repository.reservedBytes)],
     ['Quota', formatQuota(repository.quotaBytes)],
     ['Versions', repository.allowVersionReplace ? 'may be replaced' : 'are never replaced'],
+    ['Verify on read', repository.verifyOnRead ? 'on' : 'off'],
+    ['Retention', repository.retention ? 'on' : 'off'],
+    ['Scratch', repository.scratch ? 'yes' : 'no'],
     ['Created', formatTime(repository.createdAt)],
   ];
   return { value: repository, lines: table(rows) };
@@ -48,8 +55,8 @@ export async function listRepositories(context: Context): Promise<Listing> {
   });
 }
 
-async function create(context: Context, name: string, flags: SettingFlags): Promise<Outcome> {
-  const body = { name, ...settingsOf(flags) };
+async function create(context: Context, name: string, flags: SettingFlags & { scratch?: boolean }): Promise<Outcome> {
+  const body = { name, scratch: flags.scratch, ...settingsOf(flags) };
   const { api } = await context.connect();
   const repository = await api.createRepository({ body }, { signal: context.signal });
   return { value: repository, lines: [`Created the repository ${repository.name}`] };
@@ -67,10 +74,10 @@ async function update(context: Context, repository: string, flags: SettingFlags)
   return shown(await api.updateRepository({ repository, body }, { signal: context.signal }));
 }
 
-async function remove(context: Context, repository: string): Promise<Outcome> {
+async function remove(context: Context, repository: string, { purge }: { purge?: boolean }): Promise<Outcome> {
   const { api } = await context.connect();
-  await context.confirm(`Delete the repository ${repository}`);
-  await api.deleteRepository({ repository }, { signal: context.signal });
+  await context.confirm(`Delete the repository ${repository}${purge ? ' and all that it holds, for good' : ''}`);
+  await api.deleteRepository({ repository, purge }, { signal: context.signal });
   return { value: { name: repository, deleted: true }, lines: [`Deleted the repository ${repository}`] };
 }
 
@@ -80,12 +87,25 @@ export function addRepoCommands(program: Command): void {
     .description('manage repositories')
     .addHelpText(
       'after',
-      examples('sluice repo create nightly --quota 500GiB', 'sluice repo update nightly --quota none'),
+      examples(
+        'sluice repo create nightly --quota 500GiB',
+        'sluice repo update nightly --quota none',
+        'sluice repo create trial --scratch',
+        'sluice repo delete trial --purge',
+      ),
     );
   repo.command('list').alias('ls').description('list repositories').action(action(listRepositories));
-  withSettings(repo.command('create <name>')).description('create a repository').action(action(create));
+  withSettings(repo.command('create <name>'))
+    .description('create a repository')
+    .option('--scratch', 'let an admin purge it with all that it holds; cannot be changed later')
+    .action(action(create));
   repo.command('show <name>').description('show a repository and its use of space').action(action(show));
   withSettings(repo.command('update <name>')).description("change a repository's settings").action(action(update));
   repo.command('grants <name>').description('list who holds what in a repository').action(action(listGrants));
-  repo.command('delete <name>').alias('rm').description('delete an empty repository').action(action(remove));
+  repo
+    .command('delete <name>')
+    .alias('rm')
+    .description('delete an empty repository')
+    .option('--purge', 'of a scratch repository: also destroy its artifacts, at once and for good')
+    .action(action(remove));
 }

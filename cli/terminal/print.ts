@@ -15,6 +15,8 @@ export interface Listing {
   header: string[];
   rows: AsyncIterable<{ value: unknown; cells: string[] }>;
   whenEmpty?: string;
+  /** Asked after the last row: fields that `--json` prints beside `items`, and otherwise a note. */
+  ending?: () => { fields: object; note: string };
 }
 
 /** Undefined when the command has used stdout for a file's bytes. */
@@ -40,7 +42,7 @@ export function writeOut(data: string | Uint8Array): Promise<void> {
   return new Promise((resolve, reject) => process.stdout.write(data, (error) => (error ? reject(error) : resolve())));
 }
 
-function writeLines(lines: string[]): Promise<void> {
+export function writeLines(lines: string[]): Promise<void> {
   return writeOut(lines.map((line) => `${safe(line)}\n`).join(''));
 }
 
@@ -48,7 +50,7 @@ export function printNote(line: string): void {
   process.stderr.write(`${safe(line)}\n`);
 }
 
-async function* batches<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item[]> {
+export async function* batches<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item[]> {
   let batch: Item[] = [];
   for await (const item of items) {
     if (batch.push(item) < MAX_PAGE_SIZE) continue;
@@ -58,23 +60,27 @@ async function* batches<Item>(items: AsyncIterable<Item>): AsyncGenerator<Item[]
   if (batch.length > 0) yield batch;
 }
 
-async function printTable({ header, rows, whenEmpty }: Listing): Promise<void> {
+async function printTable({ header, rows, whenEmpty, ending }: Listing): Promise<void> {
   const widths: number[] = [];
   for await (const batch of batches(rows)) {
     const cells = batch.map((row) => row.cells);
     await writeLines(table(widths.length === 0 ? [header, ...cells] : cells, widths));
   }
   if (widths.length === 0 && whenEmpty) printNote(whenEmpty);
+  if (ending) printNote(ending().note);
 }
 
-async function printItems({ rows }: Listing): Promise<void> {
+async function printItems({ rows, ending }: Listing): Promise<void> {
   let started = false;
   for await (const batch of batches(rows)) {
     const items = batch.map((row) => `  ${safe(JSON.stringify(row.value))}`).join(',\n');
     await writeOut(`${started ? ',' : '{"items": ['}\n${items}`);
     started = true;
   }
-  await writeOut(started ? '\n], "next": null}\n' : '{"items": [], "next": null}\n');
+  const fields = Object.entries({ next: null, ...ending?.().fields }).map(
+    ([name, value]) => `"${name}": ${safe(JSON.stringify(value))}`,
+  );
+  await writeOut(`${started ? '\n' : '{"items": ['}], ${fields.join(', ')}}\n`);
 }
 
 export async function printResult(result: Result, json: boolean): Promise<void> {

@@ -37,8 +37,9 @@ export async function currentArtifact(job: Job): Promise<Artifact | 'none' | 'hi
   }
 }
 
-/** Whether the stored copy has lost its end, as a removed or truncated file has. Sending it again repairs that. */
-export async function isCutShort({ client, repository, options }: Job, { id, size }: Artifact): Promise<boolean> {
+/** Whether the stored copy is marked as damaged, or has lost its end. Sending it again repairs that. */
+export async function isDamaged(job: Job, { id, size }: Artifact): Promise<boolean> {
+  const { client, repository, options } = job;
   const range = size === '0' ? undefined : { start: Number(size) - 1 };
   const deadline = new AbortController();
   const timer = setTimeout(() => deadline.abort(), PROBE_TIMEOUT_MS);
@@ -48,7 +49,9 @@ export async function isCutShort({ client, repository, options }: Job, { id, siz
     return false;
   } catch (error) {
     options.signal.throwIfAborted();
-    return error instanceof SluiceHttpError && error.reason === 'blob_damaged';
+    if (!(error instanceof SluiceHttpError)) return false;
+    if (error.code === 'forbidden') return (await client.api.getArtifact({ repository, id }, retrying(job))).damaged;
+    return error.reason === 'blob_damaged';
   } finally {
     clearTimeout(timer);
   }

@@ -9,7 +9,7 @@ import type { Context } from '../run.js';
 import { readProperties } from '../typed-input.js';
 import { Checkpoint } from './checkpoint.js';
 import { continueOrStart, withoutSession } from './continuing.js';
-import { currentArtifact, isCutShort, packageTarget } from './existing.js';
+import { currentArtifact, isDamaged, packageTarget } from './existing.js';
 import { givenIdempotencyKey, type UploadFlags } from './flags.js';
 import { abandon, type Job, retrying, sessionOf, type Uploaded } from './job.js';
 import { openPipe, untilEnd } from './pipe.js';
@@ -61,7 +61,7 @@ async function sendFile(given: Job, resend: boolean): Promise<Uploaded> {
   const job = { ...given, target, options: { ...options, sha256 } };
   const checkpoint = new Checkpoint(client.baseUrl, repository, target, source);
 
-  const isStored = alike && alike.sha256 === sha256 && !resend && !(await isCutShort(job, alike));
+  const isStored = alike && alike.sha256 === sha256 && !resend && !(await isDamaged(job, alike));
   if (!isStored && size > MAX_WHOLE_BYTES) {
     const { partSize, labels, metadata } = options;
     return continueOrStart(job, checkpoint, { target, size, sha256, partSize, labels, metadata }, current === 'hidden');
