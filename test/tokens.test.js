@@ -13,7 +13,7 @@ import { upack } from '#test/zip.js';
 const cluster = await startCluster(t);
 const { admin, sql, gateway } = cluster;
 const { R, name: repository } = await admin.repository();
-const { bytes, artifact } = await admin.publishRandom(`${R}/raw/large`, 24 * MiB);
+const { bytes, artifact } = await admin.publishRandom(`${R}/raw/large`, 48 * MiB);
 const { body: neighbour } = await admin.put(`${R}/raw/neighbour`, 'neighbour');
 const anonymous = admin.as(undefined);
 
