@@ -1,6 +1,5 @@
 import { Loop } from '../shared/node/loop.js';
 import { downloadedArtifacts, usedKeys } from './access/last-use.js';
-import { readLimits } from './admin/limits.js';
 import { ensureLedger, forgetLapsedLeases } from './bandwidth/queries.js';
 import { advanceQueues } from './admission/advance.js';
 import { forgetOldSlots } from './admission/pool.js';
@@ -44,7 +43,7 @@ export function startChores({ database, courier, log }: Services): { stop: () =>
     every(5 * SECOND_MS, 'applying retention', () => applyDueRetention(database)),
     every(MINUTE_MS, 'pruning the feed', () => pruneEvents(database)),
     every(MINUTE_MS, 'collecting', async () => {
-      await collect(database, (await readLimits(database.reads)).gcGraceSeconds, performance.now() + COLLECTING_MS);
+      await collect(database, performance.now() + COLLECTING_MS);
     }),
     every(SECOND_MS, 'reclaiming jobs', () => database.jobs.begin(reclaimLapsedJobs)),
     every(SECOND_MS, 'expiring uploads', () => expireUploads(database)),

@@ -1,3 +1,4 @@
+import { codeOf } from '../shared/errors.js';
 import { attempt, type Reply } from './attempt.js';
 import { Budget } from './budget.js';
 import { SluiceClientError } from './errors.js';
@@ -20,12 +21,16 @@ export interface Call {
   anonymous?: boolean | undefined;
 }
 
+const MOST_PATIENCE = 8;
+
 /** One server, one credential, and the options for talking to it. */
 export class Connection {
   readonly baseUrl: string;
   readonly #token: TokenSource;
   readonly #options: ClientOptions;
   readonly #timeoutMs: number;
+  /** Under a low cap, bytes that drain from the socket's buffer look like silence. So an upload that timed out gets longer. */
+  #patience = 1;
 
   constructor(
     baseUrl: string | URL,
@@ -53,7 +58,13 @@ export class Connection {
     const token = anonymous ? undefined : await this.token();
     const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
     const request = { method, url: this.baseUrl + path, headers: sent, body };
-    const reply = await attempt(this.platform, request, this.#timeoutMs + holdMs, signal);
+    const patience = body && method === 'PUT' ? this.#patience : 1;
+    const reply = await attempt(this.platform, request, this.#timeoutMs * patience + holdMs, signal).catch(
+      (error: unknown) => {
+        if (method === 'PUT' && codeOf(error) === 'timeout') this.#patience = Math.min(2 * patience, MOST_PATIENCE);
+        throw error;
+      },
+    );
     if (reply.status >= 200 && reply.status < 300) return reply;
     const refusal = await readRefusal(reply, token);
     signal?.throwIfAborted();

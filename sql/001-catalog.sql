@@ -81,6 +81,7 @@ create table segments (
   -- While it is written: by which gateway, and since which of that gateway's renewals.
   gateway_id uuid,
   gateway_sequence bigint,
+  transfer_id uuid, -- the token that is writing it as a whole file
   -- While it is deleted: when a gateway may next be asked to remove it.
   sweep_after timestamptz,
   check ((state = 'stored') = (blob_id is not null))

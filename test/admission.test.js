@@ -214,6 +214,7 @@ t.test('a session queues for its slot, and keeps it between parts', async (t) =>
   const bytes = randomBytes(3 * MiB);
   const [first, waiting] = [await openSession(ci, R, bytes), await openSession(otherCi, R, bytes)];
   t.same([first.upload.state, waiting.upload.state], ['reserved', 'queued']);
+  t.ok(Date.parse(waiting.upload.expiresAt) > Date.now() + 86_400_000, 'waiting does not count as never starting');
   for (const index of [0, 1, 2]) {
     t.equal(outcome(await waiting.send(index)), '503 no_slot');
     t.equal(outcome(await first.send(index, { via: index % 2 ? ci : ci.via(second.url) })), '204');
@@ -250,6 +251,9 @@ t.test(
       outcome(await ci.post('/api/v1/transfers', { action: 'download', repository, path: 'large' })),
       '503 queue_full',
     );
+    t.equal((await transfer(deploy)).state, 'queued', 'one principal cannot lock the others out');
+    await admin.patch('/api/v1/admin/limits', { admissionWaitSeconds: 0 });
+    t.equal(outcome(await deploy.get(`${R}/raw/medium`)), '503 no_slot');
   },
 );
 

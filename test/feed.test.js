@@ -216,3 +216,17 @@ t.test('the audit log is queried by actor, object and time', async (t) => {
   }
   t.same(await actions(`actor=${agent.name}&until=2020-01-01T00:00:00%2B02:00`), []);
 });
+
+t.test('a move shows each follower the side that it may list', async (t) => {
+  await put('here/f');
+  const after = await cursorNow();
+  await admin.post(`${R}/assets/move`, { from: 'here/f', to: 'there/f' });
+  const seenUnder = async (pathPrefix) => {
+    const follower = await admin.principal([{ repository, actions: ['list'], pathPrefix }]);
+    const { items } = (await follower.get(`/api/v1/events?after=${after}`)).body;
+    return items.map(({ type, data }) => [type, data.path, data.from]);
+  };
+  t.same(await seenUnder('here'), [['artifact.deleted', 'here/f', undefined]]);
+  t.same(await seenUnder('there'), [['artifact.moved', 'there/f', undefined]]);
+  t.same(await seenUnder(undefined), [['artifact.moved', 'there/f', 'here/f']]);
+});

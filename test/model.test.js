@@ -66,7 +66,7 @@ const OPERATIONS = {
   },
   async collect() {
     await sql`update artifacts set deleted_at = deleted_at - interval '1 hour' where deleted_at is not null`;
-    await collect(collector, 60, performance.now() + 5000).catch(() => undefined);
+    await collect(collector, performance.now() + 5000).catch(() => undefined);
     // A failed upload has the gateway sweep at once.
     await admin.put(`${repositories[0].R}/raw/refused`, 'x', { 'x-checksum-sha256': sha256('y') });
   },

@@ -148,6 +148,8 @@ t.test("a schema that could run a user's regular expression, or cost too much, i
     [nested, 'deeper than 8'],
     [{ allOf: Array(300).fill({}) }, 'more than 256'],
     [{ type: 'text' }, 'type'],
+    [{ title: 'a\0' }, 'NUL'],
+    [{ properties: { '\ud800': {} } }, 'lone surrogate'],
   ];
   for (const [schema, message] of cases)
     t.match((await admin.put(`${R}/schema`, { schema })).body, { reason: 'schema_invalid', message });

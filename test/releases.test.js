@@ -185,3 +185,34 @@ t.test('a reference blocks deletion and replacement until it is removed, whateve
   ]);
   t.equal(outcome(await admin.post(`${at(artifact)}/undelete`)), '409 name_taken');
 });
+
+t.test('a stage of many versions is searched to its bottom', async (t) => {
+  for (const artifact of await versions('deep', ...Array.from({ length: 55 }, (_, n) => `1.${n}.0`)))
+    await admin.put(`${at(artifact)}/stages/prod`);
+  t.equal(await chosen('name=deep&stage=prod&version=1.0.0'), '1.0.0');
+  t.equal(await chosen('name=deep&stage=prod&range=2.x'), '404 artifact_not_found');
+});
+
+t.test('a promotion gives no right that its caller lacks', async (t) => {
+  const [artifact] = await versions('sandboxed', '1.0.0');
+  await setStatus(artifact, 'approved');
+  const promote = async (...actions) => {
+    const grants = [
+      { repository, actions },
+      { repository: 'releases', actions: ['upload', 'read'] },
+    ];
+    return (await admin.principal(grants)).post(`${at(artifact)}/promote`, { repository: 'releases' });
+  };
+  t.equal(outcome(await promote('promote')), '403 permission_missing');
+  t.has(await promote('promote', 'read'), { status: 201, body: { status: null } });
+});
+
+t.test('a staged version is not replaced', async (t) => {
+  const open = await admin.repository({ allowVersionReplace: true });
+  const replace = (title) => admin.put(`${open.R}/packages/content`, upack({ name: 'app', version: '1.0.0', title }));
+  const stage = `${at((await replace('1')).body)}/stages/prod`;
+  await admin.put(stage);
+  t.equal(outcome(await replace('2')), '409 version_exists');
+  await admin.delete(stage);
+  t.equal(outcome(await replace('2')), '201');
+});

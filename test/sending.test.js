@@ -100,3 +100,10 @@ for (const [way, env] of Object.entries(WAYS)) {
     });
   });
 }
+
+t.test('hundreds of downloads at once all end, with the right bytes', async (t) => {
+  const { bytes } = await admin.publishRandom(`${R}/raw/popular`, MiB / 2);
+  await cluster.limit(t, { maxDownloads: 1000 });
+  const answers = Array.from({ length: 400 }, async () => (await admin.get(`${R}/raw/popular`)).bytes.equals(bytes));
+  t.same(new Set(await Promise.all(answers)), new Set([true]));
+});

@@ -50,14 +50,20 @@ t.test('a user signs in with a password, changes it, and signs out', async (t) =
   );
 });
 
-t.test('a rotated key overlaps with its successor, which gains no time by rotating itself', async (t) => {
+t.test('a rotated key overlaps with its successor, and cannot rotate itself', async (t) => {
   const agent = await admin.principal(grants);
   const keys = `/api/v1/principals/${agent.name}/keys`;
   const expiresAt = new Date(Date.now() + 7 * 86_400_000).toISOString();
   const old = (await admin.post(keys, { name: 'deploy', expiresAt })).body;
   t.equal(outcome(await agent.post(`/api/v1/keys/${old.id}/rotate`)), '404 key_not_found');
-  const fresh = (await admin.as(old.secret).post(`/api/v1/keys/${old.id}/rotate`, { overlapSeconds: 60 })).body;
-  t.has(fresh, { name: 'deploy', expiresAt, lastUsedAt: null });
+  t.equal(outcome(await admin.as(old.secret).post(`/api/v1/keys/${old.id}/rotate`)), '403 permission_missing');
+  const rotate = (client) =>
+    client.post(`/api/v1/keys/${old.id}/rotate`, { overlapSeconds: 60 }, { 'idempotency-key': 'once' });
+  const fresh = (await rotate(admin)).body;
+  t.has(fresh, { name: 'deploy', lastUsedAt: null });
+  t.equal((await rotate(admin)).body.secret, fresh.secret);
+  const sibling = admin.as((await admin.post('/api/v1/principals/admin/keys', {})).body.secret);
+  t.equal(outcome(await rotate(sibling)), '409 idempotency_mismatch');
   t.same([await me(old.secret), await me(fresh.secret)], ['200', '200']);
   await eventually('its use is noted', async () => (await admin.all(keys)).at(-1).lastUsedAt);
 
@@ -84,7 +90,8 @@ t.test("a trusted issuer's token is exchanged by the rules on its claims", async
     ],
   };
   const trust = (more) => admin.put('/api/v1/admin/issuers/ci', { ...settings, ...more });
-  t.equal((await trust({ rules: [{ claims: { aud: 'sluice', sub: '*' }, principal: release.name }] })).status, 400);
+  for (const sub of ['*', 'repo:*', 'project_path:*:ref:main'])
+    t.equal((await trust({ rules: [{ claims: { aud: 'sluice', sub }, principal: release.name }] })).status, 400);
   t.equal((await trust({ rules: [{ claims: { sub: 'x' }, principal: 'admin' }] })).status, 400);
   t.equal((await trust({ issuer: 'http://ci.example.com' })).status, 400);
   t.equal((await trust()).status, 201);

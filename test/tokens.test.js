@@ -97,8 +97,8 @@ t.test('an upload token is good for one publication of its size to its target', 
   t.equal(outcome(await runner.put(`${R}/raw/elsewhere`, 'x')), '403 permission_missing');
   t.equal(outcome(await runner.put(`${R}/packages/content`, 'x')), '403 permission_missing');
 
-  const racing = await Promise.all(['a', 'b', 'c'].map((text) => runner.put(url, text)));
-  t.same(racing.map(outcome).sort(), ['201', '409 token_spent', '409 token_spent']);
+  const racing = await Promise.all(['a', 'b'].map((text) => runner.put(url, text)));
+  t.same(racing.map(outcome).sort(), ['201', '409 token_spent']);
   const winner = racing.findIndex(({ status }) => status === 201);
   t.has((await runner.get(statusUrl)).body, { state: 'completed', artifact: { path: target.path } });
   t.equal((await runner.get(`${R}/artifacts/${racing[winner].body.id}`)).status, 200);
@@ -174,6 +174,34 @@ t.test('revoking a token or a key stops its running streams at the next renewal'
   for (const res of streams) await t.rejects(finished(res.resume()));
   t.equal(outcome(await readAnswer(await sending.response)), '401 credential_invalid');
   sending.destroy();
+});
+
+t.test('only the key that created a transfer gets its token', async (t) => {
+  const issuer = await member('read');
+  const { statusUrl } = await forDownload(issuer);
+  const sibling = admin.as((await admin.post(`/api/v1/principals/${issuer.name}/keys`, {})).body.secret);
+  t.same(
+    [(await sibling.get(statusUrl)).body.state, (await sibling.get(statusUrl)).body.token],
+    ['admitted', undefined],
+  );
+  t.equal(outcome(await sibling.post(`${statusUrl}/renew`, {})), '403 permission_missing');
+});
+
+t.test('an upload token has two PUTs at a time, and ends with its artifact', async (t) => {
+  const { runner, url } = await forUpload();
+  const sending = [1, 2].map(() => runner.open('PUT', url, { expect: '100-continue', 'content-length': 1 }));
+  await Promise.all(sending.map((req) => once(req, 'continue')));
+  t.equal(outcome(await runner.put(url, 'x')), '503 overloaded');
+  const [{ body }] = await Promise.all(sending.map(async (req) => readAnswer(await req.end('x').response)));
+  await admin.put(`${R}/artifacts/${body.id}/status`, { status: 'quarantined' });
+  t.equal(outcome(await runner.put(url, 'x')), '401 credential_invalid');
+});
+
+t.test('a token carries verifyOnRead, for a gateway that has lost control', async (t) => {
+  const careful = await admin.repository({ verifyOnRead: true });
+  await admin.put(`${careful.R}/raw/large`, 'x');
+  const { token } = await forDownload(admin, { repository: careful.name });
+  t.equal(JSON.parse(Buffer.from(token.split('.')[1], 'base64url')).download.verifyOnRead, true);
 });
 
 t.test('tokens outlive a rotation of the signing key, but not its deletion', async (t) => {

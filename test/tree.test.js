@@ -107,3 +107,14 @@ t.test('undeleting needs the name and the quota', async (t) => {
   await admin.post(`${R}/assets/move`, { from: 'a', to: 'b' });
   t.equal(outcome(await admin.post(`${at('12345')}/undelete`)), '507 quota');
 });
+
+t.test('a file cannot be moved to where its mover may do more with it', async (t) => {
+  const { name: repository, move } = await treeOf([['prod/f', 'f']]);
+  for (const action of ['list', 'read', 'annotate', 'promote', 'reference']) {
+    const mover = await admin.principal([
+      { repository, actions: ['upload', 'delete'] },
+      { repository, actions: [action], pathPrefix: 'mine' },
+    ]);
+    t.equal(outcome(await move('prod/f', 'mine/f', mover)), '403 permission_missing', action);
+  }
+});

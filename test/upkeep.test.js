@@ -158,6 +158,32 @@ t.test('the scrub finds changed bytes, which are then reported, not served, and 
   t.same(await eventsOf(artifact), ['artifact.published', 'artifact.damaged', 'artifact.repaired']);
 });
 
+t.test('a blob that was unreadable for a while is served again, and repairs at once leave no blob over', async (t) => {
+  const { artifact, bytes } = await admin.publishRandom(`${R}/raw/fickle`, 1000);
+  const file = await cluster.fileOf(artifact);
+  const isDamaged = async () => (await admin.get(at(artifact))).body.damaged;
+  async function lose() {
+    await rm(file);
+    await sql`update blobs set scrubbed_at = '-infinity' where sha256 = ${artifact.sha256}`;
+    await eventually('it is marked', isDamaged);
+  }
+  await lose();
+  await writeFile(file, bytes);
+  await sql`
+    update blobs set damaged_at = damaged_at - interval '1 minute', scrubbed_at = scrubbed_at - interval '1 minute'
+    where damaged_at is not null`;
+  await eventually('it is read again', async () => !(await isDamaged()));
+
+  const places = await Promise.all(Array.from({ length: 6 }, () => admin.repository()));
+  for (const { name } of places) await admin.post(`${at(artifact)}/promote`, { repository: name });
+  await lose();
+  await Promise.all(places.map((place) => admin.put(`${place.R}/raw/fickle`, bytes)));
+  t.same(
+    [...(await sql`select count(*)::int from blobs where sha256 = ${artifact.sha256} and unused_since is null`)],
+    [{ count: 1 }],
+  );
+});
+
 t.test('with verifyOnRead a whole download of changed bytes never ends cleanly', async (t) => {
   const careful = await admin.repository({ verifyOnRead: true });
   const { artifact, bytes } = await admin.publishRandom(`${careful.R}/raw/file`, 3 * MiB);

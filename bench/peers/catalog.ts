@@ -5,7 +5,7 @@ import { fillCatalog, SAMPLE, samplePackage, sampleWord } from '../../ops/sample
 import { type Api, SluiceClient } from '../../sdk/node/index.js';
 import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE } from '../../shared/limits.js';
 import { startInstance } from '../instance.js';
-import { type Section, table } from './sharing.js';
+import { type Section, table } from './report.js';
 
 const SIZES = [100_000, 1_000_000] as const;
 const REQUESTS = 400;

@@ -12,7 +12,7 @@ import { startInstance } from '../instance.js';
 import { Timings } from '../load/tally.js';
 import { shell } from '../programs.js';
 import { median } from './comparison.js';
-import { type Section, table } from './sharing.js';
+import { type Section, table } from './report.js';
 
 const GROWTH = 10;
 const MOST_SLOWDOWN = 12;

@@ -8,7 +8,8 @@ import { GiB, KiB, MiB } from '../../shared/limits.js';
 import { type Server, shell } from '../programs.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
-import { joinGateway, RELEASES, type Stage, withScratch } from './stage.js';
+import { type Section, table, verdict } from './report.js';
+import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
 
 const CROWD = { downloads: 1000, uploads: 100, seconds: 20, chunk: 64 * KiB, everyMs: 500 };
 const CROWD_TARGET = { mib: 300, delaySeconds: 0.02 };
@@ -17,7 +18,7 @@ const ROUNDS = 3;
 /** What two runs of the same size differ by. */
 const SAME = 1.25;
 
-export interface Finding {
+interface Finding {
   work: string;
   measured: string;
   target: string;
@@ -130,15 +131,10 @@ async function measureGrowth(stage: Stage): Promise<Finding> {
   };
 }
 
-export const FOOTPRINTS = { crowd: measureCrowd, growth: measureGrowth };
-
-export function footprintTable(findings: readonly Finding[]): string[] {
-  return [
-    '<!-- prettier-ignore -->',
-    '| One gateway | Measured | Target |',
-    '| --- | --- | --- |',
-    ...findings.map(
-      ({ work, measured, target, met }) => `| ${work} | ${measured} | ${target}${met ? '' : ' (missed)'} |`,
-    ),
-  ];
+export function footprint(): Promise<Section> {
+  return withStage(async (stage) => {
+    const findings = [await measureCrowd(stage), await measureGrowth(stage)];
+    const rows = findings.map(({ work, measured, target, met }) => [work, measured, verdict(target, met)]);
+    return { lines: table(['One gateway', 'Measured', 'Target'], rows), met: findings.every(({ met }) => met) };
+  });
 }

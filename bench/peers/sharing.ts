@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import { judge, measureFairness, type Verdict } from '../fairness/fairness.js';
 import { shell } from '../programs.js';
+import { type Section, table } from './report.js';
 
 const AT_SCALE = fileURLToPath(new URL('../../../test/simulation/at-scale.js', import.meta.url));
 
@@ -18,14 +19,6 @@ const RenewalCost = z.object({
 });
 
 /** A part of docs/performance.md, with no peer to stand beside. */
-export interface Section {
-  lines: string[];
-  met: boolean;
-}
-
-export function table(head: string[], rows: string[][]): string[] {
-  return ['<!-- prettier-ignore -->', ...[head, head.map(() => '---'), ...rows].map((row) => `| ${row.join(' | ')} |`)];
-}
 
 async function fairness(): Promise<Section> {
   const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));

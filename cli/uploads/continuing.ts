@@ -122,7 +122,7 @@ function whyStale(job: Job, earlier: Upload, { size }: UploadDescriptor, isNameH
   const { id, state, error, target } = earlier;
   if (FRUITLESS_STATES.includes(state)) return `The upload ${id} is ${state}.${error ? ` ${error.message}` : ''}`;
   // Its bytes are known not to be what the name holds now.
-  if (state === 'available' && !isNameHidden) return `The upload ${id} is over.`;
+  if (state === 'available' && !(isNameHidden && earlier.artifact)) return `The upload ${id} is over.`;
   const isSame = earlier.size === String(size) && isDeepStrictEqual(target, job.target);
   return isSame ? undefined : changed(job, id);
 }

@@ -7,6 +7,7 @@ import type { Transaction } from '../database/transaction.js';
 import type { Actor } from '../history/changes.js';
 import { revokeStaleTransfers } from '../transfers/lifecycle.js';
 import type { Caller } from './callers.js';
+import { requireAdmin } from './rights.js';
 import { hashSecret } from './secrets.js';
 
 export interface KeyRow {
@@ -75,7 +76,7 @@ export async function revokeKey(tx: Transaction, actor: Actor, caller: Caller, i
   tx.record({ actor, type: 'key.revoked', object: key.id, data: { principal: key.principal } });
 }
 
-/** The new key lives as long as the old one was given. A key that rotates itself gains no time by it. */
+/** The new key lives as long as the old one was given. */
 export async function rotateKey(
   tx: Transaction,
   actor: Actor,
@@ -85,7 +86,9 @@ export async function rotateKey(
   secret: string,
 ): Promise<ApiKey> {
   const old = await openKey(tx.sql, caller, id);
-  const gain = caller.admin || caller.keyKind === 'password' ? Date.now() - old.createdAt.getTime() : 0;
+  // A stolen key that rotated itself would outlast its revocation.
+  if (caller.keyKind !== 'password') requireAdmin(caller);
+  const gain = Date.now() - old.createdAt.getTime();
   const expiresAt = old.expiresAt && new Date(old.expiresAt.getTime() + gain).toISOString();
   const key = await insertKey(tx, actor, { id: old.principalId, name: old.principal }, secret, {
     name: old.name ?? undefined,

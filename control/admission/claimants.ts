@@ -3,7 +3,7 @@ import { SluiceError } from '../../shared/errors.js';
 import { SLOT_IDLE_SECONDS, SLOTLESS_BYTES } from '../../shared/limits.js';
 import { type Direction, DIRECTIONS, type Party } from '../../shared/traffic.js';
 import type { Database, Queries } from '../database/database.js';
-import { planAdmission, stillWaiting } from './plan.js';
+import { isOverShare, planAdmission } from './plan.js';
 import { hasBeenGranted, readPool, readSettings, withSlotsLocked } from './pool.js';
 
 const CLAIMANTS_PER_STEP = 100;
@@ -37,7 +37,7 @@ export async function admitNewcomer(database: Database, { id, direction, size, .
     const ahead = pool.queued.find((line) => line.principalId === party.principalId && line.class === party.class);
     const isNext = plan.claimants.has(newcomer) && ahead !== undefined && plan.claimants.get(ahead) === ahead.wanted;
     if (isNext) await grantHolds(sql, direction, party, sql`select ${id}::uuid as id`);
-    else if (stillWaiting(pool, plan) > settings.limits.maxQueued) {
+    else if (isOverShare(pool, plan, party, settings.limits.maxQueued)) {
       throw new SluiceError('queue_full', `The queue for ${direction}s is full. Try again shortly.`);
     }
     return isNext;

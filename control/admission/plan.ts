@@ -79,10 +79,24 @@ export function planAdmission(pool: Pool): Plan {
   return { connections, claimants };
 }
 
-/** How many are left waiting once the plan has been carried out. */
-export function stillWaiting({ groups, queued }: Pool, { connections, claimants }: Plan): number {
-  return (
-    groups.reduce((sum, group) => sum + group.waiting - (connections.get(group) ?? 0), 0) +
-    queued.reduce((sum, line) => sum + line.wanted - (claimants.get(line) ?? 0), 0)
-  );
+function leftWaiting({ groups, queued }: Pool, plan: Plan): { requests: number; claimants: number } {
+  return {
+    requests: groups.reduce((sum, group) => sum + group.waiting - (plan.connections.get(group) ?? 0), 0),
+    claimants: queued.reduce((sum, line) => sum + line.wanted - (plan.claimants.get(line) ?? 0), 0),
+  };
+}
+
+/** How many waiting requests must go. Transfers and sessions cannot be shed, so they fill at most half of the queue. */
+export function excessRequests(pool: Pool, plan: Plan, maxQueued: number): number {
+  const { requests, claimants } = leftWaiting(pool, plan);
+  return requests + Math.min(claimants, Math.floor(maxQueued / 2)) - maxQueued;
+}
+
+/** A full queue refuses a transfer or a session only to a party that has its equal share of it already. */
+export function isOverShare(pool: Pool, plan: Plan, party: Party, maxQueued: number): boolean {
+  const { requests, claimants } = leftWaiting(pool, plan);
+  const own = pool.queued.filter((line) => line.principalId === party.principalId && line.class === party.class);
+  const parties = new Set(pool.queued.map((line) => `${line.principalId} ${line.class}`));
+  const queued = own.reduce((sum, line) => sum + line.wanted, 0);
+  return requests + claimants > maxQueued && queued > Math.ceil(maxQueued / parties.size);
 }

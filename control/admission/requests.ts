@@ -3,7 +3,7 @@ import { SLOT_IDLE_SECONDS } from '../../shared/limits.js';
 import { DIRECTIONS } from '../../shared/traffic.js';
 import type { Queries } from '../database/database.js';
 import { internal, type InternalRoute } from '../http/internal.js';
-import { planAdmission, stillWaiting } from './plan.js';
+import { excessRequests, planAdmission } from './plan.js';
 import { readPool, readSettings, withSlotsLocked } from './pool.js';
 
 const NO_VERDICT: SlotVerdict = { admitted: 0, refused: 0, waitSeconds: 0 };
@@ -20,7 +20,7 @@ async function judge(sql: Queries, gateway: string, all: readonly SlotGroup[]): 
     const pool = await readPool(sql, direction, settings, { gateway, groups });
     const plan = planAdmission(pool);
     // A full queue sheds from the lightest class first, and there from the longest line.
-    let excess = stillWaiting(pool, plan) - limits.maxQueued;
+    let excess = excessRequests(pool, plan, limits.maxQueued);
     for (const group of groups.toSorted(
       (a, b) => classes[a.class].weight - classes[b.class].weight || b.waiting - a.waiting,
     )) {

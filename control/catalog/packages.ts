@@ -95,8 +95,8 @@ async function topOfStage(
   accepts: (row: VersionRow) => boolean,
 ): Promise<VersionRow | undefined> {
   for (let below = Number.MAX_SAFE_INTEGER; ;) {
-    const rows = await sql<(VersionRow & { position: number })[]>`
-      select s.position, found.*
+    const rows = await sql<(VersionRow & { place: number })[]>`
+      select s.position as place, found.*
       from stages s, lateral (${selectArtifacts(sql)} where a.id = s.artifact_id limit 1) found
       where s.package_id = ${packageIdOf(sql, repositoryId, name)}
         and s.stage = ${stage} and s.position < ${below}
@@ -104,7 +104,7 @@ async function topOfStage(
     const match = rows.find(accepts);
     const lowest = rows[VERSIONS_PER_STEP - 1];
     if (match ?? !lowest) return match;
-    below = lowest.position;
+    below = lowest.place;
   }
 }
 

@@ -1,5 +1,6 @@
 import type { PendingQuery, Row } from 'postgres';
 import { OUTAGE_GRACE_MS } from '../../shared/limits.js';
+import { readLimits } from '../admin/limits.js';
 import type { Database, Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { SYSTEM } from '../history/changes.js';
@@ -94,15 +95,12 @@ async function collectSome(tx: Transaction): Promise<Haul> {
 }
 
 /** Collects in short transactions, so that publications go on between them, until nothing is due or the time is up. */
-export async function collect(
-  database: Database,
-  graceSeconds: number,
-  deadline: number,
-): Promise<Haul & { done: boolean }> {
+export async function collect(database: Database, deadline: number): Promise<Haul & { done: boolean }> {
   const { reads, leases } = database;
   await leases`insert into pins_known (since) values (clock_timestamp()) on conflict do nothing`;
   const total = { artifacts: 0, blobs: 0, bytes: 0 };
   while (performance.now() < deadline) {
+    const { gcGraceSeconds: graceSeconds } = await readLimits(reads);
     const due =
       await reads`(${expiredArtifacts(reads, graceSeconds)}) union all (${unreadBlobs(reads, graceSeconds)}) limit 1`;
     if (due.length === 0) return { ...total, done: true };

@@ -54,7 +54,7 @@ export const collectorRoutes: Route[] = [
     const total = { artifacts: 0, blobs: 0, bytes: 0 };
     for (;;) {
       const settling = await isSettling(database.reads, gcGraceSeconds);
-      const haul = await collect(database, gcGraceSeconds, deadline);
+      const haul = await collect(database, deadline);
       for (const figure of ['artifacts', 'blobs', 'bytes'] as const) total[figure] += haul[figure];
       const done = haul.done && !settling && haul.artifacts + haul.blobs === 0;
       if (done || performance.now() > deadline) return { ...total, bytes: String(total.bytes), done };

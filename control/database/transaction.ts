@@ -17,7 +17,7 @@ export class Transaction {
     readonly sql: Queries,
     readonly limits: LiveLimits,
     readonly space: Space,
-    private readonly hasDamage: boolean,
+    readonly hasDamage: boolean,
   ) {}
 
   /** Taking the lock is itself a write, so even a repeat that changes nothing waits for the synchronous standby. */

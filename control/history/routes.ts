@@ -11,34 +11,32 @@ function maySee(caller: Caller, { repositoryId, kind, object }: EventRow): boole
   return holds(caller, repositoryId, 'list', kind && object !== null ? { kind, key: object } : 'anywhere');
 }
 
+/** A move between a path that the caller may list and one that it may not shows only the side that it may. */
+function asSeenBy(caller: Caller, row: EventRow): EventRow | undefined {
+  const { from, ...data } = row.data;
+  const isMove = row.type === 'artifact.moved' && typeof from === 'string';
+  const seesOrigin = isMove && maySee(caller, { ...row, object: from });
+  if (maySee(caller, row)) return isMove && !seesOrigin ? { ...row, data } : row;
+  return seesOrigin ? { ...row, type: 'artifact.deleted', data: { ...data, path: from } } : undefined;
+}
+
 export const historyRoutes: Route[] = [
   serving(operations.listEvents, async (call, { reads, signals }) => {
     const { after, from, limit, waitSeconds, repository } = call.query;
     let position = !after && from === 'end' ? await endOfFeed(reads) : await positionOf(reads, after);
 
-    async function next(): Promise<EventRow[]> {
+    async function next(): Promise<{ rows: EventRow[]; more: boolean }> {
       // Rights may change during the wait.
       const caller = waitSeconds > 0 ? await call.authenticateAgain() : call.caller;
-      const page = await readFeed(
-        reads,
-        position,
-        limit,
-        (row) => (repository ?? row.repository) === row.repository && maySee(caller, row),
-      );
+      const seen = (row: EventRow): EventRow | undefined =>
+        (repository ?? row.repository) === row.repository ? asSeenBy(caller, row) : undefined;
+      const page = await readFeed(reads, position, limit, (row) => seen(row) !== undefined);
       position = page.position;
-      return page.rows;
+      return { rows: page.rows.flatMap((row) => seen(row) ?? []), more: position < (await endOfFeed(reads)) };
     }
-    const rows = await signals.until(
-      NEW_EVENTS,
-      { waitMs: waitSeconds * 1000, signal: call.signal },
-      next,
-      ({ length }) => length > 0,
-    );
-    return {
-      items: rows.map(showEvent),
-      next: await cursorAt(reads, position),
-      more: position < (await endOfFeed(reads)),
-    };
+    const wait = { waitMs: waitSeconds * 1000, signal: call.signal };
+    const { rows, more } = await signals.until(NEW_EVENTS, wait, next, (page) => page.rows.length > 0 || page.more);
+    return { items: rows.map(showEvent), next: await cursorAt(reads, position), more };
   }),
 
   serving(operations.listAudit, async ({ caller, query }, { searches: sql }) => {

@@ -116,6 +116,7 @@ export function changing<O extends Operation>(
           tx.sql,
           {
             principalId: call.caller.id,
+            keyId: call.caller.keyId,
             scope: call.caller.transfer?.id ?? '',
             key,
             request,

@@ -8,6 +8,7 @@ const TAG_BYTES = 16;
 
 export interface Attempt {
   principalId: number;
+  keyId: string;
   /** Keeps the keys of a token apart from its issuer's, and from other tokens'. */
   scope: string;
   key: string;
@@ -42,7 +43,7 @@ function unseal(key: Buffer, saved: Buffer): unknown {
  * transaction, so a duplicate that arrives meanwhile waits for the installation's lock and then finds it.
  */
 export async function runOnce(sql: Queries, attempt: Attempt, work: () => Promise<unknown>): Promise<unknown> {
-  const { principalId, scope, key, request, secret } = attempt;
+  const { principalId, keyId, scope, key, request, secret } = attempt;
   if (key === '' || key.length > MAX_IDEMPOTENCY_KEY_LENGTH) {
     throw new SluiceError(
       'invalid_request',
@@ -50,19 +51,25 @@ export async function runOnce(sql: Queries, attempt: Attempt, work: () => Promis
     );
   }
   const keyHash = createHash('sha256').update(`${scope}:${key}`).digest();
-  const requestHash = createHash('sha256')
-    .update(JSON.stringify([key, request]))
-    .digest();
+  const hashFor = (holder: string): Buffer =>
+    createHash('sha256')
+      .update(JSON.stringify([key, request, holder]))
+      .digest();
+  const [forPrincipal, forCredential] = [hashFor(''), hashFor(keyId)];
   const sealingKey = createHmac('sha256', secret).update(`saved result:${principalId}:${key}`).digest();
 
   const [saved] = await sql<{ requestHash: Buffer; sealedResult: Buffer }[]>`
     select request_hash, sealed_result from saved_results where principal_id = ${principalId} and key_hash = ${keyHash}`;
   if (saved) {
-    if (saved.requestHash.equals(requestHash)) return unseal(sealingKey, saved.sealedResult);
+    if ([forPrincipal, forCredential].some((hash) => hash.equals(saved.requestHash)))
+      return unseal(sealingKey, saved.sealedResult);
     throw new SluiceError('idempotency_mismatch', 'This Idempotency-Key was used for another request. Use a new one.');
   }
 
   const result = await work();
+  // A weaker credential of the same principal must not fetch a secret by repeating the request.
+  const isSecret = typeof result === 'object' && result !== null && ('secret' in result || 'token' in result);
+  const requestHash = isSecret ? forCredential : forPrincipal;
   await sql`
     insert into saved_results (principal_id, key_hash, request_hash, sealed_result)
     values (${principalId}, ${keyHash}, ${requestHash}, ${seal(sealingKey, result)})`;

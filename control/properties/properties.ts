@@ -52,6 +52,14 @@ export async function editProperties(
     )
     update artifacts set labels = ${labels}::text[], metadata = ${json}::text::json, properties_version = ${edited.version}
     where id = ${row.id}`;
-  tx.record(artifactChange(actor, 'artifact.annotated', repository, showArtifact({ ...row, labels }), { metadata }));
+  tx.record(
+    artifactChange(
+      actor,
+      'artifact.annotated',
+      repository,
+      showArtifact({ ...row, labels }),
+      keepsMetadata ? {} : { metadata },
+    ),
+  );
   return edited;
 }

@@ -1,5 +1,6 @@
 import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.js';
 import { LRUCache } from 'lru-cache';
+import { Text } from '../../shared/api/fields.js';
 import { messageOf, SluiceError } from '../../shared/errors.js';
 import { MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH, MAX_SUBSCHEMAS } from '../../shared/limits.js';
 import type { Queries } from '../database/database.js';
@@ -35,6 +36,11 @@ function badSchema(problem: string): SluiceError {
   return new SluiceError('schema_invalid', `The schema cannot be used: ${problem.slice(0, 500).toWellFormed()}.`);
 }
 
+function requireText(key: string, value: unknown): unknown {
+  if ([key, value].every((each) => typeof each !== 'string' || Text.safeParse(each).success)) return value;
+  throw badSchema('it holds NUL or a lone surrogate');
+}
+
 function checkKeywords(root: Json): void {
   let count = 0;
   function visit(schema: unknown, path: string, depth: number): void {
@@ -58,7 +64,7 @@ function checkKeywords(root: Json): void {
 
 /** Whatever draft a schema names, the supported keywords mean the same in all that editors write today. */
 export function compileSchema(whole: Json): ValidateFunction {
-  if (Buffer.byteLength(JSON.stringify(whole)) > MAX_SCHEMA_BYTES)
+  if (Buffer.byteLength(JSON.stringify(whole, requireText)) > MAX_SCHEMA_BYTES)
     throw badSchema(`it is larger than ${MAX_SCHEMA_BYTES} bytes`);
   checkKeywords(whole);
   const { $schema, $id, ...schema } = whole;

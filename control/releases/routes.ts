@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import type { Action } from '../../shared/api/access.js';
 import { operations } from '../../shared/api/operations.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { parseRange } from '../../shared/packages/range.js';
@@ -37,10 +38,14 @@ export const releaseRoutes: Route[] = [
 
   changing(operations.promoteArtifact, async (call, tx) => {
     const { caller, actor } = call;
-    const { row } = await openArtifact(tx.sql, call, ['promote']);
+    const { repository: origin, row } = await openArtifact(tx.sql, call, ['promote']);
     const repository = await openRepository(tx.sql, caller, call.body.repository);
-    const right = holds(caller, repository.id, 'upload', objectOf(row)) ? 'upload' : 'promote';
-    const copy = await publishCopy(tx, { caller, actor, repository, conditions: {}, right }, row);
+    const holdsThere = (action: Action): boolean => holds(caller, repository.id, action, objectOf(row));
+    // The copy must give the caller nothing that it could not have had otherwise.
+    if (holdsThere('read')) requireRight(caller, origin, 'read', objectOf(row));
+    const status = row.status === 'approved' && !holdsThere('promote') ? null : row.status;
+    const right = holdsThere('upload') ? 'upload' : 'promote';
+    const copy = await publishCopy(tx, { caller, actor, repository, conditions: {}, right }, { ...row, status });
     if (!copy.created) call.existed();
     return showArtifact(copy.row);
   }),

@@ -36,8 +36,21 @@ export async function keepScrubbing({ sql, limits }: Transaction): Promise<void>
   if (await isJobNeeded(sql, limits)) await enqueue(sql, { kind: 'scrub', subject: null, principalId: null });
 }
 
+/** A disk that failed for a moment must not keep a sound blob out of service, so each is read again after doubling pauses. */
+function damagedAndDue(sql: Queries): PendingQuery<Row[]> {
+  return sql`
+    damaged_at is not null and case when isfinite(scrubbed_at)
+      then scrubbed_at < now() - greatest(interval '30 seconds', scrubbed_at - damaged_at) end`;
+}
+
 export async function scheduleScrub(database: Database): Promise<void> {
-  if (await isJobNeeded(database.reads, await readLimits(database.reads))) await database.write(keepScrubbing);
+  const { reads } = database;
+  const suspects = await reads`select from blobs where ${damagedAndDue(reads)} limit 1`;
+  if (suspects.length === 0 && !(await isJobNeeded(reads, await readLimits(reads)))) return;
+  await database.write(async (tx) => {
+    await tx.sql`update blobs set scrubbed_at = '-infinity' where ${damagedAndDue(tx.sql)}`;
+    await keepScrubbing(tx);
+  });
 }
 
 export async function describeScrub(sql: Queries): Promise<Scrub> {

@@ -57,7 +57,10 @@ export const passwordRoutes: Route[] = [
 
       const hash = password === null ? null : await hashPassword(password);
       await database.write(async (tx) => {
-        await tx.sql`update principals set password_hash = ${hash} where id = ${id}`;
+        const { count } = await tx.sql`
+          update principals set password_hash = ${hash}
+          where id = ${id} and (${caller.admin} or password_hash is not distinct from ${passwordHash})`;
+        if (count === 0) throw new SluiceError('credential_invalid', 'The password was changed meanwhile.');
         await endSignIns(tx, tx.sql`principal_id = ${id} and kind = 'password' and id <> ${caller.keyId}`);
         if (hash === null) await keepAnAdmin(tx.sql);
         tx.record({ actor, type: hash === null ? 'password.removed' : 'password.set', object: name, data: {} });

@@ -17,11 +17,10 @@ export async function checkIssuer(sql: Queries, transfer: TransferRow, issuer?: 
   const repository = await openRepository(sql, caller, transfer.repository);
   if (repository.id !== transfer.repositoryId)
     throw new SluiceError('repository_not_found', `${repository.name} was deleted.`);
-  if (transfer.target) {
-    requireRight(caller, repository, 'upload', scopeOf(transfer.target));
-    return;
-  }
-  const row = await locateById(sql, { caller, repository, actions: ['read'] }, transfer.artifactId ?? '');
+  const { target, artifactId } = transfer;
+  if (target) requireRight(caller, repository, 'upload', scopeOf(target));
+  if (artifactId === null) return;
+  const row = await locateById(sql, { caller, repository, actions: [target ? 'upload' : 'read'] }, artifactId);
   if (row.status === 'quarantined') throw quarantined(row);
 }
 

@@ -87,8 +87,8 @@ export const transferRoutes: Route[] = [
   changing(operations.renewTransfer, async (call, tx) => {
     const { sql } = tx;
     const transfer = await openTransfer(sql, call);
-    if (call.caller.id !== transfer.principalId)
-      throw new SluiceError('permission_missing', `Only ${transfer.principal} may renew this transfer.`);
+    if (call.caller.keyId !== transfer.keyId)
+      throw new SluiceError('permission_missing', 'Only the key that created this transfer may renew it.');
     if (isRevoked(transfer.state)) throw transferEnded(transfer);
     if (isWaiting(transfer.state))
       throw new SluiceError('not_admitted', `This transfer is ${transfer.state}. It gets a token when it is admitted.`);

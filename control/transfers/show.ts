@@ -15,19 +15,24 @@ function routeOf({ target, artifactId }: TransferRow): string {
   return target.kind === 'asset' ? `raw/${encodeAssetPath(target.path)}` : 'packages/content';
 }
 
-function tokenFor(
+async function tokenFor(
   sql: Queries,
   transfer: TransferRow,
   expiresAt: Date,
   artifact: ArtifactRow | undefined,
 ): Promise<string> {
   const { id: transferId, principal, principalId, keyId } = transfer;
+  const { verifyOnRead } = only(
+    await sql<
+      { verifyOnRead: boolean }[]
+    >`select exists (select from repositories where id = ${transfer.repositoryId} and verify_on_read) as verify_on_read`,
+  );
   return signToken(sql, {
     exp: expiresAt.getTime() / 1000,
     pass: { principal, principalId, class: transfer.class, keyId, transferId },
     download:
       artifact && transfer.direction === 'download'
-        ? { artifact: showArtifact({ ...artifact, labels: [] }), blob: blobOf(artifact) }
+        ? { artifact: showArtifact({ ...artifact, labels: [] }), blob: blobOf(artifact), verifyOnRead }
         : undefined,
   });
 }
@@ -47,8 +52,8 @@ export async function showTransfer(
   ]);
   const isAdmitted = transfer.state === 'admitted' || transfer.state === 'completed';
   const isUsable = isAdmitted && tokenExpiresAt !== null && tokenExpiresAt.getTime() > Date.now();
-  // A token must not be able to fetch its own renewal.
-  const isIssuer = caller.id === transfer.principalId && !caller.transfer;
+  // A token must not fetch its own renewal, nor a key a token that would outlive that key's revocation.
+  const isIssuer = caller.keyId === transfer.keyId && !caller.transfer;
   const moved =
     transfer.state === 'completed' && artifact ? artifact.size : Math.min(progress.moved ?? 0, transfer.size);
 

@@ -7,6 +7,9 @@ import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import { findTransfers, moveTransfer, transferWaits } from './transfers.js';
 
+/** Each reserves the file's size. A second lets a retry start while the first is still stalled. */
+const PUTS_AT_ONCE = 2;
+
 /** A token moves no bytes while its transfer is paused or back in the queue. */
 export function requireMoving({ transfer }: Caller): void {
   if (transfer && isWaiting(transfer.state)) throw transferWaits(transfer);
@@ -39,4 +42,11 @@ export async function spendToken(sql: Queries, { transfer }: Caller, artifactId:
   const { count } =
     await sql`update transfers set artifact_id = ${artifactId} where id = ${transfer.id} and artifact_id is null`;
   if (count > 0) await moveTransfer(sql, transfer, 'completed');
+}
+
+/** `starting` are this token's writes that have no row yet. */
+export async function requireFewWrites(sql: Queries, transferId: string, starting: number): Promise<void> {
+  const running = await sql`select from segments where state = 'writing' and transfer_id = ${transferId}`;
+  if (running.length + starting < PUTS_AT_ONCE) return;
+  throw new SluiceError('overloaded', `This token has ${PUTS_AT_ONCE} uploads running. Wait for them to end.`);
 }

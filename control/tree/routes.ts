@@ -11,14 +11,15 @@ import { revokeStaleTransfers } from '../transfers/lifecycle.js';
 import { publishCopy } from '../writes/copy.js';
 import { isFolder, revisionsAt } from './subtree.js';
 
-/** A move must not bring bytes that the caller may not read to a place where it may. */
+/** A move must not bring a file to a place where the caller may do more with it. */
 function requireRightToMove({ caller, repository }: Seeker, from: string, to: string): void {
   const [source, destination] = [
     { kind: 'asset', key: from },
     { kind: 'asset', key: to },
   ] as const;
   requireRight(caller, repository, 'upload', destination);
-  if (holds(caller, repository.id, 'read', destination)) requireRight(caller, repository, 'read', source);
+  for (const action of ['list', 'read', 'annotate', 'promote', 'reference'] as const)
+    if (holds(caller, repository.id, action, destination)) requireRight(caller, repository, action, source);
 }
 
 async function requireFree(sql: Queries, repositoryId: number, paths: readonly string[]): Promise<void> {

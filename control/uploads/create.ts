@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Operations } from '../../shared/api/operations.js';
-import { UNSTARTED_UPLOAD_SECONDS } from '../../shared/limits.js';
+import { UNSTARTED_UPLOAD_SECONDS, UPLOAD_SESSION_SECONDS } from '../../shared/limits.js';
 import { choosePartSize } from '../../shared/upload-rules.js';
 import { admitNewcomer } from '../admission/claimants.js';
 import type { Database } from '../database/database.js';
@@ -45,7 +45,7 @@ export async function createUpload(
     values (${id}, ${repository.id}, ${caller.id}, ${transfer?.id ?? null}, ${JSON.stringify(target)}::text::json, ${state},
       ${size ?? null}, ${sha256 ?? null}, ${choosePartSize(size, body.partSize)}, ${reserved}, ${overQuota},
       ${JSON.stringify(conditions)}::text::json, ${JSON.stringify({ labels, metadata })}::text::json,
-      clock_timestamp() + make_interval(secs => ${UNSTARTED_UPLOAD_SECONDS}))`;
+      clock_timestamp() + make_interval(secs => ${state === 'queued' ? UPLOAD_SESSION_SECONDS : UNSTARTED_UPLOAD_SECONDS}))`;
   const data = { target, size: size?.toString() };
   tx.record({ actor, type: 'upload.created', repository, object: id, data, auditOnly: true });
   return (await openUpload(sql, caller, { ...params, id })).upload;

@@ -120,7 +120,8 @@ async function begin(
 ): Promise<z.output<typeof beginPart.response>> {
   const { index, claim } = request;
   const { caller, upload, accepted } = await locatePart(tx.sql, request, request.size, 'starting');
-  const size = request.size ?? mostBytes(upload, index);
+  const leftToToken = (caller.transfer?.size ?? Infinity) - index * upload.partSize;
+  const size = request.size ?? Math.min(mostBytes(upload, index), leftToToken);
   if (!accepted) {
     const reservation = await reserveAttempt(tx, upload, index, { needed: size, freeBytes: claim.freeBytes });
     await registerSegments(tx.sql, [{ ...claim, ...reservation, part: { uploadId: upload.id, index, size } }]);

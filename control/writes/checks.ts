@@ -11,6 +11,7 @@ import { type ArtifactRow, couldBe, type Fingerprint } from '../catalog/artifact
 import { findAsset } from '../catalog/assets.js';
 import { findVersion } from '../catalog/packages.js';
 import type { Queries } from '../database/database.js';
+import { requireUnreferenced } from '../deletion/deletion.js';
 import type { Actor } from '../history/changes.js';
 import type { RepositoryRow } from '../repositories/repositories.js';
 
@@ -78,4 +79,15 @@ export function checkPublication(
     throw new SluiceError('version_exists', message);
   }
   requireRight(caller, repository, 'overwrite', objectOf(name));
+}
+
+/** Replacing a staged version would roll its stage back, which only someone who may promote can decide. */
+export async function requireReplaceable(sql: Queries, version: ArtifactRow): Promise<void> {
+  await requireUnreferenced(sql, [version]);
+  const [staged] = await sql<{ stage: string }[]>`select stage from stages where artifact_id = ${version.id} limit 1`;
+  if (!staged) return;
+  throw new SluiceError(
+    'version_exists',
+    `This version is in the stage ${staged.stage}, so it cannot be replaced. Take it out first, or publish a new version.`,
+  );
 }

@@ -1,11 +1,18 @@
 import type { Content, Publication } from '../../shared/internal/writes.js';
 import { blobOf, showArtifact } from '../catalog/artifacts.js';
 import type { Transaction } from '../database/transaction.js';
-import { requireUnreferenced } from '../deletion/deletion.js';
 import { requireValidMetadata } from '../properties/schema.js';
 import { announce } from '../scrub/scrub.js';
 import { checkTokenUpload, spendToken } from '../transfers/spending.js';
-import { checkPublication, findCurrent, type FindCurrent, type Name, type Publisher, requireMatch } from './checks.js';
+import {
+  checkPublication,
+  findCurrent,
+  type FindCurrent,
+  type Name,
+  type Publisher,
+  requireMatch,
+  requireReplaceable,
+} from './checks.js';
 import { insertArtifact } from './insert.js';
 
 /** Puts a verified blob in the place of damaged ones with the same hash, under all their artifacts. */
@@ -62,7 +69,7 @@ async function publishOnce(
 
   const { properties } = publisher;
   await requireValidMetadata(tx.sql, repository, properties?.metadata);
-  if (current?.kind === 'package') await requireUnreferenced(tx.sql, [current]);
+  if (current?.kind === 'package') await requireReplaceable(tx.sql, current);
   await storeBlob('new artifact');
   await repair(tx, publisher, await tx.damagedBlobsWith(blob.sha256), blob.id);
   return {

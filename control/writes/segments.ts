@@ -14,6 +14,7 @@ export interface SegmentRow extends Owner {
 export interface NewSegment extends Claim, Owner {
   reserved: number;
   overdrawnFrom?: number | undefined;
+  transferId?: string | undefined;
   /** Of an attempt at a part. */
   part?: { uploadId: string; index: number; size: number };
 }
@@ -24,12 +25,12 @@ export async function registerSegments(sql: Queries, segments: readonly NewSegme
   const rows = segments.map(({ part, ...segment }) => ({ ...segment, ...part }));
   await sql`
     insert into segments (state, key, gateway_id, gateway_sequence, reserved_bytes, repository_id, principal_id,
-      overdrawn_from, upload_id, part_index, size)
+      overdrawn_from, transfer_id, upload_id, part_index, size)
     select 'writing', key, gateway, sequence, reserved, "repositoryId", "principalId",
-      "overdrawnFrom", "uploadId", index, coalesce(size, 0)
+      "overdrawnFrom", "transferId", "uploadId", index, coalesce(size, 0)
     from json_to_recordset(${JSON.stringify(rows)}::text::json) as s (
       key uuid, gateway uuid, sequence bigint, reserved bigint, "repositoryId" integer, "principalId" integer,
-      "overdrawnFrom" integer, "uploadId" uuid, index integer, size bigint)
+      "overdrawnFrom" integer, "transferId" uuid, "uploadId" uuid, index integer, size bigint)
     on conflict (key) do nothing`;
 }
 

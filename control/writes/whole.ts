@@ -23,7 +23,7 @@ import type { Transaction } from '../database/transaction.js';
 import { answer, internal, type InternalRoute } from '../http/internal.js';
 import { requireValidMetadata } from '../properties/schema.js';
 import { findRepositories, visibleRepository } from '../repositories/repositories.js';
-import { requireMoving } from '../transfers/spending.js';
+import { requireFewWrites, requireMoving } from '../transfers/spending.js';
 import { checkTarget, narrowTarget } from '../uploads/targets.js';
 import { checkPublication, findCurrent, type FindCurrent, type Publisher } from './checks.js';
 import { publish } from './publish.js';
@@ -98,6 +98,9 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
     else if (target.kind === 'package') requireRight(caller, repository, 'upload', 'anywhere');
     else checkPublication(publisher, target, currentAsset({ repositoryId: repository.id, path: target.path }), item);
 
+    const transferId = caller.transfer?.id;
+    if (transferId !== undefined)
+      await requireFewWrites(tx.sql, transferId, segments.filter((other) => other.transferId === transferId).length);
     await requireValidMetadata(tx.sql, repository, item.properties?.metadata);
     const demand = { needed: size ?? 0, wanted: size ?? FIRST_STEP_BYTES, freeBytes: claim.freeBytes };
     const pending = segments.reduce(
@@ -105,7 +108,7 @@ async function begin(tx: Transaction, items: (WriteRequest & { claim: Claim })[]
       0,
     );
     const { payer, reserved, overQuota } = await reserveForTarget(tx, publisher, target, item, demand, pending);
-    segments.push({ ...claim, ...payer, reserved, overdrawnFrom: overQuota ? repository.id : undefined });
+    segments.push({ ...claim, ...payer, reserved, transferId, overdrawnFrom: overQuota ? repository.id : undefined });
     return { reserved, mostBytes, pass: passOf(caller) };
   }
 
@@ -173,7 +176,8 @@ async function commit(tx: Transaction, items: Commit[]): Promise<Answer<Publicat
     const { name, blob, checked } = item.content;
     const key = name.kind === 'asset' && `${item.repository}/${name.path}`;
     const isPlain = !checked && !isTransferToken(item.client.credential) && segments.get(blob.id)?.repositoryId;
-    if (!key || !isPlain || names.has(key)) continue;
+    // A repair reaches every name that shares the damaged blob.
+    if (!key || !isPlain || tx.hasDamage || names.has(key)) continue;
     names.add(key);
     const known: FindCurrent = (_sql, repositoryId) => Promise.resolve(currentAsset({ repositoryId, path: name.path }));
     together.set(

@@ -13,6 +13,7 @@ import { ClientGone } from '../http/exchange.js';
 import { post } from './post.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
+/** Long polls have as many places again, so that a long queue of pollers leaves the API open. */
 const MAX_FORWARDED_CALLS = 4096;
 /** These fail before a byte of the request has left, so another control may be asked whatever the request is. */
 const NEVER_SENT = new Set([
@@ -43,7 +44,7 @@ export class ControlClient {
   readonly #headers: Record<string, string>;
   readonly #proof: string;
   #current = 0;
-  #forwarding = 0;
+  readonly #forwarding = { calls: 0, polls: 0 };
 
   constructor(private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'ca'>) {
     this.#agent = new Agent({ connect: { timeout: CONNECT_TIMEOUT_MS, ca: settings.ca }, keepAliveMaxTimeout: 30_000 });
@@ -90,7 +91,8 @@ export class ControlClient {
     client: { address: string; requestId: string; origin: string | undefined },
     request: Request & { signal: AbortSignal },
   ): Promise<Dispatcher.ResponseData> {
-    if (this.#forwarding >= MAX_FORWARDED_CALLS)
+    const kind = request.path.includes('waitSeconds=') ? 'polls' : 'calls';
+    if (this.#forwarding[kind] >= MAX_FORWARDED_CALLS)
       throw new SluiceError('overloaded', 'The API is busy. Try again shortly.');
     const headers = {
       ...request.headers,
@@ -99,14 +101,14 @@ export class ControlClient {
       [FORWARDED.origin]: client.origin,
       [FORWARDED.requestId]: client.requestId,
     };
-    this.#forwarding++;
+    this.#forwarding[kind]++;
     try {
       return await this.#withFailover((origin) => this.#agent.request({ ...request, origin, headers }));
     } catch (error) {
       request.signal.throwIfAborted();
       throw controlUnavailable(error);
     } finally {
-      this.#forwarding--;
+      this.#forwarding[kind]--;
     }
   }
 

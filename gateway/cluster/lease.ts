@@ -54,7 +54,7 @@ export class Lease {
   }
 
   get isCutOff(): boolean {
-    return this.#failure !== undefined;
+    return this.#failure !== undefined && this.#failure.reason !== 'store_unavailable';
   }
 
   /** Whether a transfer's token may be honoured without asking control. */

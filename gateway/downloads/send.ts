@@ -50,7 +50,7 @@ class Sender {
   readonly #small: Buffer;
   #position: number;
   #quickBytes = 0;
-  /** Allowance that was taken for `sendfile`, and that the socket had no room for yet. */
+  /** Allowance that was taken for `sendfile`, and that the socket had no room for yet. A slow write forfeits it. */
   #paid = 0;
   #sending: Promise<void> | undefined;
 
@@ -91,7 +91,8 @@ class Sender {
     const startedAt = performance.now();
     this.#position += bytes.length;
     if (!exchange.gone && (await write(exchange, bytes))) exchange.sent += bytes.length;
-    this.#quickBytes = performance.now() - startedAt < SLOW_WRITE_MS ? this.#quickBytes + bytes.length : 0;
+    if (performance.now() - startedAt < SLOW_WRITE_MS) this.#quickBytes += bytes.length;
+    else [this.#quickBytes, this.#paid] = [0, 0];
   }
 
   /** For a stream that is slow, or that waits for its allowance: it holds nothing but this buffer. */

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
+import PQueue from 'p-queue';
 import { z } from 'zod';
 import type { Extent } from '../store/blob-reader.js';
 
@@ -7,6 +8,8 @@ import type { Extent } from '../store/blob-reader.js';
 export type Sendfile = (socket: Socket, extent: Extent) => Promise<number>;
 
 const F_DUPFD_CLOEXEC = 1030;
+/** koffi throws beyond 256, and more than there are threads would only wait elsewhere. */
+const CALLS_AT_ONCE = 32;
 
 /** Node offers a socket's descriptor only through its private handle, which is gone once the socket is destroyed. */
 function descriptorOf(socket: Socket): number | undefined {
@@ -29,18 +32,24 @@ export async function loadSendfile(): Promise<Sendfile> {
   const sendfile = libc.func('intptr_t sendfile64(int socket, int file, int64_t *offset, size_t count)');
   const Result = z.coerce.number();
 
-  return (socket, { fd: file, offset, length }) => {
+  const calls = new PQueue({ concurrency: CALLS_AT_ONCE });
+
+  const call: Sendfile = async (socket, { fd: file, offset, length }) => {
     // The call runs on another thread. If Node closed the socket meanwhile, the next connection could get its number,
     // and with it these bytes. A duplicate, made before this turn of the event loop ends, stays with this connection.
     const original = descriptorOf(socket);
     const own = original === undefined ? -1 : Result.parse(duplicate(original, F_DUPFD_CLOEXEC, 0));
-    if (own < 0) return Promise.resolve(0);
-    return new Promise((resolve) => {
-      sendfile.async(own, file, BigInt64Array.of(BigInt(offset)), length, (error: unknown, sent: unknown) => {
-        close(own);
-        // Whatever went wrong, a buffered read and write will meet it too, and can name it.
-        resolve(error ? 0 : Math.max(0, Result.parse(sent)));
+    if (own < 0) return 0;
+    try {
+      // koffi copies a plain array. Of a typed one it keeps only the address, which a collection would free.
+      const sent = await new Promise((resolve) => {
+        sendfile.async(own, file, [offset], length, (error: unknown, count: unknown) => resolve(error ? 0 : count));
       });
-    });
+      // Whatever went wrong, a buffered read and write will meet it too, and can name it.
+      return Math.max(0, Result.parse(sent));
+    } finally {
+      close(own);
+    }
   };
+  return (socket, extent) => calls.add(() => call(socket, extent));
 }

@@ -1,5 +1,6 @@
 import { access, type FileHandle, mkdir, open, opendir, rm, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
+import PQueue from 'p-queue';
 import { codeOf, damaged } from '../../shared/errors.js';
 import { explainStoreError, rethrowStoreError, storeUnavailable } from './errors.js';
 import { LocalWriter } from './local-writer.js';
@@ -7,6 +8,8 @@ import { readStamp, syncDirectory } from './stamp.js';
 
 const KEY = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 const FREE_SPACE_FRESH_MS = 20;
+/** Syncs that overlap share the file system's commit, and most threads stay free for transfers. */
+const REMOVALS_AT_ONCE = 4;
 const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
 
 export function isKey(name: string): boolean {
@@ -115,8 +118,9 @@ export class LocalStore {
 
   /** Removes objects durably. One that is not there counts as removed. */
   async remove(keys: readonly string[]): Promise<void> {
-    for (const key of keys) await rm(this.#pathOf(key), { force: true });
-    for (const shard of new Set(keys.map((key) => this.#shardOf(key)))) await syncDirectory(shard);
+    const steps = new PQueue({ concurrency: REMOVALS_AT_ONCE });
+    await steps.addAll(keys.map((key) => () => rm(this.#pathOf(key), { force: true })));
+    await steps.addAll([...new Set(keys.map((key) => this.#shardOf(key)))].map((shard) => () => syncDirectory(shard)));
   }
 
   /** Uploads that begin together share one reading. */

@@ -33,6 +33,8 @@ const KeyUrl = Line.max(500).refine(isSafeKeyUrl, 'must be an https URL');
 
 /** Every token of an issuer has these, so they tell none of its users from another. */
 const COMMON_CLAIMS = ['iss', 'aud'];
+/** GitHub begins every sub with `repo:`, and GitLab with `project_path:`. */
+const MATCHES_EVERYONE = /^(repo:?|project_path:?)?\*/;
 const Pattern = Line.min(1).max(500);
 
 export const Rule = z.strictObject({
@@ -42,9 +44,9 @@ export const Rule = z.strictObject({
       (claims) =>
         Object.entries(claims).some(
           ([name, patterns]) =>
-            !COMMON_CLAIMS.includes(name) && [patterns].flat().every((pattern) => !pattern.startsWith('*')),
+            !COMMON_CLAIMS.includes(name) && [patterns].flat().every((pattern) => !MATCHES_EVERYONE.test(pattern)),
         ),
-      'must hold a claim such as sub or repository that does not begin with "*", or every user of the issuer could sign in',
+      'must hold a claim such as sub or repository that names an owner before any "*", or every user of the issuer could sign in',
     )
     .describe('Each claim must equal its value, or one of its values. "*" stands for any text.'),
   principal: Name,

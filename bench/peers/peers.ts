@@ -1,0 +1,44 @@
+import { shell } from '../programs.js';
+import { clientComparisons } from './clients.js';
+import { compare, type Result } from './comparison.js';
+import { largeFileComparisons } from './large-files.js';
+import { type Section, table, verdict } from './report.js';
+import { smallFileComparisons } from './small-files.js';
+import { withStage } from './stage.js';
+
+const ROUNDS = 5;
+
+function isMet({ ratio, target = 0 }: Result): boolean {
+  return ratio >= target;
+}
+
+function cellsOf(result: Result): string[] {
+  const { work, unit, ours, peerName, peer, ratio, target } = result;
+  const amount = (value: number): string => `${Math.round(value).toLocaleString('en')} ${unit}`;
+  return [
+    work,
+    amount(ours),
+    `${peerName}: ${amount(peer)}`,
+    ratio.toFixed(2),
+    verdict(String(target ?? 'none'), isMet(result)),
+  ];
+}
+
+/** Sluice beside nginx, @tus/server and pgbench, in the rows that are wanted. */
+export function peers(wanted = /(?:)/): Promise<Section> {
+  return withStage(async (stage) => {
+    const all = [...largeFileComparisons(stage), ...(await clientComparisons(stage)), ...smallFileComparisons(stage)];
+    const results: Result[] = [];
+    for (const comparison of all.filter(({ work }) => wanted.test(work))) {
+      const result = await compare(comparison, ROUNDS);
+      console.error(`${result.work}: ${result.ratio.toFixed(2)}`);
+      results.push(result);
+    }
+    const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
+    return {
+      lines: table(['Work', 'Sluice', 'Peer', 'Ratio', 'Target'], results.map(cellsOf)),
+      met: results.every(isMet),
+      facts: [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`],
+    };
+  });
+}
