@@ -31,7 +31,7 @@ export function peers(wanted = /(?:)/): Promise<Section> {
     const results: Result[] = [];
     for (const comparison of all.filter(({ work }) => wanted.test(work))) {
       const result = await compare(comparison, ROUNDS);
-      console.error(`${result.work}: ${result.ratio.toFixed(2)}`);
+      console.error(cellsOf(result).join('; '));
       results.push(result);
     }
     const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');

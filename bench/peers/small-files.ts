@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { mkdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { mkdir, realpath, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
 import { openCluster } from '../../ops/postgres/cluster.js';
 import { startPostgres } from '../../ops/postgres/server.js';
@@ -51,7 +51,7 @@ async function insertsPerSecond({ directory }: Stage): Promise<number> {
   const server = await startPostgres(cluster, createLogger('bench', 'error'));
   try {
     await server.ready;
-    const env = { BIN: cluster.programs.folder, DATABASE: server.url };
+    const env = { BIN: dirname(await realpath(join(cluster.programs.folder, 'postgres'))), DATABASE: server.url };
     const table = 'create table if not exists rows (id bigint primary key generated always as identity, name text)';
     await shell(`"$BIN/psql" -q -c '${table}' "$DATABASE"`, env);
     const pgbench = `"$BIN/pgbench" -n -M prepared -c ${CONNECTIONS} -T ${SECONDS} -f - "$DATABASE"`;

@@ -1,10 +1,13 @@
 import type { FileHandle } from 'node:fs/promises';
 import { MiB } from '../../shared/limits.js';
 import { rethrowStoreError } from './errors.js';
+import { evict } from './page-cache.js';
 import { syncDirectory } from './stamp.js';
 
 /** Syncing as the bytes arrive keeps the last sync, for which the client waits, short. */
 const SYNC_EVERY_BYTES = 32 * MiB;
+/** The rest of a large object leaves the page cache once it is synced, so that it pushes out nothing that is being served. */
+const CACHED_BYTES = 128 * MiB;
 
 /** Writes one new object. Calls must not overlap, and after a failure only `close` may follow. */
 export class LocalWriter {
@@ -31,6 +34,7 @@ export class LocalWriter {
     }
     if (this.#size - this.#syncedFrom < SYNC_EVERY_BYTES) return;
     await this.#syncs;
+    if (this.#syncedFrom > CACHED_BYTES) await evict(this.file.fd, CACHED_BYTES, this.#syncedFrom - CACHED_BYTES);
     this.#syncedFrom = this.#size;
     this.#syncs = this.file.datasync().catch(rethrowStoreError);
     // The next write or `finish` reports it.

@@ -4,7 +4,9 @@ import type { Workers } from '../workers/workers.js';
 import type { Feed, Written } from '../workers/write-task.js';
 import { free } from './free.js';
 
-const MAX_BLOCKS_UNDER_WAY = 4;
+/** More blocks ride out the worker's pauses, and fewer let more uploads have some. */
+const BLOCKS_UNDER_WAY = { quiet: 12, busy: 4 };
+const BUSY_POOL_BLOCKS = 24;
 /** A block that has not filled in this time goes out as it is, so a slow sender holds none while it waits. */
 const FILL_MS = 10;
 
@@ -56,7 +58,8 @@ export class SegmentFeed {
       else this.#fillTimer ??= setTimeout(() => this.#flush(), FILL_MS);
     }
     free(chunk);
-    return this.#underWay.length < MAX_BLOCKS_UNDER_WAY ? undefined : this.#roomFor(MAX_BLOCKS_UNDER_WAY - 1);
+    const most = BLOCKS_UNDER_WAY[this.blocks.borrowed < BUSY_POOL_BLOCKS ? 'quiet' : 'busy'];
+    return this.#underWay.length < most ? undefined : this.#roomFor(most - 1);
   }
 
   /** Resolves once the bytes are durable. */

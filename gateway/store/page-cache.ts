@@ -1,0 +1,18 @@
+const POSIX_FADV_DONTNEED = 4;
+
+type Evict = (fd: number, offset: number, length: number) => void;
+
+let binding: Promise<Evict | undefined> | undefined;
+
+async function bind(): Promise<Evict> {
+  const { default: koffi } = await import('koffi');
+  const advise = koffi
+    .load('libc.so.6')
+    .func('int posix_fadvise64(int fd, int64_t offset, int64_t length, int advice)');
+  return (fd, offset, length) => void advise(fd, offset, length, POSIX_FADV_DONTNEED);
+}
+
+/** Lets Linux reuse the memory that caches a synced range. Elsewhere, and without koffi, the range stays cached. */
+export async function evict(...range: Parameters<Evict>): Promise<void> {
+  (await (binding ??= bind().catch(() => undefined)))?.(...range);
+}
