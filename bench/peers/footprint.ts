@@ -58,7 +58,10 @@ async function measureCrowd(stage: Stage): Promise<Finding> {
     const downloads = Array.from({ length: CROWD.downloads }, (_, index) => {
       const req = request(`${gateway.url}${RELEASES}/raw/large`, { headers, agent: false }).end();
       let read = (): unknown => undefined;
-      req.on('response', (res) => (read = (): unknown => res.on('error', () => undefined).read()));
+      req.on('response', (res) => {
+        res.on('error', () => undefined);
+        read = (): unknown => res.read();
+      });
       return trickle(req, index, over.signal, () => read());
     });
     const chunk = Buffer.alloc(CROWD.chunk);
