@@ -42,8 +42,9 @@ create table webhooks (
   failing_event bigint,
   failures integer not null default 0,
   failure text,
-  -- When a control may next take it. Taking it, or an admin's change, raises the generation, which fences the last taker.
-  due_at timestamptz not null default clock_timestamp(),
+  due_at timestamptz not null default clock_timestamp(), -- later than now while it backs off
+  -- While a control delivers it. Taking it raises the generation, which fences the last taker.
+  held_until timestamptz,
   generation integer not null default 0,
   created_at timestamptz not null default clock_timestamp(),
   version integer not null default 1

@@ -31,6 +31,7 @@ async function subscribe(t, settings) {
   const server = createServer(async (req, res) => {
     const delivery = { headers: req.headers, body: await text(req) };
     receiver.attempts.push(delivery);
+    await receiver.gate;
     if (receiver.status === 200) receiver.taken.push(delivery);
     if (receiver.status !== null) res.writeHead(receiver.status, { location: '/elsewhere' }).end();
   });
@@ -140,6 +141,21 @@ t.test('a receiver that was down gets every event afterwards, in order and signe
   t.throws(() => new Webhook(healthy.secret).verify(down.taken[0].body, down.taken[0].headers));
   t.equal(down.attempts[0].headers['webhook-id'], down.taken[0].headers['webhook-id']);
   t.notMatch(JSON.stringify([await admin.all('/api/v1/audit'), cluster.logs]), /whsec_|key=private/);
+});
+
+t.test("an admin's change during a delivery neither repeats the event nor overtakes it", async (t) => {
+  const [receiver, witness] = [await subscribe(t), await subscribe(t)];
+  let open;
+  receiver.gate = new Promise((resolve) => (open = resolve));
+  await put('first');
+  await eventually('it is on its way', () => receiver.attempts.length > 0);
+  await admin.post(`${receiver.W}/rotate`);
+  await admin.patch(receiver.W, { types: ['artifact.*'] });
+  await put('second');
+  await witness.has(2);
+  open();
+  await receiver.has(2);
+  t.same(receiver.paths(), ['first', 'second']);
 });
 
 t.test('a redirect is a failure, which an admin can skip, and replay from a cursor', async (t) => {

@@ -34,13 +34,14 @@ export class Courier {
   async takeDue(): Promise<void> {
     const { reads, jobs } = this.database;
     const isDue = (): ReturnType<typeof reads> =>
-      reads`enabled and due_at <= statement_timestamp() and position < (select max(id) from events)`;
+      reads`enabled and greatest(due_at, held_until) <= statement_timestamp() and position < (select max(id) from events)`;
     if ((await reads`select from webhooks where ${isDue()} limit 1`).length === 0) return;
     const taken = await jobs<WebhookRow[]>`
-      update webhooks set generation = generation + 1, due_at = clock_timestamp() + make_interval(secs => ${LEASE_SECONDS})
+      update webhooks set generation = generation + 1, held_until = clock_timestamp() + make_interval(secs => ${LEASE_SECONDS})
       where id in (select id from webhooks where ${isDue()} for update skip locked) returning *`;
     for (const webhook of taken) {
       const run = this.#catchUp(webhook)
+        .then(() => this.#release(webhook))
         .catch((err: unknown) =>
           this.log.warn({ webhook: webhook.id, err }, 'delivery stopped; it goes on when its lease lapses'),
         )
@@ -62,13 +63,11 @@ export class Courier {
     );
     for (const event of rows) {
       const failure = await this.#post(webhook, event);
-      if (signal.aborted && failure !== undefined)
-        return this.#settle(webhook, webhook.position, 0).then(() => undefined);
-      if (failure !== undefined) return this.#fail(webhook, event, failure);
-      if (!(await this.#settle(webhook, event.id, LEASE_SECONDS))) return;
+      if (failure !== undefined) return signal.aborted ? undefined : this.#fail(webhook, event, failure);
+      if (!(await this.#advance(webhook, event.id))) return;
     }
-    if (rows.length === EVENTS_PER_READ && !signal.aborted) return this.#catchUp(webhook);
-    await this.#settle(webhook, position, 0);
+    if (rows.length < EVENTS_PER_READ) await this.#advance(webhook, position);
+    else if (!signal.aborted) await this.#catchUp(webhook);
   }
 
   /** Says why the receiver did not take the event. */
@@ -117,20 +116,28 @@ export class Courier {
     }
   }
 
-  /** False when an admin, or another control, has taken the webhook over. */
-  async #settle(webhook: WebhookRow, position: number, holdSeconds: number): Promise<boolean> {
-    const { count } = await this.database.jobs`
+  /** False when another control has taken the webhook over, or an admin has moved its place or changed its settings. */
+  async #advance(webhook: WebhookRow, position: number): Promise<boolean> {
+    const { id, generation, version } = webhook;
+    const [now] = await this.database.jobs<WebhookRow[]>`
       update webhooks set position = ${position}, failing_event = null, failures = 0, failure = null,
-        due_at = clock_timestamp() + make_interval(secs => ${holdSeconds})
-      where id = ${webhook.id} and generation = ${webhook.generation}`;
-    Object.assign(webhook, { position, failures: 0 });
-    return count > 0;
+        held_until = clock_timestamp() + make_interval(secs => ${LEASE_SECONDS})
+      where id = ${id} and generation = ${generation} and position = ${webhook.position} returning *`;
+    Object.assign(webhook, now);
+    return now?.version === version;
   }
 
-  async #fail({ id, generation, failures }: WebhookRow, event: EventRow, failure: string): Promise<void> {
+  /** An attempt that began before an admin's change does not make the next one wait. */
+  async #fail(webhook: WebhookRow, event: EventRow, failure: string): Promise<void> {
+    const { id, generation, position, version, failures } = webhook;
     await this.database.jobs`
       update webhooks set failing_event = ${event.id}, failures = ${failures + 1}, failure = ${failure},
         due_at = clock_timestamp() + make_interval(secs => ${retrySeconds(failures + 1, Math.random())})
-      where id = ${id} and generation = ${generation}`;
+      where id = ${id} and generation = ${generation}
+        and position = ${position} and version = ${version} and failures = ${failures}`;
+  }
+
+  async #release({ id, generation }: WebhookRow): Promise<void> {
+    await this.database.jobs`update webhooks set held_until = null where id = ${id} and generation = ${generation}`;
   }
 }

@@ -40,7 +40,7 @@ function forAudit<Settings extends { url?: string | undefined }>(settings: Setti
   return { ...settings, url: settings.url && new URL(settings.url).origin };
 }
 
-/** Takes the webhook from whichever control is delivering it, so that the change holds from the next event on. */
+/** The change holds from the next event on. A delivery that is under way ends first, so that two never overlap. */
 async function change(
   tx: Transaction,
   actor: Actor,
@@ -50,7 +50,7 @@ async function change(
   columns: PendingQuery<Row[]>,
 ): Promise<Webhook> {
   const rows = await tx.sql<WebhookRow[]>`
-    update webhooks set ${columns}, generation = generation + 1, due_at = clock_timestamp() where id = ${id} returning *`;
+    update webhooks set ${columns}, due_at = clock_timestamp() where id = ${id} returning *`;
   tx.record({ actor, type, object: id, data });
   return showWebhook(tx.sql, only(rows));
 }
