@@ -37,18 +37,27 @@ async function readBlock({ path, seen, end }: Range, file: FileHandle, position:
   return { block, length };
 }
 
+/** The next block is read while this one is hashed or sent. */
 async function* read(range: Range, { from, into }: { from?: KeptBlocks; into?: KeptBlocks }): AsyncGenerator<Buffer> {
   const file = await unlessMissing(open(range.path));
   if (!file) throw fileChanged(range.path);
+  const blockAt = (position: number): Promise<Filled> => {
+    const reading = Promise.resolve(from?.take(position) ?? readBlock(range, file, position));
+    // A reader that stops early never asks for it.
+    reading.catch(() => undefined);
+    return reading;
+  };
   try {
     let position = range.start;
-    do {
-      const filled = from?.take(position) ?? (await readBlock(range, file, position));
+    for (let next: Promise<Filled> | undefined = blockAt(position); next;) {
+      const filled: Filled = await next;
+      const end = position + filled.length;
+      next = end < range.end ? blockAt(end) : undefined;
       // After a break the reader may still hold this block, so it is then not used again.
       yield filled.block.subarray(0, filled.length);
       if (!into?.keep(position, filled)) giveBack(filled.block);
-      position += filled.length;
-    } while (position < range.end);
+      position = end;
+    }
   } finally {
     await file.close();
   }
