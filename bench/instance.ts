@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { Environment } from '../shared/node/settings.js';
-import { freePort, type Server, startServer } from './programs.js';
+import type { Environment } from '../shared/node/variables.js';
+import { freePort, type Server, startServer } from '../ops/processes/programs.js';
 
 export const SLUICE = fileURLToPath(new URL('../cli/sluice.cjs', import.meta.url));
 

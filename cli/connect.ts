@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 import { parseBaseUrl } from '../sdk/urls.js';
 import { codeOf } from '../shared/errors.js';
-import type { Environment } from '../shared/node/settings.js';
+import type { Environment } from '../shared/node/variables.js';
 import { CliError, usageError } from './exit.js';
 import { DEFAULT_PROFILE, type Profile, Profiles } from './profiles.js';
 

@@ -2,7 +2,7 @@ import { getSystemErrorMap } from 'node:util';
 import { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '../sdk/errors.js';
 import { isTemporary } from '../sdk/retry-rules.js';
 import { codeOf, messageOf, SluiceError } from '../shared/errors.js';
-import { SettingsError } from '../shared/node/settings.js';
+import { SettingsError } from '../shared/node/variables.js';
 
 export const EXIT = {
   done: 0,

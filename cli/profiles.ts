@@ -4,7 +4,7 @@ import { z } from 'zod';
 import { unlessMissing } from '../sdk/node/files.js';
 import { Name } from '../shared/api/fields.js';
 import { codeOf } from '../shared/errors.js';
-import type { Environment } from '../shared/node/settings.js';
+import type { Environment } from '../shared/node/variables.js';
 import { usageError } from './exit.js';
 import { userDirectory, writePrivateJson } from './user-files.js';
 

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, isAbsolute, join } from 'node:path';
-import type { Environment } from '../shared/node/settings.js';
+import type { Environment } from '../shared/node/variables.js';
 
 const PLACES = {
   profiles: { variable: 'XDG_CONFIG_HOME', windows: 'APPDATA', home: '.config' },

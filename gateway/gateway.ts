@@ -25,8 +25,10 @@ import { RequestMetrics } from './metrics/requests.js';
 import { TrafficMetrics } from './metrics/traffic.js';
 import { Shaper } from './shaping/shaper.js';
 import { Blobs } from './store/blobs.js';
-import type { LocalStore } from './store/local.js';
+import type { Store } from './store/store.js';
+import { StoreWatch } from './store/watch.js';
 import { Streams } from './streams/streams.js';
+import { HeadStarts } from './uploads/head-start.js';
 import { Sweeper } from './uploads/sweeper.js';
 import { Workers } from './workers/workers.js';
 
@@ -38,6 +40,8 @@ export class Gateway {
   readonly id = randomUUID();
   readonly blocks = new BlockPool();
   readonly blobs: Blobs;
+  readonly storeWatch: StoreWatch;
+  readonly headStarts: HeadStarts;
   readonly shaper: Shaper;
   readonly workers: Workers;
   readonly lease: Lease;
@@ -56,25 +60,28 @@ export class Gateway {
   constructor(
     readonly settings: GatewaySettings,
     readonly control: ControlClient,
-    readonly store: LocalStore,
+    readonly store: Store,
     readonly sendfile: Sendfile | undefined,
     readonly log: Logger,
   ) {
     this.blobs = new Blobs(store);
+    this.storeWatch = new StoreWatch(store, log);
     this.shaper = new Shaper(this.id, control, log);
     this.workers = new Workers(store.location, this.shaper, (err) => log.error({ err }, 'a worker thread failed'));
+    this.headStarts = new HeadStarts(store, this.workers);
     this.admission = new Admission(control, this.id, log);
     this.streams = new Streams(this.admission, this.metrics.traffic);
     this.lease = new Lease({
       gatewayId: this.id,
       control,
       store,
+      storeWatch: this.storeWatch,
       streams: this.streams,
       describe: () => ({ name: `${hostname()} ${this.url} pid ${process.pid}`, draining: this.draining }),
       outageGraceMs: settings.outageGraceMs,
       log,
     });
-    this.sweeper = new Sweeper(control, store, this.lease, this.id, log);
+    this.sweeper = new Sweeper(control, store, this.storeWatch, this.lease, this.id, log);
     this.locator = new Locator(new Batcher((batch) => control.post(lookup, batch, LOOKUP_DEADLINE_MS)), this.lease);
     this.guards = new Guards(control, settings.trustedProxies);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS));
@@ -82,7 +89,8 @@ export class Gateway {
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.sweeper.stop(), this.admission.stop(), this.workers.close()]);
+    this.headStarts.stop();
+    await Promise.all([this.sweeper.stop(), this.storeWatch.stop(), this.admission.stop(), this.workers.close()]);
     await Promise.all([this.lease.stop(), this.shaper.stop()]);
     await this.control.close();
     this.metrics.process.stop();

@@ -3,13 +3,15 @@ import { messageOf } from '../shared/errors.js';
 import { identify } from '../shared/internal/renewal.js';
 import type { Logger } from '../shared/node/log.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
-import { formatAddress, type GatewaySettings, SettingsError } from '../shared/node/settings.js';
+import { formatAddress, type GatewaySettings } from '../shared/node/settings.js';
+import { SettingsError } from '../shared/node/variables.js';
 import { ControlClient, GatewayRefused } from './cluster/client.js';
 import { loadSendfile, type Sendfile } from './downloads/sendfile.js';
 import { Gateway } from './gateway.js';
 import { createServer } from './http/server.js';
 import { JobRunner } from './jobs/runner.js';
-import { LocalStore } from './store/local.js';
+import { openStore } from './store/open.js';
+import { rethrowAtStart, storeProblem } from './store/stamp.js';
 
 const IDENTIFY_DEADLINE_MS = 5000;
 const RETRY_MS = 200;
@@ -39,8 +41,8 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
   const control = new ControlClient(settings);
   try {
     const installationId = await waitForControl(control, log);
-    const store = new LocalStore({ directory: settings.store, installationId });
-    const problem = await store.problem();
+    const store = await openStore({ address: settings.store, installationId });
+    const problem = await storeProblem(store).catch(rethrowAtStart(settings.store));
     if (problem !== undefined) throw new SettingsError(problem);
     await store.prepare();
     control.bindTo(installationId);
@@ -60,6 +62,7 @@ export async function startGateway(settings: GatewaySettings, log: Logger): Prom
   const gateway = await joinCluster(settings, log);
   try {
     const server = createServer(gateway);
+    await gateway.storeWatch.confirm();
     // Control gives up the keys of a gateway that it has not heard of.
     await Promise.all([gateway.lease.renewSoon(), gateway.shaper.renewSoon()]);
     const address = await listen(server, settings.listen);
@@ -67,9 +70,10 @@ export async function startGateway(settings: GatewaySettings, log: Logger): Prom
     const jobs = new JobRunner(gateway);
     return {
       url: gateway.url,
-      inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openFiles, streams: gateway.streams.size }),
+      inUse: () => ({ blocks: gateway.blocks.borrowed, files: gateway.store.openReads, streams: gateway.streams.size }),
       async stop() {
         gateway.draining = true;
+        if (settings.drainDelayMs > 0) await sleep(settings.drainDelayMs);
         // A running "complete" may be waiting for this gateway to take its job.
         const deadline = performance.now() + settings.drainTimeoutMs;
         await drain(server, settings.drainTimeoutMs);

@@ -1,5 +1,5 @@
 import { codeOf, messageOf } from '../shared/errors.js';
-import { SettingsError } from '../shared/node/settings.js';
+import { SettingsError } from '../shared/node/variables.js';
 
 /** Explains a failure to connect or to migrate. The URL is never shown, since it may hold a password. */
 export function databaseProblem(error: unknown): Error {

@@ -1,16 +1,18 @@
 import { readFile } from 'node:fs/promises';
 import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
-import { readStamp, stampStore } from '../gateway/store/stamp.js';
-import { SettingsError } from '../shared/node/settings.js';
+import { openFolder } from '../gateway/store/open.js';
+import { readStamp, rethrowAtStart, stampStore } from '../gateway/store/stamp.js';
+import type { StoreAddress } from '../shared/node/store-address.js';
+import { SettingsError } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
-import { ifPresent, writeSecretFile } from './files.js';
+import { ifPresent, writeSecretFile } from '../shared/node/files.js';
 
 const KEY_SECRET = /^sluice_[\w-]{43}$/;
 
 export interface InitOptions {
   databaseUrl: string;
-  store: string;
+  store: StoreAddress;
   tokenFile: string;
   repositories: string[];
 }
@@ -21,19 +23,20 @@ export interface InitResult {
   created: boolean;
 }
 
-async function bindStore(store: string, installationId: string, seeded: boolean): Promise<void> {
+async function bindStore(address: StoreAddress, installationId: string, seeded: boolean): Promise<void> {
+  const store = await openFolder(address);
   const stamp = await readStamp(store);
   if (stamp === installationId) return;
   if (stamp !== undefined) {
     throw new Error(
-      `The store ${store} belongs to installation ${stamp}, and the database to ${installationId}. ` +
+      `The store ${store.name} belongs to installation ${stamp}, and the database to ${installationId}. ` +
         'Use the store and the database that were set up together.',
     );
   }
   if (seeded) {
     throw new Error(
-      `The store ${store} has no stamp, although installation ${installationId} has a store already. ` +
-        'Check that its disk is mounted, and that SLUICE_STORE names the right directory.',
+      `The store ${store.name} has no stamp, although installation ${installationId} has a store already. ` +
+        'Check that its disk is mounted, and that SLUICE_STORE names the right place.',
     );
   }
   await stampStore(store, installationId);
@@ -57,7 +60,7 @@ export function initialise({ databaseUrl, store, tokenFile, repositories }: Init
   return withInstallation(databaseUrl, async (installation) => {
     opened = true;
     const seeded = await installation.isSeeded();
-    await bindStore(store, installation.id, seeded);
+    await bindStore(store, installation.id, seeded).catch(rethrowAtStart(store));
     if (!seeded) await installation.seed({ adminSecret: await adminSecret(tokenFile), repositories });
     return { installationId: installation.id, created: !seeded };
   }).catch((error: unknown) => {

@@ -1,6 +1,8 @@
+import { setFlagsFromString } from 'node:v8';
 import { createLogger, type Logger } from '../shared/node/log.js';
 import type { RunningRole } from '../shared/node/role.js';
-import { controlSettings, type Environment, gatewaySettings, setting } from '../shared/node/settings.js';
+import { controlSettings, gatewaySettings } from '../shared/node/settings.js';
+import { type Environment, setting } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
 import { stopRequested } from './processes/signals.js';
 
@@ -16,6 +18,8 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
     });
   }
   const settings = gatewaySettings(env, listen);
+  // V8 would let garbage reach four times the live heap, which under 1,100 slow streams cost 100 MiB of RSS.
+  setFlagsFromString('--heap-growing-percent=50');
   const { startGateway } = await import('../gateway/start.js');
   return startGateway(settings, log);
 }

@@ -5,6 +5,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { migrate } from '#control/database/migrate.js';
 import { publicRoutes } from '#control/routes.js';
+import { LocalFolder } from '#gateway/store/local/folder.js';
 import { readStamp, stampStore } from '#gateway/store/stamp.js';
 import { operations } from '#shared/api/operations.js';
 import { eventOperations } from '#shared/api/transfers.js';
@@ -143,16 +144,16 @@ t.test("an asset's history lists its revisions, newest first", async (t) => {
 
 t.test('a gateway refuses the store of another installation', async (t) => {
   const foreign = scratchDirectory();
-  await stampStore(foreign, crypto.randomUUID());
+  await stampStore(new LocalFolder(foreign), crypto.randomUUID());
   await t.rejects(cluster.addGateway({ SLUICE_STORE: foreign }), /belongs to the installation/);
 
-  const own = await readStamp(cluster.store);
+  const own = await readStamp(new LocalFolder(cluster.store));
   const readiness = async (status) =>
     eventually(`readiness is ${status}`, async () => (await admin.get('/health/ready')).status === status);
-  await stampStore(cluster.store, crypto.randomUUID());
+  await stampStore(new LocalFolder(cluster.store), crypto.randomUUID());
   await readiness(503);
   t.equal(outcome(await admin.put('/api/v1/repositories/releases/raw/lost', 'x')), '503 store_unavailable');
-  await stampStore(cluster.store, own);
+  await stampStore(new LocalFolder(cluster.store), own);
   await readiness(200);
 });
 

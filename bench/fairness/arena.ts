@@ -7,11 +7,10 @@ import { API } from '../../shared/api/fields.js';
 import type { GatewayStatus } from '../../shared/api/monitor.js';
 import { MiB } from '../../shared/limits.js';
 import { SLUICE, startInstance } from '../instance.js';
-import { freePort, startServer } from '../programs.js';
-import { call, LARGE_FILE } from './load.js';
+import { freePort, startServer } from '../../ops/processes/programs.js';
+import { call, LARGE_FILE, REPOSITORY } from './load.js';
 import type { Arena } from './trials.js';
 
-const REPOSITORY = 'releases';
 const LARGE_FILE_BYTES = 128 * MiB;
 const POLL_MS = 100;
 

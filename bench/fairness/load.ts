@@ -6,6 +6,7 @@ import { request } from 'undici';
 import { KiB } from '../../shared/limits.js';
 import type { Direction } from '../../shared/traffic.js';
 
+export const REPOSITORY = 'releases';
 export const LARGE_FILE = 'large';
 export const FILLER = randomBytes(64 * KiB);
 
@@ -21,10 +22,11 @@ export async function call(
   path: string,
   signal: AbortSignal,
   upload?: Buffer | AsyncIterable<Buffer>,
+  headers: Record<string, string> = {},
 ): Promise<AsyncIterable<Buffer>> {
   const { statusCode, body } = await request(`${url}${path}`, {
     method: upload ? 'PUT' : 'GET',
-    headers: { authorization: `Bearer ${token}` },
+    headers: { ...headers, authorization: `Bearer ${token}` },
     body: upload === undefined ? null : Buffer.isBuffer(upload) ? upload : Readable.from(upload, { objectMode: false }),
     signal,
   });

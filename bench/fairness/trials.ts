@@ -1,10 +1,11 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { SluiceClient } from '../../sdk/node/client.js';
 import { KiB } from '../../shared/limits.js';
 import type { Direction, TrafficClass } from '../../shared/traffic.js';
 import { Counters } from './counters.js';
-import { call, FILLER, LARGE_FILE, Load, type Route } from './load.js';
+import { call, FILLER, LARGE_FILE, Load, REPOSITORY, type Route } from './load.js';
 
 const WARM_UP_MS = 3000;
 const STEADY_MS = 7000;
@@ -116,17 +117,18 @@ export class Trials {
 
   /** With the whole cap in use on one gateway: new principals' first bytes, and catalog calls, on both. */
   async latencies(): Promise<{ newcomers: number[]; catalog: number[] }> {
-    const newcomers: Route[] = [];
+    const newcomers: (() => Promise<unknown>)[] = [];
     for (let index = 0; index < NEWCOMERS; index++) {
-      newcomers.push(...(await this.arena.enrol('interactive')).slice(index % 2, (index % 2) + 1));
+      const route = (await this.arena.enrol('interactive'))[index % 2];
+      if (route) newcomers.push(await this.#prepareNewcomer(route));
     }
     const lister = await this.arena.enrol('interactive');
     const signal = this.#signal;
     return this.#underLoad([{ class: 'ci', connections: [32, 0] }], async () => {
       const times = { newcomers: new Array<number>(), catalog: new Array<number>() };
       const arrive = async (): Promise<void> => {
-        for (const route of newcomers) {
-          times.newcomers.push(await timed(() => this.#firstBytes(route)));
+        for (const firstBytes of newcomers) {
+          times.newcomers.push(await timed(firstBytes));
           await sleep(NEWCOMER_PAUSE_MS, undefined, { signal });
         }
       };
@@ -141,15 +143,28 @@ export class Trials {
     });
   }
 
-  /** A sender cannot see when its first byte is taken, so it times a whole small upload. */
-  async #firstBytes(route: Route): Promise<void> {
-    if (this.direction === 'upload') {
-      await buffer(await call(route, `/raw/${randomUUID()}`, this.#signal, FILLER.subarray(0, 4 * KiB)));
-      return;
+  /**
+   * Gives what to time. A sender cannot see when its first byte is taken, so it repeats a small part that the server has.
+   * That is admitted, shaped and hashed like any upload, and answered without the sync that ends one.
+   */
+  async #prepareNewcomer(route: Route): Promise<() => Promise<unknown>> {
+    const signal = this.#signal;
+    if (this.direction === 'download') {
+      return async () => {
+        const chunks = (await call(route, `/raw/${LARGE_FILE}`, signal))[Symbol.asyncIterator]();
+        await chunks.next();
+        await chunks.return?.();
+      };
     }
-    const chunks = (await call(route, `/raw/${LARGE_FILE}`, this.#signal))[Symbol.asyncIterator]();
-    await chunks.next();
-    await chunks.return?.();
+    const part = FILLER.subarray(0, 4 * KiB);
+    const descriptor = { target: { kind: 'asset' as const, path: randomUUID() }, size: part.length };
+    const client = new SluiceClient(new URL(route.url).origin, () => route.token);
+    const { id } = await client.create(REPOSITORY, randomUUID(), descriptor, signal);
+    const headers = { 'x-checksum-sha256': createHash('sha256').update(part).digest('hex') };
+    const send = async (): Promise<unknown> =>
+      buffer(await call(route, `/uploads/${id}/parts/0`, signal, part, headers));
+    await send();
+    return send;
   }
 
   /** Gives the time at which the wait ended, once the counters reach that far. */

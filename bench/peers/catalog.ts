@@ -1,11 +1,10 @@
-import { chmod, mkdtemp, open, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js';
 import { fillCatalog, SAMPLE, samplePackage, sampleWord } from '../../ops/sample-catalog.js';
 import { type Api, SluiceClient } from '../../sdk/node/index.js';
 import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE } from '../../shared/limits.js';
 import { startInstance } from '../instance.js';
-import { type Section, table } from './report.js';
+import { type Section, table, verdict } from './report.js';
 
 const SIZES = [100_000, 1_000_000] as const;
 const REQUESTS = 400;
@@ -51,16 +50,13 @@ async function p95(name: string, request: Request, size: number, requests: numbe
   return times.sort((a, b) => a - b)[Math.ceil(requests * 0.95) - 1] ?? NaN;
 }
 
-/** Both sizes are multiples of 1,000, so that every package and page is whole. */
-export async function catalog(
-  [small, large]: readonly [number, number] = SIZES,
-  requests = REQUESTS,
+async function growCatalog(
+  { directory, log, adopt }: Workspace,
+  [small, large]: readonly [number, number],
+  requests: number,
 ): Promise<Section> {
-  const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
-  await chmod(directory, 0o711);
   const data = join(directory, 'sluice');
-  const logFile = await open(join(directory, 'servers.log'), 'a');
-  const sluice = await startInstance(data, logFile.fd, { SLUICE_DATABASE_URL: '' });
+  const sluice = adopt(await startInstance(data, log, { SLUICE_DATABASE_URL: '' }));
   const { api } = new SluiceClient(sluice.url, () => sluice.token);
 
   async function measure(from: number, size: number): Promise<Map<string, number>> {
@@ -71,33 +67,32 @@ export async function catalog(
     return times;
   }
 
-  try {
-    const [before, after] = [await measure(0, small), await measure(small, large)];
-    const results = Array.from(before, ([name, first]) => {
-      const second = after.get(name) ?? NaN;
-      const met = Math.max(first, second) < TARGET_MS && second / first < TARGET_GROWTH;
-      const target = `under ${TARGET_MS} ms and ${TARGET_GROWTH}×${met ? '' : ' (missed)'}`;
-      return {
-        met,
-        row: [name, `${first.toFixed(1)} ms`, `${second.toFixed(1)} ms`, `${(second / first).toFixed(2)}×`, target],
-      };
-    });
-    const head = [
-      'The catalog, p95',
-      ...[small, large].map((size) => `${size.toLocaleString('en')} artifacts`),
-      'Growth',
-      'Target',
-    ];
+  const [before, after] = [await measure(0, small), await measure(small, large)];
+  const results = Array.from(before, ([name, first]) => {
+    const second = after.get(name) ?? NaN;
+    const met = Math.max(first, second) < TARGET_MS && second / first < TARGET_GROWTH;
+    const target = verdict(`under ${TARGET_MS} ms and ${TARGET_GROWTH}×`, met);
     return {
-      lines: table(
-        head,
-        results.map(({ row }) => row),
-      ),
-      met: results.every(({ met }) => met),
+      met,
+      row: [name, `${first.toFixed(1)} ms`, `${second.toFixed(1)} ms`, `${(second / first).toFixed(2)}×`, target],
     };
-  } finally {
-    await sluice.stop();
-    await logFile.close();
-    await rm(directory, { recursive: true, force: true });
-  }
+  });
+  const head = [
+    'The catalog, p95',
+    ...[small, large].map((size) => `${size.toLocaleString('en')} artifacts`),
+    'Growth',
+    'Target',
+  ];
+  return {
+    lines: table(
+      head,
+      results.map(({ row }) => row),
+    ),
+    met: results.every(({ met }) => met),
+  };
+}
+
+/** Both sizes are multiples of 1,000, so that every package and page is whole. */
+export function catalog(sizes: readonly [number, number] = SIZES, requests = REQUESTS): Promise<Section> {
+  return withWorkspace((workspace) => growCatalog(workspace, sizes, requests));
 }

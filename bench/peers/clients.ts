@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SLUICE } from '../instance.js';
-import { shell } from '../programs.js';
+import { shell } from '../../ops/processes/programs.js';
 import { type Comparison, mibPerSecond } from './comparison.js';
 import { expect, timeUpload } from './large-files.js';
 import { type Stage, withScratch } from './stage.js';

@@ -1,18 +1,18 @@
 import { randomBytes } from 'node:crypto';
 import { mkdirSync, writeFileSync } from 'node:fs';
-import { chmod, mkdtemp, open, readdir, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import postgres from 'postgres';
 import { SUPERUSER } from '../../ops/postgres/cluster.js';
 import { PORT, readPostmaster } from '../../ops/postgres/postmaster.js';
+import { withWorkspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
 import { KiB } from '../../shared/limits.js';
 import { startInstance } from '../instance.js';
 import { Timings } from '../load/tally.js';
-import { shell } from '../programs.js';
+import { shell } from '../../ops/processes/programs.js';
 import { median } from './comparison.js';
-import { type Section, table } from './report.js';
+import { type Section, table, verdict } from './report.js';
 
 const GROWTH = 10;
 const MOST_SLOWDOWN = 12;
@@ -80,26 +80,17 @@ async function collectWhilePublishing(admin: SluiceClient): Promise<Omit<Run, 'b
   return { seconds, publications };
 }
 
-async function measure(blobs: number): Promise<Run> {
-  const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
-  await chmod(directory, 0o711);
-  const logFile = await open(join(directory, 'servers.log'), 'a');
-  const data = join(directory, 'sluice');
-  let stop: (() => Promise<void>) | undefined;
-  try {
-    const sluice = await startInstance(data, logFile.fd);
-    ({ stop } = sluice);
+function measure(blobs: number): Promise<Run> {
+  return withWorkspace(async ({ directory, log, adopt }) => {
+    const data = join(directory, 'sluice');
+    const sluice = adopt(await startInstance(data, log));
     const keys = await fill(data, blobs);
     // With one attempt, a publication that fails ends the run.
     const run = await collectWhilePublishing(new SluiceClient(sluice.url, () => sluice.token, { maxAttempts: 1 }));
     const left = (await readdir(join(data, 'blobs'), { recursive: true })).filter((path) => keys.has(basename(path)));
     if (left.length > 0) throw new Error(`The collector said it was done, and left ${left.length} of ${blobs} files`);
     return { blobs, ...run };
-  } finally {
-    await stop?.();
-    await logFile.close();
-    await rm(directory, { recursive: true, force: true });
-  }
+  });
 }
 
 /** The small run is short enough for chance to matter, so it is the median of three. */
@@ -113,7 +104,7 @@ export async function collecting(fewer = 10_000): Promise<Section> {
     `${run.blobs.toLocaleString('en')} blobs`,
     `${run.seconds.toFixed(1)} s`,
     (run.seconds / smallSeconds).toFixed(1),
-    run === large ? `at most ${MOST_SLOWDOWN}${met ? '' : ' (missed)'}` : '',
+    run === large ? verdict(`at most ${MOST_SLOWDOWN}`, met) : '',
     run.publications.count.toLocaleString('en'),
     `${(run.publications.percentiles()?.p95 ?? NaN).toFixed(1)} ms`,
   ]);

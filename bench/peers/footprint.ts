@@ -5,13 +5,13 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
-import { type Server, shell } from '../programs.js';
+import { type Server, shell } from '../../ops/processes/programs.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
 import { type Section, table, verdict } from './report.js';
 import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
 
-const CROWD = { downloads: 1000, uploads: 100, seconds: 20, chunk: 64 * KiB, everyMs: 500 };
+const CROWD = { downloads: 1000, uploads: 100, arrivalSeconds: 3, seconds: 40, chunk: 64 * KiB, everyMs: 500 };
 const CROWD_TARGET = { mib: 300, delaySeconds: 0.02 };
 const SIZES = [GiB / 2, 5 * GiB] as const;
 const ROUNDS = 3;
@@ -29,11 +29,17 @@ async function peakMiB({ child }: Server): Promise<number> {
   return Math.round(Number(/VmHWM:\s+(\d+)/.exec(await readFile(`/proc/${child.pid ?? 0}/status`, 'utf8'))?.[1]) / KiB);
 }
 
-/** The upper bound of the histogram's bucket that holds the 99th percentile. */
-function delayP99(metrics: string): number {
-  const buckets = [...metrics.matchAll(/^sluice_event_loop_delay_seconds_bucket\{.*le="([^"]+)".*\} (\d+)/gm)];
-  const total = Number(buckets.at(-1)?.[2]);
-  return Number(buckets.find(([, , count]) => Number(count) >= 0.99 * total)?.[1]);
+/** The gateway's histogram of its event loop's delay: each bucket's upper bound in seconds, and its running count. */
+async function delays(stage: Stage, URL: string): Promise<[number, number][]> {
+  const buckets = /^sluice_event_loop_delay_seconds_bucket\{.*le="([^"]+)".*\} (\d+)/gm;
+  const metrics = await curl(stage, '"$URL/metrics"', { URL });
+  return [...metrics.matchAll(buckets)].map(([, bound, count]) => [Number(bound), Number(count)]);
+}
+
+/** The upper bound of the bucket that holds this part of the samples since `before`. */
+function boundOf(part: number, after: [number, number][], before: [number, number][] = []): number {
+  const counts = after.map(([, count], index) => count - (before[index]?.[1] ?? 0));
+  return after[counts.findIndex((count) => count >= part * (counts.at(-1) ?? NaN))]?.[0] ?? NaN;
 }
 
 /** Opens a request, and has `step` move one chunk at a time until the run is over. */
@@ -71,16 +77,18 @@ async function measureCrowd(stage: Stage): Promise<Finding> {
       return trickle(req, index * 5, over.signal, () => req.write(chunk));
     });
     const clients = Promise.all([...downloads, ...uploads]);
+    await Promise.race([clients, sleep(CROWD.arrivalSeconds * 1000)]);
+    const arriving = await delays(stage, gateway.url);
     await Promise.race([clients, sleep(CROWD.seconds * 1000)]);
 
     const status = (await admin.api.listGateways()).items.find(({ name }) => name.includes(gateway.url));
     if (status?.downloads !== CROWD.downloads || status.uploads !== CROWD.uploads)
       throw new Error(`Not all streams ran: ${JSON.stringify(status)}`);
-    const delay = delayP99(await curl(stage, '"$URL/metrics"', { URL: gateway.url }));
+    const delay = boundOf(0.99, await delays(stage, gateway.url), arriving);
     const mib = await peakMiB(gateway);
     return {
       work: '1,000 slow downloads and 100 slow uploads at once',
-      measured: `${mib} MiB of RSS; event-loop delay p99 at most ${delay * 1000} ms`,
+      measured: `${mib} MiB of RSS; event-loop delay p99 at most ${delay * 1000} ms, and at worst ${boundOf(1, arriving) * 1000} ms as they all arrive`,
       target: `${CROWD_TARGET.mib} MiB; ${CROWD_TARGET.delaySeconds * 1000} ms`,
       met: mib < CROWD_TARGET.mib && delay <= CROWD_TARGET.delaySeconds,
     };

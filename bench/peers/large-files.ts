@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { shell } from '../programs.js';
+import { shell } from '../../ops/processes/programs.js';
 import { type Comparison, mibPerSecond, once } from './comparison.js';
 import { joinGateway, RELEASES, type Stage, withScratch } from './stage.js';
 

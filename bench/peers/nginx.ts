@@ -1,6 +1,6 @@
 import { chmod, mkdir, writeFile } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
-import { freePort, type Server, shell, startServer } from '../programs.js';
+import { freePort, type Server, shell, startServer } from '../../ops/processes/programs.js';
 import type { Certificate } from './stage.js';
 
 export interface Nginx extends Server {

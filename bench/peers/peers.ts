@@ -1,4 +1,4 @@
-import { shell } from '../programs.js';
+import { shell } from '../../ops/processes/programs.js';
 import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';

@@ -1,11 +1,10 @@
-import { chmod, mkdtemp, open, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
+import { withWorkspace } from '../../ops/processes/workspace.js';
 import { judge, measureFairness, type Verdict } from '../fairness/fairness.js';
-import { shell } from '../programs.js';
-import { type Section, table } from './report.js';
+import { shell } from '../../ops/processes/programs.js';
+import { type Section, table, verdict } from './report.js';
 
 const AT_SCALE = fileURLToPath(new URL('../../../test/simulation/at-scale.js', import.meta.url));
 
@@ -18,25 +17,17 @@ const RenewalCost = z.object({
   unshaped: Renewing,
 });
 
-/** A part of docs/performance.md, with no peer to stand beside. */
-
 async function fairness(): Promise<Section> {
-  const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
-  await chmod(directory, 0o711);
-  const logFile = await open(join(directory, 'servers.log'), 'a');
-  try {
-    const { cap, download, upload } = await measureFairness({ data: join(directory, 'sluice'), log: logFile.fd });
-    const [down, up] = [judge(download), judge(upload)];
-    const cell = (verdict?: Verdict): string => `${verdict?.measured ?? ''}${verdict?.met ? '' : ' (missed)'}`;
-    const rows = down.map((verdict, index) => [verdict.name, cell(verdict), cell(up[index]), verdict.target]);
-    return {
-      lines: table([`Two gateways under a cap of ${cap / 1e6} MB/s`, 'Downloads', 'Uploads', 'Target'], rows),
-      met: [...down, ...up].every(({ met }) => met),
-    };
-  } finally {
-    await logFile.close();
-    await rm(directory, { recursive: true, force: true });
-  }
+  const { cap, download, upload } = await withWorkspace(({ directory, log }) =>
+    measureFairness({ data: join(directory, 'sluice'), log }),
+  );
+  const [down, up] = [judge(download), judge(upload)];
+  const cell = (goal?: Verdict): string => verdict(goal?.measured ?? '', goal?.met ?? false);
+  const rows = down.map((goal, index) => [goal.name, cell(goal), cell(up[index]), goal.target]);
+  return {
+    lines: table([`Two gateways under a cap of ${cap / 1e6} MB/s`, 'Downloads', 'Uploads', 'Target'], rows),
+    met: [...down, ...up].every(({ met }) => met),
+  };
 }
 
 async function renewals(): Promise<Section> {

@@ -6,7 +6,7 @@ import { openCluster } from '../../ops/postgres/cluster.js';
 import { startPostgres } from '../../ops/postgres/server.js';
 import { KiB } from '../../shared/limits.js';
 import { createLogger } from '../../shared/node/log.js';
-import { shell } from '../programs.js';
+import { shell } from '../../ops/processes/programs.js';
 import { type Comparison, once } from './comparison.js';
 import { RELEASES, type Stage } from './stage.js';
 

@@ -1,11 +1,11 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { chmod, mkdtemp, open, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
 import { GiB, MiB } from '../../shared/limits.js';
 import { type Instance, SLUICE, startInstance } from '../instance.js';
-import { freePort, type Server, shell, startServer } from '../programs.js';
+import { freePort, type Server, shell, startServer } from '../../ops/processes/programs.js';
 import { type Nginx, startNginx } from './nginx.js';
 
 export const LARGE_FILE_BYTES = 2 * GiB;
@@ -25,9 +25,7 @@ export interface Certificate {
 }
 
 /** Sluice and its peers, side by side on loopback and on one disk. Both hold the large file under the name `large`. */
-export interface Stage {
-  directory: string;
-  log: number;
+export interface Stage extends Workspace {
   sluice: Instance;
   admin: SluiceClient;
   nginx: Nginx;
@@ -35,8 +33,6 @@ export interface Stage {
   certificate: Certificate;
   /** The header that authorises a request to Sluice. */
   authorization: string;
-  /** Has a further server stopped with the others. */
-  adopt: <Started extends Server>(server: Started) => Started;
 }
 
 async function writeLargeFile(file: string): Promise<LargeFile> {
@@ -97,17 +93,8 @@ export async function withScratch<Result>(
   }
 }
 
-export async function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promise<Result> {
-  const directory = await mkdtemp(join(tmpdir(), 'sluice-bench-'));
-  await chmod(directory, 0o711);
-  const logFile = await open(join(directory, 'servers.log'), 'a');
-  const log = logFile.fd;
-  const servers: Server[] = [];
-  const adopt: Stage['adopt'] = (server) => {
-    servers.push(server);
-    return server;
-  };
-  try {
+export function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promise<Result> {
+  return withWorkspace(async ({ directory, log, adopt }) => {
     const certificate = await makeCertificate(directory);
     const sluice = adopt(await startInstance(join(directory, 'sluice'), log));
     const nginx = adopt(await startNginx(join(directory, 'nginx'), log, certificate));
@@ -117,10 +104,6 @@ export async function withStage<Result>(use: (stage: Stage) => Promise<Result>):
       await shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"; sync', { AUTH: authorization, FILE: large.file, URL });
     }
     const admin = new SluiceClient(sluice.url, () => sluice.token);
-    return await use({ directory, log, sluice, admin, nginx, large, certificate, authorization, adopt });
-  } finally {
-    for (const server of servers.reverse()) await server.stop();
-    await logFile.close();
-    await rm(directory, { recursive: true, force: true });
-  }
+    return use({ directory, log, sluice, admin, nginx, large, certificate, authorization, adopt });
+  });
 }

@@ -1,7 +1,7 @@
 import { mkdir, rm, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { freePort, type Server, shell, startServer } from '../programs.js';
+import { freePort, type Server, shell, startServer } from '../../ops/processes/programs.js';
 import { timeUpload } from './large-files.js';
 import type { Stage } from './stage.js';
 

@@ -1,7 +1,9 @@
 import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { defaultDataDirectory } from '../../ops/standalone/local.js';
-import { DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN, setting } from '../../shared/node/settings.js';
+import { DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN } from '../../shared/node/settings.js';
+import { storeSetting } from '../../shared/node/store-address.js';
+import { setting } from '../../shared/node/variables.js';
 import { examples } from '../help.js';
 
 const MAX_GATEWAYS = 64;
@@ -40,7 +42,7 @@ export function addServerCommands(program: Command): void {
     .option('--token-file <file>', "where to write the admin's key", path, 'admin.token')
     .action(async (options: { tokenFile: string }) => {
       const databaseUrl = setting(process.env, 'SLUICE_DATABASE_URL');
-      const store = setting(process.env, 'SLUICE_STORE');
+      const store = storeSetting(process.env);
       const tokenFile = resolve(options.tokenFile);
       const { initialise } = await import('../../ops/init.js');
       const { installationId, created } = await initialise({ databaseUrl, store, tokenFile, repositories: [] });

@@ -38,7 +38,7 @@ export function typedVersion(text: string | undefined): string | undefined {
 }
 
 /** A deprecated or quarantined version is never chosen for someone who did not name it. */
-function isChoosable(sql: Queries): PendingQuery<Row[]> {
+export function isChoosable(sql: Queries): PendingQuery<Row[]> {
   return sql`(a.status is null or a.status = 'approved')`;
 }
 

@@ -1,6 +1,6 @@
 import { readdir, readFile } from 'node:fs/promises';
 import type { Sql } from 'postgres';
-import { SettingsError } from '../../shared/node/settings.js';
+import { SettingsError } from '../../shared/node/variables.js';
 import { only } from './rows.js';
 
 const MIGRATIONS = new URL('../../../sql/', import.meta.url);

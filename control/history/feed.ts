@@ -78,12 +78,12 @@ export async function endOfFeed(sql: Queries): Promise<number> {
   ).last;
 }
 
-/** The next wanted events, and how far the feed has been looked at. */
+/** The next events that `pick` lets through, as it gives them, and how far the feed has been looked at. */
 export async function readFeed(
   sql: Queries,
   after: number,
   limit: number,
-  isWanted: (row: EventRow) => boolean,
+  pick: (row: EventRow) => EventRow | undefined,
 ): Promise<{ rows: EventRow[]; position: number }> {
   const rows: EventRow[] = [];
   let position = after;
@@ -93,7 +93,8 @@ export async function readFeed(
     for (const row of batch) {
       if (rows.length === limit) break;
       position = row.id;
-      if (isWanted(row)) rows.push(row);
+      const picked = pick(row);
+      if (picked) rows.push(picked);
     }
     more = batch.length === size && rows.length < limit;
     scanned += size;

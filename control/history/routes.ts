@@ -30,9 +30,9 @@ export const historyRoutes: Route[] = [
       const caller = waitSeconds > 0 ? await call.authenticateAgain() : call.caller;
       const seen = (row: EventRow): EventRow | undefined =>
         (repository ?? row.repository) === row.repository ? asSeenBy(caller, row) : undefined;
-      const page = await readFeed(reads, position, limit, (row) => seen(row) !== undefined);
+      const page = await readFeed(reads, position, limit, seen);
       position = page.position;
-      return { rows: page.rows.flatMap((row) => seen(row) ?? []), more: position < (await endOfFeed(reads)) };
+      return { rows: page.rows, more: position < (await endOfFeed(reads)) };
     }
     const wait = { waitMs: waitSeconds * 1000, signal: call.signal };
     const { rows, more } = await signals.until(NEW_EVENTS, wait, next, (page) => page.rows.length > 0 || page.more);

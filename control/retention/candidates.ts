@@ -1,6 +1,7 @@
 import type { PendingQuery, Row } from 'postgres';
 import type { Retention, RetentionRule } from '../../shared/api/retention.js';
 import { SPARED_IN_EACH_STAGE } from '../../shared/limits.js';
+import { isChoosable } from '../catalog/packages.js';
 import type { Queries } from '../database/database.js';
 
 type Kind = keyof Retention;
@@ -41,7 +42,6 @@ export function selectCandidates(
     const rule = ruleFor(retention, kind);
     return rule ? { kind, ...rule } : [];
   });
-  const isServed = sql`coalesce(a.status, 'approved') = 'approved'`;
   const named = names
     ? sql`and (a.path = any(${names}::text[])
         or a.package_id = any(array(select id from packages where repository_id = ${repositoryId} and key = any(${names}::text[]))))`
@@ -51,7 +51,7 @@ export function selectCandidates(
     from (
       select a.id, a.position, a.guard_key, a.blob_id, a.created_at, a.last_downloaded_at,
         case when a.path is not null then 'revisions' when a.prerelease then 'prereleases' else 'versions' end as kind,
-        count(*) filter (where ${isServed}) over (
+        count(*) filter (where ${isChoosable(sql)}) over (
           partition by a.guard_key, a.package_id, a.prerelease order by a.version_key desc, a.revision desc
           rows between unbounded preceding and 1 preceding) as above
       from artifacts a where a.repository_id = ${repositoryId} and a.deleted_at is null ${named}
@@ -67,6 +67,6 @@ export function selectCandidates(
         select from stages own where own.artifact_id = c.id and not exists (
           select from stages s join artifacts a on a.id = s.artifact_id
           where s.package_id = own.package_id and s.stage = own.stage and s.position > own.position
-            and a.deleted_at is null and ${isServed}
+            and a.deleted_at is null and ${isChoosable(sql)}
           offset ${SPARED_IN_EACH_STAGE - 1}))`;
 }

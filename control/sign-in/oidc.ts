@@ -1,4 +1,3 @@
-import { rootCertificates } from 'node:tls';
 import { createRemoteJWKSet, customFetch, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
 import { LRUCache } from 'lru-cache';
 import { Agent } from 'undici';
@@ -6,6 +5,7 @@ import { z } from 'zod';
 import { type IssuerSettings, isSafeKeyUrl } from '../../shared/api/sign-in.js';
 import { SluiceError } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
+import { trusting } from '../../shared/node/tls.js';
 
 /** Only public-key signatures: with a shared secret, whoever can check a token can make one. */
 const ALGORITHMS = ['RS256', 'RS384', 'RS512', 'PS256', 'PS384', 'PS512', 'ES256', 'ES384', 'ES512', 'EdDSA'];
@@ -28,8 +28,8 @@ export class OidcVerifier {
     fetchMethod: (_key, _stale, { context }) => this.#discover(context),
   });
 
-  constructor(ca: Buffer | undefined) {
-    this.#agent = new Agent({ connect: { ca: ca && [...rootCertificates, ca] }, maxResponseSize: MiB });
+  constructor(ca: string | undefined) {
+    this.#agent = new Agent({ connect: trusting(ca), maxResponseSize: MiB });
   }
 
   async verify(token: string, settings: IssuerSettings): Promise<JWTPayload> {

@@ -59,7 +59,7 @@ export class Courier {
   async #catchUp(webhook: WebhookRow): Promise<void> {
     const { signal } = this.#stopping;
     const { rows, position } = await readFeed(this.database.reads, webhook.position, EVENTS_PER_READ, (row) =>
-      wants(webhook, row),
+      wants(webhook, row) ? row : undefined,
     );
     for (const event of rows) {
       const failure = await this.#post(webhook, event);

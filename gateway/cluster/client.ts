@@ -9,6 +9,7 @@ import {
 } from '../../shared/internal/call.js';
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
+import { trusting } from '../../shared/node/tls.js';
 import { ClientGone } from '../http/exchange.js';
 import { post } from './post.js';
 
@@ -46,8 +47,13 @@ export class ControlClient {
   #current = 0;
   readonly #forwarding = { calls: 0, polls: 0 };
 
-  constructor(private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'ca'>) {
-    this.#agent = new Agent({ connect: { timeout: CONNECT_TIMEOUT_MS, ca: settings.ca }, keepAliveMaxTimeout: 30_000 });
+  constructor(
+    private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'ca' | 'clientIdentity'>,
+  ) {
+    this.#agent = new Agent({
+      connect: { timeout: CONNECT_TIMEOUT_MS, ...trusting(settings.ca), ...settings.clientIdentity },
+      keepAliveMaxTimeout: 30_000,
+    });
     this.#headers = { 'content-type': 'application/json', [CLUSTER_SECRET_HEADER]: settings.clusterSecret };
     this.#proof = forwardingProof(settings.clusterSecret);
   }

@@ -4,8 +4,8 @@ import { type GatewayReport, IDLE_RENEWAL_MS, leave, type PublicKey, renew } fro
 import type { Claim } from '../../shared/internal/writes.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
-import { storeUnavailable } from '../store/errors.js';
-import type { LocalStore } from '../store/local.js';
+import type { Store } from '../store/store.js';
+import type { StoreWatch } from '../store/watch.js';
 import type { Streams } from '../streams/streams.js';
 import type { ControlClient } from './client.js';
 
@@ -24,7 +24,8 @@ export interface OpenKey {
 export interface LeaseParts {
   gatewayId: string;
   control: ControlClient;
-  store: LocalStore;
+  store: Store;
+  storeWatch: StoreWatch;
   streams: Streams;
   describe: () => Pick<GatewayReport, 'name' | 'draining'>;
   outageGraceMs: number;
@@ -62,13 +63,8 @@ export class Lease {
     return this.#isWithinGrace() && !this.#barred.has(transferId);
   }
 
-  /** Nothing is written to, or removed from, a store that was last seen to be missing or another installation's. */
-  requireStore(): void {
-    if (this.#failure?.reason === 'store_unavailable') throw storeUnavailable(undefined);
-  }
-
   async openKey(): Promise<OpenKey> {
-    this.requireStore();
+    this.parts.storeWatch.require();
     const freeBytes = await this.parts.store.freeBytes();
     const key = randomUUID();
     const open: OpenKey = {
@@ -85,7 +81,7 @@ export class Lease {
     return this.#loop.runSoon();
   }
 
-  /** Throws unless control and the store have just answered. */
+  /** Throws unless control has just answered. */
   async confirm(): Promise<void> {
     if (performance.now() - this.#checkedAt > FRESH_MS) await this.renewSoon();
     if (this.#failure) throw new SluiceError(this.#failure.reason, this.#failure.message);
@@ -106,7 +102,7 @@ export class Lease {
       await this.#renew();
       this.#failure = undefined;
     } catch (error) {
-      this.#failure = error instanceof SluiceError ? error : storeUnavailable(error);
+      this.#failure = SluiceError.from(error);
       if (!this.#isWithinGrace()) this.parts.streams.stopAll(this.#failure);
       throw error;
     } finally {
@@ -115,16 +111,12 @@ export class Lease {
   }
 
   async #renew(): Promise<void> {
-    const { gatewayId, control, store, streams, describe } = this.parts;
-    const problem = await store.problem();
-    if (problem !== undefined) throw storeUnavailable(new Error(problem));
-    const freeBytes = await store.freeBytes();
-
+    const { gatewayId, control, storeWatch, streams, describe } = this.parts;
     const sentAt = performance.now();
     const renewal = {
       gateway: gatewayId,
       sequence: ++this.#sequence,
-      freeBytes,
+      freeBytes: storeWatch.freeBytes,
       writing: Object.fromEntries([...this.#writing].map(([key, open]) => [key, open.progress()])),
       report: { ...describe(), ...streams.report() },
       trustVersion: this.#trustVersion,

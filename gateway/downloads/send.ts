@@ -1,9 +1,10 @@
 import { KiB, MiB, STALLED_READER_MS } from '../../shared/limits.js';
 import { BLOCK_BYTES, type BlockPool } from '../buffers.js';
 import type { Exchange } from '../http/exchange.js';
-import type { BlobReader, Extent } from '../store/blob-reader.js';
+import type { BlobReader, Extent } from '../store/store.js';
 import type { Stream } from '../streams/stream.js';
 import type { ByteRange } from './range.js';
+import { SendQueue } from './send-queue.js';
 import { isPlain, type Sendfile } from './sendfile.js';
 
 const SENDFILE_BYTES = 4 * MiB;
@@ -43,7 +44,7 @@ export interface SendTools {
   sendfile: Sendfile | undefined;
 }
 
-type Source = Pick<BlobReader, 'read'> & Partial<Pick<BlobReader, 'extentAt'>>;
+type Source = Pick<BlobReader, 'read' | 'extentAt'>;
 
 /** One response's body on its way. Each step takes the cheapest way that its reader and its allowance permit. */
 class Sender {
@@ -53,6 +54,7 @@ class Sender {
   /** Allowance that was taken for `sendfile`, and that the socket had no room for yet. A slow write forfeits it. */
   #paid = 0;
   #sending: Promise<void> | undefined;
+  #queue: SendQueue | undefined;
 
   constructor(
     private readonly stream: Stream,
@@ -68,6 +70,7 @@ class Sender {
   async run(): Promise<void> {
     const { exchange, flow } = this.stream;
     const sendfile = isPlain(exchange.req.socket) ? this.tools.sendfile : undefined;
+    this.#queue = await SendQueue.of(exchange.req.socket);
     // The first bytes go through the response, which shows that they can be read and flushes the head before them.
     await this.#sendSmall();
     while (this.#left > 0 && !exchange.gone) {
@@ -91,8 +94,12 @@ class Sender {
     const startedAt = performance.now();
     this.#position += bytes.length;
     if (!exchange.gone && (await write(exchange, bytes))) exchange.sent += bytes.length;
-    if (performance.now() - startedAt < SLOW_WRITE_MS) this.#quickBytes += bytes.length;
-    else [this.#quickBytes, this.#paid] = [0, 0];
+    if (performance.now() - startedAt < SLOW_WRITE_MS) {
+      this.#queue?.wentQuickly((this.#quickBytes += bytes.length));
+    } else {
+      [this.#quickBytes, this.#paid] = [0, 0];
+      this.#queue?.wentSlowly();
+    }
   }
 
   /** For a stream that is slow, or that waits for its allowance: it holds nothing but this buffer. */
@@ -137,6 +144,7 @@ class Sender {
     const sent = await sendfile(exchange.req.socket, { ...extent, length });
     this.#position += sent;
     this.#quickBytes += sent;
+    this.#queue?.wentQuickly(this.#quickBytes);
     this.#paid = Math.max(0, this.#paid - sent);
     exchange.sent += sent;
     // Node has not seen these bytes, and would take the connection for idle.

@@ -2,7 +2,8 @@ import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import PQueue from 'p-queue';
 import { z } from 'zod';
-import type { Extent } from '../store/blob-reader.js';
+import { descriptorOf, loadLibc } from '../libc.js';
+import type { Extent } from '../store/store.js';
 
 /** Copies from a file to a socket inside the kernel, without waiting for the socket. Gives the bytes that went out. */
 export type Sendfile = (socket: Socket, extent: Extent) => Promise<number>;
@@ -11,22 +12,13 @@ const F_DUPFD_CLOEXEC = 1030;
 /** koffi throws beyond 256, and more than there are threads would only wait elsewhere. */
 const CALLS_AT_ONCE = 32;
 
-/** Node offers a socket's descriptor only through its private handle, which is gone once the socket is destroyed. */
-function descriptorOf(socket: Socket): number | undefined {
-  const handle: unknown = '_handle' in socket && !socket.destroyed ? socket._handle : undefined;
-  const fd = typeof handle === 'object' && handle !== null && 'fd' in handle ? handle.fd : undefined;
-  return typeof fd === 'number' && fd >= 0 ? fd : undefined;
-}
-
 export function isPlain(socket: Socket): boolean {
   return !(socket instanceof TLSSocket);
 }
 
-/** Binds Linux's `sendfile` through koffi, an optional dependency. It rejects where either is missing. */
+/** Rejects where the system offers none. */
 export async function loadSendfile(): Promise<Sendfile> {
-  if (process.platform !== 'linux') throw new Error('Only Linux has this sendfile');
-  const { default: koffi } = await import('koffi');
-  const libc = koffi.load('libc.so.6');
+  const libc = await loadLibc();
   const duplicate = libc.func('int fcntl(int fd, int command, int lowest)');
   const close = libc.func('int close(int fd)');
   const sendfile = libc.func('intptr_t sendfile64(int socket, int file, int64_t *offset, size_t count)');

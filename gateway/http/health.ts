@@ -9,6 +9,7 @@ export function answerLiveness(_gateway: Gateway, exchange: Exchange): void {
 /** Ready means that control, the database and the store all answered just now. */
 export async function answerReadiness(gateway: Gateway, exchange: Exchange): Promise<void> {
   if (gateway.draining) throw new SluiceError('shutting_down', 'This gateway is finishing its transfers. Use another.');
+  await gateway.storeWatch.confirm();
   await gateway.lease.confirm();
   exchange.json(200, { status: 'ready' });
 }

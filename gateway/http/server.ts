@@ -4,8 +4,7 @@ import https from 'node:https';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { errorResponse } from '../../shared/error-response.js';
-import { codeOf, messageOf, SluiceError } from '../../shared/errors.js';
-import { SettingsError } from '../../shared/node/settings.js';
+import { codeOf, SluiceError } from '../../shared/errors.js';
 import type { Gateway } from '../gateway.js';
 import { clientAddress, isTrusted } from './client-address.js';
 import { ClientGone, Exchange } from './exchange.js';
@@ -112,16 +111,6 @@ function refuseMalformed(error: Error, socket: Duplex, running: ServerResponse |
   socket.destroy();
 }
 
-function createPlainOrSecure({ tls }: Gateway['settings']): Server {
-  try {
-    return tls ? https.createServer({ ...OPTIONS, ...tls }) : http.createServer(OPTIONS);
-  } catch (error) {
-    throw new SettingsError(
-      `SLUICE_TLS_CERT and SLUICE_TLS_KEY must be a PEM certificate and its key: ${messageOf(error)}`,
-    );
-  }
-}
-
 export function createServer(gateway: Gateway): Server {
   const answering = new WeakMap<Duplex, ServerResponse>();
   const listener = (expectsContinue: boolean) => (req: IncomingMessage, res: ServerResponse) => {
@@ -133,7 +122,8 @@ export function createServer(gateway: Gateway): Server {
     if (res.socket) start();
     else res.once('socket', () => setImmediate(start));
   };
-  return createPlainOrSecure(gateway.settings)
+  const { tls } = gateway.settings;
+  return (tls ? https.createServer({ ...OPTIONS, ...tls }) : http.createServer(OPTIONS))
     .on('connection', (socket: Socket) => gateway.guards.connected(socket))
     .on('request', listener(false))
     .on('checkContinue', listener(true))

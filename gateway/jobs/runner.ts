@@ -39,12 +39,12 @@ export class JobRunner {
   }
 
   async #claimWhileRoom(): Promise<void> {
-    const { control, lease, settings } = this.gateway;
+    const { control, storeWatch, settings } = this.gateway;
     const { signal } = this.#stopping;
     try {
       while (this.#running.size < settings.jobConcurrency) {
         // A gateway without its store would spend the attempts of every job.
-        await lease.confirm();
+        await storeWatch.confirm();
         const claimed = await control.call(
           claimJob,
           { gateway: this.gateway.id },

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { findUnnamed, finishListing, finishScrub, type Hold, type Scrub } from '../../shared/internal/jobs.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
-import { isKey } from '../store/local.js';
+import { isKey } from '../store/segments.js';
 import { isIntact, throughOutage } from '../uploads/publication.js';
 
 const EXAMPLES = 20;
@@ -29,7 +29,7 @@ export async function scrub(
   for (const blob of blobs)
     verdict[(await isIntact(gateway, blob, { signal, pace })) ? 'sound' : 'damaged'].push(blob.id);
   // An unmounted disk must not make every blob look lost.
-  if (verdict.damaged.length > 0) await gateway.lease.confirm();
+  if (verdict.damaged.length > 0) await gateway.storeWatch.confirm();
   await throughOutage(gateway, () => gateway.control.call(finishScrub, { hold, ...verdict }, WRITE_DEADLINE_MS));
 }
 
@@ -44,7 +44,7 @@ export async function listStore(gateway: Gateway, hold: Hold, signal: AbortSigna
     );
     for (const name of [...unnamed.keys, ...names.filter((each) => !isKey(each))]) {
       // The sweeper may have removed it, and its row, since it was listed.
-      if (isKey(name) && !(await store.has(name))) continue;
+      if (isKey(name) && !(await store.inspect(name))) continue;
       if (strays.count++ < EXAMPLES) strays.examples.push(name);
     }
   }

@@ -3,7 +3,7 @@ import { type Finding, finishUpload, type Hold, registerKey, type VerifyUpload }
 import type { Content } from '../../shared/internal/writes.js';
 import type { OpenKey } from '../cluster/lease.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
-import { placeSegments } from '../store/blob-reader.js';
+import { placeSegments } from '../store/segments.js';
 import { formatSegmentList } from '../store/segment-list.js';
 import { commitContent, hashIfWhole, nameContent, throughOutage } from '../uploads/publication.js';
 
@@ -35,7 +35,7 @@ async function inspect(
   signal: AbortSignal,
 ): Promise<Fault | { name: Content['name'] }> {
   const segments = placeSegments(work.parts);
-  const sha256 = await hashIfWhole(gateway, segments, signal);
+  const sha256 = (await gateway.headStarts.finish(segments, signal)) ?? (await hashIfWhole(gateway, segments, signal));
   if (sha256 !== work.sha256) return explainMismatch(gateway, work, sha256, signal);
   try {
     return { name: await nameContent(gateway, work.target, segments) };

@@ -3,9 +3,9 @@ import { LRUCache } from 'lru-cache';
 import { damaged } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import { KiB, MiB } from '../../shared/limits.js';
-import { BlobReader, type PlacedSegment, placeSegments } from './blob-reader.js';
-import type { LocalStore } from './local.js';
 import { parseSegmentList } from './segment-list.js';
+import { type PlacedSegment, placeSegments } from './segments.js';
+import type { BlobReader, Store } from './store.js';
 
 export const SMALL_BLOB_BYTES = 256 * KiB;
 const SMALL_CACHE_BYTES = 48 * MiB;
@@ -29,12 +29,12 @@ export class Blobs {
     fetchMethod: (_id, _stale, { context }) => this.readSegments(context),
   });
 
-  constructor(private readonly store: LocalStore) {}
+  constructor(private readonly store: Store) {}
 
   async open(blob: StoredBlob): Promise<BlobReader> {
     const segments =
       blob.layout === 'list' ? this.#lists.forceFetch(blob.id, { context: blob }) : this.readSegments(blob);
-    return new BlobReader(this.store, await segments);
+    return this.store.read(await segments);
   }
 
   /** The bytes of a blob of up to `SMALL_BLOB_BYTES`, whose hash was checked as they entered the cache. */
@@ -45,14 +45,8 @@ export class Blobs {
   /** Reads past the cache. */
   async readSegments({ id, size, layout }: StoredBlob): Promise<PlacedSegment[]> {
     if (layout === 'single') return [{ key: id, size, start: 0 }];
-    const reader = await this.store.open(id);
-    try {
-      const list = Buffer.alloc(Math.min(reader.size, MAX_LIST_BYTES));
-      await reader.read(list, 0);
-      return placeSegments(parseSegmentList(list.toString(), size));
-    } finally {
-      await reader.close();
-    }
+    const list = await this.store.readHead(id, MAX_LIST_BYTES);
+    return placeSegments(parseSegmentList(list.toString(), size));
   }
 
   async #readAndVerify(blob: StoredBlob): Promise<Buffer> {

@@ -1,5 +1,5 @@
 import { damaged } from '../../shared/errors.js';
-import type { Segment } from './blob-reader.js';
+import type { Segment } from './segments.js';
 
 // A header line, then "KEY SIZE" for each segment in order. With it the store alone is enough to put a blob together.
 const HEADER = 'sluice-segments 1';

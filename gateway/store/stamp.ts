@@ -1,45 +1,48 @@
-import { mkdir, open, readFile, rename } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import { codeOf } from '../../shared/errors.js';
+import { damaged, messageOf, SluiceError } from '../../shared/errors.js';
+import type { Folder, Store } from './store.js';
 
-const STAMP_FILE = 'sluice-store.txt';
+export const STAMP_FILE = 'sluice-store.txt';
 const STAMP = /^sluice-store 1 ([0-9a-f-]{36})\s*$/;
 
-export async function syncDirectory(path: string): Promise<void> {
-  const directory = await open(path, 'r');
-  try {
-    await directory.sync();
-  } finally {
-    await directory.close();
-  }
+export function storeUnavailable(cause: unknown): SluiceError {
+  const message =
+    'The store is missing, does not answer, or belongs to another installation. An admin must check its disk or its S3 server.';
+  return new SluiceError('store_unavailable', message, { cause });
 }
 
-/** The id of the installation that a store belongs to. A directory that is no store has none. */
-export async function readStamp(directory: string): Promise<string | undefined> {
-  const path = join(directory, STAMP_FILE);
-  let text: string;
-  try {
-    text = await readFile(path, 'utf8');
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
-    throw error;
-  }
-  const id = STAMP.exec(text)?.[1];
-  if (id === undefined) throw new Error(`${path} is damaged, or comes from a later release of Sluice.`);
+/** The id of the installation that a store belongs to. A folder that is no store has none. */
+export async function readStamp(folder: Folder): Promise<string | undefined> {
+  const bytes = await folder.read(STAMP_FILE);
+  const id = bytes && STAMP.exec(bytes.toString())?.[1];
+  if (bytes && id === undefined)
+    throw new Error(`${STAMP_FILE} in ${folder.name} is damaged, or comes from a later release of Sluice.`);
   return id;
 }
 
-export async function stampStore(directory: string, installationId: string): Promise<void> {
-  await mkdir(directory, { recursive: true, mode: 0o700 });
-  const draft = join(directory, `${STAMP_FILE}.new`);
-  const file = await open(draft, 'w', 0o600);
-  try {
-    await file.writeFile(`sluice-store 1 ${installationId}\n`);
-    await file.sync();
-  } finally {
-    await file.close();
-  }
-  await rename(draft, join(directory, STAMP_FILE));
-  await syncDirectory(directory);
-  await syncDirectory(dirname(directory));
+export function stampStore(folder: Folder, installationId: string): Promise<void> {
+  return folder.write(STAMP_FILE, `sluice-store 1 ${installationId}\n`);
+}
+
+/** Says why this is not the installation's store, as when its disk is not mounted. */
+export async function storeProblem({ folder, location: { installationId } }: Store): Promise<string | undefined> {
+  const stamp = await readStamp(folder);
+  if (stamp === installationId) return undefined;
+  return stamp === undefined
+    ? `${folder.name} is not a Sluice store: it has no stamp. Mount its disk, or run "sluice init" for a new installation.`
+    : `The store ${folder.name} belongs to the installation ${stamp}, and the database to ${installationId}.`;
+}
+
+/** An object that is missing is damage only if the store itself is there. */
+export async function explainMissing(store: Store, cause: unknown): Promise<SluiceError> {
+  return (await storeProblem(store)) === undefined
+    ? damaged('a file is missing from the store', cause)
+    : storeUnavailable(cause);
+}
+
+/** For whoever runs a command, and may see what the API's callers may not. */
+export function rethrowAtStart({ name }: { name: string }): (error: unknown) => never {
+  return (error) => {
+    if (!(error instanceof SluiceError)) throw error;
+    throw new Error(`Cannot use ${name}: ${messageOf(error.cause ?? error)}.`, { cause: error });
+  };
 }

@@ -34,6 +34,8 @@ async function store(gateway: Gateway, exchange: Exchange, part: PartAddress): P
 
     const written = { ...part, key: key.claim.key, size };
     leftOver = !(await throughOutage(gateway, () => control.call(commitPart, written, WRITE_DEADLINE_MS))).kept;
+    if (!leftOver && gateway.settings.jobConcurrency > 0)
+      gateway.headStarts.accepted(part.uploadId, part.index, { key: written.key, size });
   } finally {
     key.close();
     if (leftOver) await gateway.sweeper.catchUp();

@@ -3,7 +3,7 @@ import { SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
 import type { Gateway } from '../gateway.js';
-import type { PlacedSegment } from '../store/blob-reader.js';
+import type { PlacedSegment } from '../store/segments.js';
 import type { Reading } from '../workers/allowance.js';
 
 const RETRY_MS = 250;
@@ -12,11 +12,14 @@ type Duplicate = Extract<Publication, { outcome: 'duplicate' }>;
 export type Published = Exclude<Publication, Duplicate>;
 
 /** For calls that are safe to repeat. Bytes that took hours to arrive are worth waiting out an outage. */
-export async function throughOutage<Value>({ settings, lease }: Gateway, call: () => Promise<Value>): Promise<Value> {
+export async function throughOutage<Value>(
+  { settings, storeWatch }: Gateway,
+  call: () => Promise<Value>,
+): Promise<Value> {
   const deadline = performance.now() + settings.outageGraceMs;
   for (;;) {
     try {
-      lease.requireStore();
+      storeWatch.require();
       return await call();
     } catch (error) {
       const reason = error instanceof SluiceError ? error.reason : undefined;

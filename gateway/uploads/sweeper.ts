@@ -4,7 +4,8 @@ import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import type { ControlClient } from '../cluster/client.js';
 import type { Lease } from '../cluster/lease.js';
-import type { LocalStore } from '../store/local.js';
+import type { Store } from '../store/store.js';
+import type { StoreWatch } from '../store/watch.js';
 
 const SWEEP_EVERY_MS = 1000;
 const SWEEP_DEADLINE_MS = 15_000;
@@ -17,7 +18,8 @@ export class Sweeper {
 
   constructor(
     private readonly control: ControlClient,
-    private readonly store: LocalStore,
+    private readonly store: Store,
+    private readonly storeWatch: StoreWatch,
     private readonly lease: Lease,
     private readonly gatewayId: string,
     log: Logger,
@@ -42,7 +44,7 @@ export class Sweeper {
 
   async #sweep(): Promise<void> {
     do {
-      this.lease.requireStore();
+      this.storeWatch.require();
       const request = { gateway: this.gatewayId, removed: this.#removed };
       const { remove } = await this.control.call(sweep, request, SWEEP_DEADLINE_MS);
       this.#removed = [];

@@ -1,41 +1,74 @@
-import { createHash } from 'node:crypto';
+import { createHash, type Hash } from 'node:crypto';
 import type { MessagePort } from 'node:worker_threads';
 import { MiB } from '../../shared/limits.js';
-import { BlobReader, type PlacedSegment } from '../store/blob-reader.js';
-import { LocalStore, type StoreLocation } from '../store/local.js';
+import { CACHED_BYTES } from '../store/local/page-cache.js';
+import { type PlacedSegment, placeSegments, type Segment } from '../store/segments.js';
+import type { BlobReader, StoreLocation } from '../store/store.js';
 import { Allowance } from './allowance.js';
+import { inboxOf } from './inbox.js';
 import { type Outcome, outcomeOf } from './outcome.js';
+import { storeOfThread } from './thread-store.js';
+
+/** A further segment, or the end. */
+export type Further = Segment | 'finish' | 'abort';
 
 export interface ReadTask {
   location: StoreLocation;
   segments: readonly PlacedSegment[];
   /** Where the task gets its allowance. It gives up when this closes. */
   port: MessagePort;
+  /** For a blob that is still arriving: where its further segments come from. */
+  further?: MessagePort | undefined;
 }
 
 /** Asking for each MiB would keep a read from overlapping with the hashing of the one before. */
 const ASK_AHEAD_BYTES = 16 * MiB;
 
-async function hashBlob(reader: BlobReader, allowance: Allowance): Promise<string> {
-  const hash = createHash('sha256');
-  const length = Math.min(MiB, reader.size);
-  let [filling, spare] = [Buffer.allocUnsafeSlow(length), Buffer.allocUnsafeSlow(length)];
-  let filled = spare.subarray(0, 0);
-  for (let position = 0; position < reader.size; position += filled.length) {
-    const next = filling.subarray(0, Math.min(length, reader.size - position));
-    await allowance.take(next.length, Math.min(ASK_AHEAD_BYTES, reader.size - position));
-    const reading = reader.read(next, position);
-    // The read must have reached the disk's queue before hashing takes the thread.
-    await Promise.resolve();
-    hash.update(filled);
-    await reading;
-    [filled, filling, spare] = [next, spare, filling];
+class Hasher {
+  readonly hash: Hash = createHash('sha256');
+  #buffers: [Buffer, Buffer] | undefined;
+
+  constructor(private readonly allowance: Allowance) {}
+
+  async add(reader: BlobReader): Promise<void> {
+    const length = Math.min(MiB, reader.size);
+    if (!this.#buffers || this.#buffers[0].length < length)
+      this.#buffers = [Buffer.allocUnsafeSlow(length), Buffer.allocUnsafeSlow(length)];
+    let [filling, spare] = this.#buffers;
+    let filled = spare.subarray(0, 0);
+    try {
+      for (let position = 0; position < reader.size; position += filled.length) {
+        const next = filling.subarray(0, Math.min(length, reader.size - position));
+        await this.allowance.take(next.length, Math.min(ASK_AHEAD_BYTES, reader.size - position));
+        const reading = reader.read(next, position);
+        // The read must have reached the disk's queue before hashing takes the thread.
+        await Promise.resolve();
+        this.hash.update(filled);
+        await reading;
+        [filled, filling, spare] = [next, spare, filling];
+      }
+      this.hash.update(filled);
+    } finally {
+      await reader.close();
+    }
   }
-  return hash.update(filled).digest('hex');
+}
+
+async function hashBlob({ location, segments, port, further }: ReadTask): Promise<string> {
+  const hasher = new Hasher(new Allowance(port));
+  const next = further ? inboxOf<Further>(further, 'abort') : (): Further => 'finish';
+  const store = await storeOfThread(location);
+  await hasher.add(store.read(segments));
+  for (let segment = await next(), size = 0; segment !== 'finish'; segment = await next()) {
+    if (segment === 'abort') throw new Error('The task was given up');
+    await hasher.add(store.read(placeSegments([segment])));
+    size += segment.size;
+    if (size > CACHED_BYTES) await store.uncache(segment.key);
+  }
+  return hasher.hash.digest('hex');
 }
 
 /** The SHA-256 of stored bytes. */
-export default function hashTask({ location, segments, port }: ReadTask): Promise<Outcome<string>> {
-  const reader = new BlobReader(new LocalStore(location), segments);
-  return outcomeOf(hashBlob(reader, new Allowance(port)).finally(() => reader.close()));
+export default function hashTask(task: ReadTask): Promise<Outcome<string>> {
+  return outcomeOf(hashBlob(task));
 }

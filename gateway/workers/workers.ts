@@ -5,8 +5,8 @@ import { SluiceError } from '../../shared/errors.js';
 import type { Manifest } from '../../shared/packages/manifest.js';
 import { HOUSEKEEPING } from '../../shared/traffic.js';
 import type { Shaper } from '../shaping/shaper.js';
-import type { PlacedSegment } from '../store/blob-reader.js';
-import type { StoreLocation } from '../store/local.js';
+import type { PlacedSegment } from '../store/segments.js';
+import type { StoreLocation } from '../store/store.js';
 import { type Reading, withAllowance } from './allowance.js';
 import type { ReadTask } from './hash-task.js';
 import { type Outcome, valueOf } from './outcome.js';
@@ -80,6 +80,11 @@ export class Workers {
     return this.#read(this.#hashers, segments, reading);
   }
 
+  /** The same for segments that come through a port, one by one. */
+  hashArriving(further: MessagePort, reading: Reading): Promise<string> {
+    return this.#read(this.#hashers, [], reading, further);
+  }
+
   checkPackage(segments: readonly PlacedSegment[]): Promise<Manifest> {
     return this.#read(this.#archives, segments);
   }
@@ -93,9 +98,10 @@ export class Workers {
     pool: Piscina<ReadTask, Outcome<Value>>,
     segments: readonly PlacedSegment[],
     reading: Reading = {},
+    further?: MessagePort,
   ): Promise<Value> {
     return withAllowance(reading.unshaped ? undefined : this.shaper.flow('download', HOUSEKEEPING), reading, (port) =>
-      run(pool, { location: this.location, segments, port }, [port]),
+      run(pool, { location: this.location, segments, port, further }, further ? [port, further] : [port]),
     );
   }
 }

@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto';
 import type { MessagePort } from 'node:worker_threads';
-import { LocalStore, type StoreLocation } from '../store/local.js';
+import type { StoreLocation } from '../store/store.js';
+import { inboxOf } from './inbox.js';
 import { type Outcome, outcomeOf } from './outcome.js';
+import { storeOfThread } from './thread-store.js';
 
 /** The next bytes, in shared memory or copied; or the end. The worker answers each `Uint8Array` when it is done with it. */
 export type Feed = Uint8Array | 'finish' | 'abort';
@@ -19,21 +21,6 @@ export interface Written {
   sha256: string;
 }
 
-/** The port's messages, one at a time. The sender keeps only a few under way. */
-function inboxOf(port: MessagePort): () => Promise<Feed> {
-  const inbox: Feed[] = [];
-  let wake: (() => void) | undefined;
-  const deliver = (feed: Feed): void => {
-    inbox.push(feed);
-    wake?.();
-  };
-  port.on('message', deliver).on('close', () => deliver('abort'));
-  return async () => {
-    if (inbox.length === 0) await new Promise<void>((resolve) => (wake = resolve));
-    return inbox.shift() ?? 'abort';
-  };
-}
-
 async function write(
   { location, key }: WriteTask,
   next: () => Promise<Feed> | Feed,
@@ -41,7 +28,7 @@ async function write(
 ): Promise<Written | undefined> {
   const hash = createHash('sha256');
   let size = 0;
-  const writer = key === undefined ? undefined : await new LocalStore(location).create(key);
+  const writer = key === undefined ? undefined : await (await storeOfThread(location)).create(key);
   try {
     for (let feed = await next(); feed !== 'finish'; feed = await next()) {
       if (feed === 'abort') return undefined;
@@ -71,5 +58,5 @@ export default function writeTask(task: WriteTask): Promise<Outcome<Written | un
       ),
     );
   }
-  return outcomeOf(write(task, inboxOf(body), () => body.postMessage(null)).finally(() => body.close()));
+  return outcomeOf(write(task, inboxOf<Feed>(body, 'abort'), () => body.postMessage(null)).finally(() => body.close()));
 }

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { dirname } from 'node:path';
 import { promisify } from 'node:util';
-import { SettingsError } from '../../shared/node/settings.js';
+import { SettingsError } from '../../shared/node/variables.js';
 
 const run = promisify(execFile);
 

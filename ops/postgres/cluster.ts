@@ -2,7 +2,7 @@ import { execFile, type SpawnOptions } from 'node:child_process';
 import { chmod, mkdtemp, readdir, readFile, rm, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { ifPresent, renameDurably } from '../files.js';
+import { ifPresent, renameDurably } from '../../shared/node/files.js';
 import { tether } from '../processes/tether.js';
 import { type Account, checkReachable, giveTo, isRoot, unprivilegedAccount } from './account.js';
 import { findPrograms, type Programs } from './programs.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { codeOf } from '../../shared/errors.js';
 import type { Logger } from '../../shared/node/log.js';
-import { ifPresent } from '../files.js';
+import { ifPresent } from '../../shared/node/files.js';
 
 /** Nothing listens on this port: it only names the socket file. */
 export const PORT = 5432;

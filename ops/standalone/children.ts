@@ -3,7 +3,8 @@ import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
 import type { Logger } from '../../shared/node/log.js';
-import { type Address, type Environment, formatAddress, setting, SettingsError } from '../../shared/node/settings.js';
+import { type Address, formatAddress } from '../../shared/node/settings.js';
+import { type Environment, setting, SettingsError } from '../../shared/node/variables.js';
 import { ending } from '../processes/ending.js';
 import { type Run, supervise, type Supervised } from '../processes/supervise.js';
 

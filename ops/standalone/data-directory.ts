@@ -1,9 +1,9 @@
 import { mkdirSync } from 'node:fs';
 import { chmod, readdir, realpath, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { syncDirectory } from '../../gateway/store/stamp.js';
 import { messageOf } from '../../shared/errors.js';
-import { SettingsError } from '../../shared/node/settings.js';
+import { syncDirectory } from '../../shared/node/files.js';
+import { SettingsError } from '../../shared/node/variables.js';
 import { isRoot } from '../postgres/account.js';
 import { openLocked } from './lock.js';
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import t from 'tap';
 import { joinVariables, readGatewayEnv, writeGatewayEnv } from '#ops/standalone/gateway-env.js';
-import { setting } from '#shared/node/settings.js';
+import { storeSetting } from '#shared/node/store-address.js';
 import { cleanEnvironment } from '#test/processes.js';
 import { scratchDirectory } from '#test/scratch.js';
 
@@ -15,7 +15,7 @@ t.test('any store path comes back as it was', async (t) => {
     .filter((text) => !text.includes('/') && text !== '.' && text !== '..');
   const roundTrip = fc.property(fc.array(name, { minLength: 1 }), (names) => {
     const store = `/${names.join('/')}`;
-    return setting(joinVariables({ ...settings, store }), 'SLUICE_STORE') === store;
+    return storeSetting(joinVariables({ ...settings, store })).directory === store;
   });
   t.doesNotThrow(() => fc.assert(roundTrip, { seed: 1, numRuns: 500 }));
 });

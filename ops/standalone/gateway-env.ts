@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { parseEnv } from 'node:util';
-import { type Environment, SettingsError } from '../../shared/node/settings.js';
-import { ifPresent, writeSecretFile } from '../files.js';
+import { type Environment, SettingsError } from '../../shared/node/variables.js';
+import { ifPresent, writeSecretFile } from '../../shared/node/files.js';
 
 /**
  * What means the same to `env $(cat FILE)`, to a shell's `.` and to `node --env-file`. The first knows no quoting,

@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { codeOf } from '../../shared/errors.js';
-import type { Environment } from '../../shared/node/settings.js';
+import type { Environment } from '../../shared/node/variables.js';
 import { openLocked } from './lock.js';
 
 export const TOKEN_FILE = 'admin.token';

@@ -1,6 +1,6 @@
 // The program of serve's children: role-process.js ROLE HOST:PORT
 import { messageOf } from '../../shared/errors.js';
-import { SettingsError } from '../../shared/node/settings.js';
+import { SettingsError } from '../../shared/node/variables.js';
 import { stopRequested } from '../processes/signals.js';
 import { runRole } from '../roles.js';
 import type { Report } from './children.js';

@@ -3,14 +3,9 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { createLogger, type Logger } from '../../shared/node/log.js';
 import { drain, listen } from '../../shared/node/role.js';
-import {
-  type Address,
-  type Environment,
-  formatAddress,
-  gatewaySettings,
-  parseAddress,
-  setting,
-} from '../../shared/node/settings.js';
+import { type Address, formatAddress, gatewaySettings, parseAddress } from '../../shared/node/settings.js';
+import { storeSetting } from '../../shared/node/store-address.js';
+import { type Environment, setting } from '../../shared/node/variables.js';
 import { initialise } from '../init.js';
 import { openCluster } from '../postgres/cluster.js';
 import { startPostgres } from '../postgres/server.js';
@@ -74,7 +69,7 @@ async function start(
 
   const saved = await readGatewayEnv(gatewayEnvFile);
   const control = await controlAddress(saved.SLUICE_CONTROL_URL, wanted, log);
-  const store = given('SLUICE_STORE') ? setting(env, 'SLUICE_STORE') : join(dataDirectory, 'blobs');
+  const store = given('SLUICE_STORE') ? storeSetting(env).name : join(dataDirectory, 'blobs');
   const variables = joinVariables({
     controlUrl: `http://${formatAddress(control)}`,
     clusterSecret: given('SLUICE_CLUSTER_SECRET')
@@ -83,7 +78,7 @@ async function start(
     store,
   });
   const shared = { ...env, ...variables };
-  const { tls } = gatewaySettings(shared, options.listen);
+  const { tls, store: storeAddress } = gatewaySettings(shared, options.listen);
 
   let databaseUrl: string;
   if (given('SLUICE_DATABASE_URL')) {
@@ -93,10 +88,12 @@ async function start(
     await enlist(postgres);
     databaseUrl = postgres.url;
   }
-  await initialise({ databaseUrl, store, tokenFile, repositories: [FIRST_REPOSITORY] });
+  await initialise({ databaseUrl, store: storeAddress, tokenFile, repositories: [FIRST_REPOSITORY] });
   await writeGatewayEnv(gatewayEnvFile, variables);
 
-  await enlist(superviseControl(control, { ...shared, SLUICE_DATABASE_URL: databaseUrl }, log));
+  // The certificate is for the public address. Control listens only on loopback.
+  const plain = { SLUICE_TLS_CERT: '', SLUICE_TLS_KEY: '', SLUICE_CLIENT_CA_FILE: '' };
+  await enlist(superviseControl(control, { ...shared, ...plain, SLUICE_DATABASE_URL: databaseUrl }, log));
 
   const address = await probe(wanted);
   const local = formatAddress({ ...address, host: LOOPBACK_OF[address.host] ?? address.host });

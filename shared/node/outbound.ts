@@ -1,7 +1,7 @@
 import { lookup } from 'node:dns';
 import { BlockList, isIP, type LookupFunction } from 'node:net';
-import { rootCertificates } from 'node:tls';
 import { Agent, buildConnector } from 'undici';
+import { trusting } from './tls.js';
 
 function networks(family: 'ipv4' | 'ipv6', list: string): BlockList {
   const result = new BlockList();
@@ -54,8 +54,8 @@ function checkedLookup(allowed: BlockList): LookupFunction {
 }
 
 /** For addresses that come from the API. It follows no redirect. */
-export function outboundAgent(allowed: BlockList, ca: Buffer | undefined): Agent {
-  const connect = buildConnector({ lookup: checkedLookup(allowed), ...(ca && { ca: [...rootCertificates, ca] }) });
+export function outboundAgent(allowed: BlockList, ca: string | undefined): Agent {
+  const connect = buildConnector({ lookup: checkedLookup(allowed), ...trusting(ca) });
   return new Agent({
     connect(options, callback) {
       // Node looks nothing up for a literal address.

@@ -1,7 +1,8 @@
 import { once } from 'node:events';
 import type { Server } from 'node:http';
 import { codeOf, messageOf } from '../errors.js';
-import { type Address, formatAddress, SettingsError } from './settings.js';
+import { type Address, formatAddress } from './settings.js';
+import { SettingsError } from './variables.js';
 
 /** A control or a gateway that is ready for requests. */
 export interface RunningRole {

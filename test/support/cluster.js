@@ -7,8 +7,10 @@ import { newKeySecret } from '#control/access/secrets.js';
 import { withInstallation } from '#control/installation.js';
 import { startControl } from '#control/start.js';
 import { startGateway } from '#gateway/start.js';
+import { openFolder } from '#gateway/store/open.js';
 import { stampStore } from '#gateway/store/stamp.js';
 import { controlSettings, gatewaySettings } from '#shared/node/settings.js';
+import { storeSetting } from '#shared/node/store-address.js';
 import { Client, expectSuccess } from './http.js';
 import { startDatabase } from './postgres.js';
 import { launch } from './processes.js';
@@ -30,7 +32,7 @@ export async function startCluster(t, variables = {}, { reach = (url) => url } =
   const store = join(scratchDirectory(), 'blobs');
   const token = newKeySecret();
   await withInstallation(database.url, async (installation) => {
-    await stampStore(store, installation.id);
+    await stampStore(await openFolder(storeSetting({ SLUICE_STORE: store, ...variables })), installation.id);
     await installation.seed({ adminSecret: token, repositories: ['releases'] });
   });
 

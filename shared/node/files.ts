@@ -1,7 +1,11 @@
-import { rename, rm, writeFile } from 'node:fs/promises';
+import { open, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { syncDirectory } from '../gateway/store/stamp.js';
-import { codeOf } from '../shared/errors.js';
+import { codeOf } from '../errors.js';
+
+export async function syncDirectory(path: string): Promise<void> {
+  const directory = await open(path, 'r');
+  await directory.sync().finally(() => directory.close());
+}
 
 /** A rename that a power loss cannot undo. */
 export async function renameDurably(from: string, to: string): Promise<void> {

@@ -1,16 +1,14 @@
 import type { FileHandle } from 'node:fs/promises';
-import { MiB } from '../../shared/limits.js';
+import { syncDirectory } from '../../../shared/node/files.js';
+import { MiB } from '../../../shared/limits.js';
+import type { Writer } from '../store.js';
 import { rethrowStoreError } from './errors.js';
-import { evict } from './page-cache.js';
-import { syncDirectory } from './stamp.js';
+import { CACHED_BYTES, evict } from './page-cache.js';
 
 /** Syncing as the bytes arrive keeps the last sync, for which the client waits, short. */
 const SYNC_EVERY_BYTES = 32 * MiB;
-/** The rest of a large object leaves the page cache once it is synced, so that it pushes out nothing that is being served. */
-const CACHED_BYTES = 128 * MiB;
 
-/** Writes one new object. Calls must not overlap, and after a failure only `close` may follow. */
-export class LocalWriter {
+export class LocalWriter implements Writer {
   #size = 0;
   #syncedFrom = 0;
   /**

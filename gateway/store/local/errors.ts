@@ -1,10 +1,5 @@
-import { codeOf, SluiceError } from '../../shared/errors.js';
-
-export function storeUnavailable(cause: unknown): SluiceError {
-  const message =
-    'The store is missing or belongs to another installation. An admin must check that its disk is mounted.';
-  return new SluiceError('store_unavailable', message, { cause });
-}
+import { codeOf, SluiceError } from '../../../shared/errors.js';
+import { storeUnavailable } from '../stamp.js';
 
 /** Says what a failure of the file system means to the caller, without its path. */
 export function explainStoreError(cause: unknown): SluiceError {

@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { tether } from '../ops/processes/tether.js';
-import { drain, listen } from '../shared/node/role.js';
-import type { Environment } from '../shared/node/settings.js';
+import { tether } from './tether.js';
+import { drain, listen } from '../../shared/node/role.js';
+import type { Environment } from '../../shared/node/variables.js';
 
 const START_TIMEOUT_MS = 60_000;
 const COMMAND_TIMEOUT_MS = 10 * 60_000;

@@ -1,0 +1,27 @@
+import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { ifPresent, syncDirectory, writeSecretFile } from '../../../shared/node/files.js';
+import type { Folder } from '../store.js';
+
+export class LocalFolder implements Folder {
+  constructor(readonly name: string) {}
+
+  read(name: string): Promise<Buffer | undefined> {
+    return ifPresent(readFile(join(this.name, name)));
+  }
+
+  async write(name: string, text: string): Promise<void> {
+    if (await mkdir(this.name, { recursive: true, mode: 0o700 })) await syncDirectory(dirname(this.name));
+    await writeSecretFile(join(this.name, name), text);
+  }
+
+  async list(prefix: string): Promise<string[]> {
+    const entries = (await ifPresent(readdir(this.name, { withFileTypes: true }))) ?? [];
+    return entries.flatMap((entry) => (entry.isFile() && entry.name.startsWith(prefix) ? entry.name : [])).sort();
+  }
+
+  async remove(name: string): Promise<void> {
+    await rm(join(this.name, name), { force: true });
+    await syncDirectory(this.name);
+  }
+}

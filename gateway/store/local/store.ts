@@ -1,0 +1,111 @@
+import { type FileHandle, mkdir, open, opendir, rm, stat, statfs } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import PQueue from 'p-queue';
+import { codeOf } from '../../../shared/errors.js';
+import { ifPresent, syncDirectory } from '../../../shared/node/files.js';
+import { listedName, pathOfKey, type PlacedSegment } from '../segments.js';
+import { explainMissing } from '../stamp.js';
+import type { BlobReader, Folder, ObjectFacts, Store, StoreLocation, Writer } from '../store.js';
+import { explainStoreError, rethrowStoreError } from './errors.js';
+import { LocalFolder } from './folder.js';
+import { evict } from './page-cache.js';
+import { LocalReader, type OpenFile, readFully } from './reader.js';
+import { LocalWriter } from './writer.js';
+
+const FREE_SPACE_FRESH_MS = 20;
+/** Syncs that overlap share the file system's commit, and most threads stay free for transfers. */
+const REMOVALS_AT_ONCE = 4;
+const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
+
+/** A directory with one file for each key. */
+export class LocalStore implements Store {
+  readonly folder: Folder;
+  openReads = 0;
+  #free: { at: number; bytes: Promise<number> } | undefined;
+
+  constructor(
+    readonly location: StoreLocation,
+    private readonly directory: string,
+  ) {
+    this.folder = new LocalFolder(directory);
+  }
+
+  /** Writers never make directories, so one that finds its disk unmounted fails and does not fill the mount point. */
+  async prepare(): Promise<void> {
+    await Promise.all(SHARDS.map((shard) => mkdir(join(this.directory, shard), { recursive: true, mode: 0o700 })));
+    await syncDirectory(this.directory);
+  }
+
+  async create(key: string): Promise<Writer> {
+    const path = this.#pathOf(key);
+    return new LocalWriter(await open(path, 'wx', 0o600).catch(rethrowStoreError), dirname(path));
+  }
+
+  read(segments: readonly PlacedSegment[]): BlobReader {
+    return new LocalReader((key) => this.#open(key), segments);
+  }
+
+  async readHead(key: string, most: number): Promise<Buffer> {
+    const file = await this.#open(key);
+    const head = Buffer.alloc(Math.min(file.size, most));
+    await readFully(file, head, 0).finally(file.close);
+    return head;
+  }
+
+  async inspect(key: string): Promise<ObjectFacts | undefined> {
+    const found = await ifPresent(stat(this.#pathOf(key))).catch(rethrowStoreError);
+    return found && { size: found.size, tag: `${found.ino} ${found.ctimeMs}` };
+  }
+
+  async uncache(key: string): Promise<void> {
+    const { file, size, close } = await this.#open(key);
+    await evict(file.fd, 0, size).finally(close);
+  }
+
+  async *list(most: number): AsyncGenerator<string[], void> {
+    const names: string[] = [];
+    for (const shard of SHARDS) {
+      const entries = await opendir(join(this.directory, shard), { bufferSize: 1024 }).catch(rethrowStoreError);
+      for await (const { name } of entries) {
+        if (names.push(listedName(`${shard}/${name}`)) === most) yield names.splice(0);
+      }
+    }
+    yield names;
+  }
+
+  async remove(keys: readonly string[]): Promise<void> {
+    const paths = keys.map((key) => this.#pathOf(key));
+    const steps = new PQueue({ concurrency: REMOVALS_AT_ONCE });
+    await steps.addAll(paths.map((path) => () => rm(path, { force: true })));
+    await steps.addAll([...new Set(paths.map((path) => dirname(path)))].map((shard) => () => syncDirectory(shard)));
+  }
+
+  /** Uploads that begin together share one reading. */
+  freeBytes(): Promise<number> {
+    if (!this.#free || performance.now() - this.#free.at > FREE_SPACE_FRESH_MS) {
+      const reading = statfs(this.directory).catch(rethrowStoreError);
+      this.#free = {
+        at: performance.now(),
+        bytes: reading.then(({ bavail, bsize }) => Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER)),
+      };
+    }
+    return this.#free.bytes;
+  }
+
+  async #open(key: string): Promise<OpenFile> {
+    let file: FileHandle | undefined;
+    try {
+      const opened = (file = await open(this.#pathOf(key), 'r'));
+      const { size } = await opened.stat();
+      this.openReads++;
+      return { file, size, close: () => opened.close().finally(() => this.openReads--) };
+    } catch (error) {
+      await file?.close();
+      throw codeOf(error) === 'ENOENT' ? await explainMissing(this, error) : explainStoreError(error);
+    }
+  }
+
+  #pathOf(key: string): string {
+    return `${this.directory}/${pathOfKey(key)}`;
+  }
+}

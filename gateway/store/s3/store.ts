@@ -1,0 +1,108 @@
+import PQueue from 'p-queue';
+import { codeOf } from '../../../shared/errors.js';
+import type { S3Address } from '../../../shared/node/store-address.js';
+import { listedName, pathOfKey, type PlacedSegment } from '../segments.js';
+import { explainMissing } from '../stamp.js';
+import type { BlobReader, Folder, ObjectFacts, Store, StoreLocation, Writer } from '../store.js';
+import { isNoSuchKey, S3Client } from './client.js';
+import { S3Folder } from './folder.js';
+import { pathOfFirstPiece } from './pieces.js';
+import { S3Reader } from './reader.js';
+import { S3Writer } from './writer.js';
+import type { Listed } from './xml.js';
+
+const REMOVALS_AT_ONCE = 16;
+const IN_A_SHARD = /^[0-9a-f]{2}\//;
+
+/** A prefix in a bucket. It relies on what S3 promises: a listing or a read shows every write that was acknowledged. */
+export class S3Store implements Store {
+  readonly folder: Folder;
+  readonly #client: S3Client;
+  openReads = 0;
+
+  constructor(
+    readonly location: StoreLocation,
+    address: S3Address,
+  ) {
+    this.#client = new S3Client(address);
+    this.folder = new S3Folder(address, this.#client);
+  }
+
+  prepare(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  create(key: string): Promise<Writer> {
+    return Promise.resolve().then(() => {
+      pathOfKey(key);
+      return new S3Writer(this.#client, key);
+    });
+  }
+
+  read(segments: readonly PlacedSegment[]): BlobReader {
+    return new S3Reader(this.#client, segments, {
+      onOpen: (change) => (this.openReads += change),
+      explain: (error) => this.#explain(error),
+    });
+  }
+
+  readHead(key: string, most: number): Promise<Buffer> {
+    return this.#client
+      .call({ method: 'GET', path: pathOfKey(key), headers: { range: `bytes=0-${most - 1}` } })
+      .catch((error: unknown) =>
+        error instanceof Error && codeOf(error.cause) === 'InvalidRange' ? Buffer.alloc(0) : this.#explain(error),
+      );
+  }
+
+  async inspect(key: string): Promise<ObjectFacts | undefined> {
+    const pieces = await this.#piecesOf(key);
+    if (pieces.length === 0) return undefined;
+    return { size: pieces.reduce((sum, { size }) => sum + size, 0), tag: pieces.map(({ tag }) => tag).join() };
+  }
+
+  uncache(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  async *list(most: number): AsyncGenerator<string[], void> {
+    const names: string[] = [];
+    let last: string | undefined;
+    for await (const { path } of this.#client.list('')) {
+      const name = listedName(pathOfFirstPiece(path));
+      if (name === last || !IN_A_SHARD.test(path)) continue;
+      if (names.push((last = name)) === most) yield names.splice(0);
+    }
+    yield names;
+  }
+
+  async remove(keys: readonly string[]): Promise<void> {
+    const requests = new PQueue({ concurrency: REMOVALS_AT_ONCE });
+    try {
+      const pieces = await requests.addAll(keys.map((key) => () => this.#piecesOf(key)));
+      await requests.addAll(
+        pieces.flat().map(
+          ({ path }) =>
+            () =>
+              this.folder.remove(path),
+        ),
+      );
+    } finally {
+      requests.clear();
+    }
+  }
+
+  /** S3 does not tell. A full store refuses the write instead. */
+  freeBytes(): Promise<number> {
+    return Promise.resolve(Number.MAX_SAFE_INTEGER);
+  }
+
+  async #piecesOf(key: string): Promise<Listed[]> {
+    const [first, pieces] = [pathOfKey(key), new Array<Listed>()];
+    for await (const piece of this.#client.list(first)) if (pathOfFirstPiece(piece.path) === first) pieces.push(piece);
+    return pieces;
+  }
+
+  async #explain(error: unknown): Promise<never> {
+    throw isNoSuchKey(error) ? await explainMissing(this, error) : error;
+  }
+}

@@ -1,0 +1,74 @@
+import type { StoreAddress } from '../../shared/node/store-address.js';
+import type { PlacedSegment } from './segments.js';
+
+/** Enough to open the store again in a worker thread. */
+export interface StoreLocation {
+  address: StoreAddress;
+  installationId: string;
+}
+
+/** Bytes that lie together in an open file. */
+export interface Extent {
+  fd: number;
+  offset: number;
+  length: number;
+}
+
+/** Reads across segments, and finds it when one is missing or has another length. Calls must not overlap. */
+export interface BlobReader {
+  readonly size: number;
+  /** Fills all of `target`, or throws. */
+  read(target: Uint8Array, position: number): Promise<void>;
+  /** Where segments are files: from `position` to the end of its segment. The descriptor is good until the next call. */
+  extentAt?(position: number): Promise<Extent>;
+  close(): Promise<void>;
+}
+
+/** Writes one new object. Calls must not overlap, and after a failure only `close` may follow. */
+export interface Writer {
+  write(bytes: Uint8Array): Promise<void>;
+  /** Makes the object durable. */
+  finish(): Promise<void>;
+  /** After this, nothing more reaches the store. */
+  close(): Promise<void>;
+}
+
+export interface ObjectFacts {
+  size: number;
+  /** Changes when someone writes to the object. */
+  tag: string;
+}
+
+/** Small files with names of our own choosing, each replaced as a whole. Only their owner may read them. */
+export interface Folder {
+  /** Names it in a message. */
+  readonly name: string;
+  read(name: string): Promise<Buffer | undefined>;
+  write(name: string, text: string): Promise<void>;
+  /** The files that lie directly in it and begin with `prefix`, sorted. */
+  list(prefix: string): Promise<string[]>;
+  remove(name: string): Promise<void>;
+}
+
+/** Objects that are written once, under random keys. */
+export interface Store {
+  readonly location: StoreLocation;
+  /** Holds the stamp. */
+  readonly folder: Folder;
+  /** The files or answers that readers hold open. */
+  readonly openReads: number;
+  /** Needed once before the first write. */
+  prepare(): Promise<void>;
+  create(key: string): Promise<Writer>;
+  read(segments: readonly PlacedSegment[]): BlobReader;
+  /** The start of an object whose size nobody knows. */
+  readHead(key: string, most: number): Promise<Buffer>;
+  inspect(key: string): Promise<ObjectFacts | undefined>;
+  /** Says that nobody will read this object soon. */
+  uncache(key: string): Promise<void>;
+  /** The `listedName` of every object, `most` at a time. */
+  list(most: number): AsyncGenerator<string[], void>;
+  /** Removes objects durably. One that is not there counts as removed. */
+  remove(keys: readonly string[]): Promise<void>;
+  freeBytes(): Promise<number>;
+}

@@ -1,0 +1,9 @@
+import { openStore } from '../store/open.js';
+import type { Store, StoreLocation } from '../store/store.js';
+
+let store: Promise<Store> | undefined;
+
+/** A thread belongs to one gateway, so its tasks share one store and its connections. */
+export function storeOfThread(location: StoreLocation): Promise<Store> {
+  return (store ??= openStore(location));
+}

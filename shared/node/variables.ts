@@ -1,0 +1,101 @@
+import { readFileSync } from 'node:fs';
+import { BlockList, isIP } from 'node:net';
+import { z } from 'zod';
+import { messageOf } from '../errors.js';
+import { OUTAGE_GRACE_MS } from '../limits.js';
+
+export type Environment = Record<string, string | undefined>;
+
+/** A setting is missing or wrong. The message names it. */
+export class SettingsError extends Error {
+  override readonly name = 'SettingsError';
+}
+
+/** A variable whose text `read` turns into a value, or throws over. */
+function variable<Value>(read: (text: string) => Value): z.ZodType<Value, string> {
+  return z.string('is not set').transform((text, context) => {
+    try {
+      return read(text);
+    } catch (error) {
+      context.addIssue({ code: 'custom', message: `cannot be used: ${messageOf(error)}` });
+      // eslint-disable-next-line @typescript-eslint/no-unsafe-never -- zod's marker for a refused value
+      return z.NEVER;
+    }
+  });
+}
+
+function items(list: string): string[] {
+  return list.split(/[\s,]+/).filter(Boolean);
+}
+
+function origin(text: string): string {
+  const url = URL.parse(text);
+  if (!url || !/^https?:$/.test(url.protocol) || url.href !== `${url.origin}/`) {
+    throw new Error('give a URL with no path, such as https://sluice.example.com');
+  }
+  return url.origin;
+}
+
+function networks(list: string): BlockList {
+  const result = new BlockList();
+  for (const item of items(list)) {
+    const [, address = '', bits] = /^([^/]+)(?:\/(\d+))?$/.exec(item) ?? [];
+    if (!isIP(address)) throw new Error(`${item} is neither an address nor a network such as 10.0.0.0/8`);
+    const family = isIP(address) === 6 ? 'ipv6' : 'ipv4';
+    if (bits === undefined) result.addAddress(address, family);
+    else result.addSubnet(address, Number(bits), family);
+  }
+  return result;
+}
+
+const file = variable((path) => readFileSync(path, 'utf8'));
+const required = z.string('is not set');
+const region = z.string().regex(/^[\w-]+$/, 'must be a name such as eu-central-1');
+const milliseconds = z.coerce
+  .number('must be a number of milliseconds')
+  .int()
+  .min(1)
+  .max(2 ** 31 - 1);
+
+const variables = z.object({
+  SLUICE_LOG_LEVEL: z.enum(['debug', 'info', 'warn', 'error', 'silent']).default('info'),
+  SLUICE_DRAIN_TIMEOUT_MS: milliseconds.default(60_000),
+  SLUICE_DRAIN_DELAY_MS: milliseconds.optional(),
+  SLUICE_CLUSTER_SECRET: z.string('is not set').regex(/^[!-~]{16,}$/, 'must be at least 16 visible ASCII characters'),
+  SLUICE_DATABASE_URL: z.string('is not set').regex(/^postgres(ql)?:\/\//, 'must begin with postgres://'),
+  SLUICE_CONTROL_URL: variable((list) => items(list).map(origin)),
+  SLUICE_STORE: required,
+  SLUICE_S3_ADDRESSING: z.enum(['path', 'virtual'], 'must be path or virtual').optional(),
+  AWS_ACCESS_KEY_ID: required,
+  AWS_SECRET_ACCESS_KEY: required,
+  AWS_SESSION_TOKEN: z.string().optional(),
+  AWS_REGION: region.optional(),
+  AWS_DEFAULT_REGION: region.optional(),
+  AWS_ENDPOINT_URL: variable(origin).optional(),
+  AWS_ENDPOINT_URL_S3: variable(origin).optional(),
+  AWS_CA_BUNDLE: file.optional(),
+  SLUICE_TLS_CERT: file.optional(),
+  SLUICE_TLS_KEY: file.optional(),
+  SLUICE_CA_FILE: file.optional(),
+  SLUICE_CLIENT_CA_FILE: file.optional(),
+  SLUICE_CLIENT_CERT: file.optional(),
+  SLUICE_CLIENT_KEY: file.optional(),
+  SLUICE_PUBLIC_URL: variable(origin).optional(),
+  SLUICE_ALLOWED_TARGETS: variable(networks).prefault(''),
+  SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
+  SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),
+  SLUICE_SENDFILE: z.stringbool('must be true or false').default(true),
+  SLUICE_JOBS_ONLY: z.stringbool('must be true or false').default(false),
+  SLUICE_OUTAGE_GRACE_MS: milliseconds.max(OUTAGE_GRACE_MS).default(OUTAGE_GRACE_MS),
+  SLUICE_UPLOAD_IDLE_TIMEOUT_MS: milliseconds.default(30_000),
+  SLUICE_UPLOAD_DEADLINE_MS: milliseconds.default(30 * 60_000),
+});
+export type Variables = z.output<typeof variables>;
+const schemas: { [Name in keyof Required<Variables>]: z.ZodType<Variables[Name]> } = variables.shape;
+
+/** Reads one variable. An empty one counts as unset. */
+export function setting<Name extends keyof Variables>(env: Environment, name: Name): Variables[Name] {
+  const result = schemas[name].safeParse(env[name]?.trim() === '' ? undefined : env[name]?.trim());
+  if (result.success) return result.data;
+  throw new SettingsError(`${name} ${result.error.issues.map((issue) => issue.message).join('; ')}.`);
+}
