@@ -16,6 +16,7 @@ import { addLimitsCommands } from './commands/limits.js';
 import { addLoginCommands } from './commands/login.js';
 import { addLsCommand } from './commands/ls.js';
 import { addMonitorCommands } from './commands/monitor.js';
+import { addMoveStoreCommand } from './commands/move-store.js';
 import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
 import { addPasswdCommand } from './commands/passwd.js';
 import { addPrincipalCommands } from './commands/principal.js';
@@ -102,6 +103,7 @@ export function createProgram(args: string[]): Command {
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));
+  addMoveStoreCommand(program);
   addBenchCommand(program);
   [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));
   return program;

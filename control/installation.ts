@@ -1,3 +1,4 @@
+import type { DatabaseAddress } from '../shared/node/settings.js';
 import { insertKey } from './access/keys.js';
 import { insertPrincipal, principalsFrom, updatePrincipal } from './access/principals.js';
 import { Database, type Queries } from './database/database.js';
@@ -47,10 +48,10 @@ async function recoverAdmin(tx: Transaction, secret: string): Promise<void> {
 
 /** Connects and migrates, for work on an installation while no control needs to run. */
 export async function withInstallation<Result>(
-  databaseUrl: string,
+  address: DatabaseAddress,
   use: (installation: Installation) => Promise<Result>,
 ): Promise<Result> {
-  const database = new Database(databaseUrl);
+  const database = new Database(address);
   const sql = database.writes;
   try {
     await migrate(sql);

@@ -1,4 +1,5 @@
-import { createServer } from 'node:http';
+import http, { type RequestListener, type Server } from 'node:http';
+import https from 'node:https';
 import { getRequestListener } from '@hono/node-server';
 import type { Logger } from '../shared/node/log.js';
 import { outboundAgent } from '../shared/node/outbound.js';
@@ -18,13 +19,19 @@ import { Courier } from './webhooks/courier.js';
 /** Longer than a gateway keeps an idle connection, so that control never closes one as a request goes out on it. */
 const KEEP_ALIVE_MS = 120_000;
 
+function createServer({ tls, clientCa }: ControlSettings, listener: RequestListener): Server {
+  const options = { keepAliveTimeout: KEEP_ALIVE_MS };
+  const clients = clientCa === undefined ? {} : { ca: clientCa, requestCert: true, rejectUnauthorized: true };
+  return tls ? https.createServer({ ...options, ...tls, ...clients }, listener) : http.createServer(options, listener);
+}
+
 export async function startControl(settings: ControlSettings, log: Logger): Promise<RunningRole> {
-  const database = new Database(settings.databaseUrl);
+  const database = new Database(settings.database);
   try {
     await migrate(database.writes);
-    await database.signals.listen(database.reads);
+    await database.follow(log);
     const installationId = await readInstallationId(database.reads);
-    const bookkeeper = new Bookkeeper(database.leases);
+    const bookkeeper = new Bookkeeper(database);
     const oidc = new OidcVerifier(settings.ca);
     const { allowedTargets } = settings;
     const courier = new Courier(database, outboundAgent(allowedTargets, settings.ca), installationId, log);
@@ -41,13 +48,13 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     const handle = getRequestListener(createApp(services).fetch);
     const handleInternal = internalListener(internalRoutes, services);
     const server = createServer(
-      { keepAliveTimeout: KEEP_ALIVE_MS },
+      settings,
       (req, res) => void (req.url?.startsWith('/internal/') ? handleInternal : handle)(req, res),
     );
     const address = await listen(server, settings.listen);
     const chores = startChores(services);
     return {
-      url: `http://${formatAddress(address)}`,
+      url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
       async stop() {
         database.signals.close();
         await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);

@@ -3,6 +3,7 @@ import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
 import { openFolder } from '../gateway/store/open.js';
 import { readStamp, rethrowAtStart, stampStore } from '../gateway/store/stamp.js';
+import type { DatabaseAddress } from '../shared/node/settings.js';
 import type { StoreAddress } from '../shared/node/store-address.js';
 import { SettingsError } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
@@ -11,7 +12,7 @@ import { ifPresent, writeSecretFile } from '../shared/node/files.js';
 const KEY_SECRET = /^sluice_[\w-]{43}$/;
 
 export interface InitOptions {
-  databaseUrl: string;
+  database: DatabaseAddress;
   store: StoreAddress;
   tokenFile: string;
   repositories: string[];
@@ -55,9 +56,9 @@ async function adminSecret(tokenFile: string): Promise<string> {
 }
 
 /** Migrates, stamps the store and creates the first admin. Seeding comes last, so a run that is cut can be repeated. */
-export function initialise({ databaseUrl, store, tokenFile, repositories }: InitOptions): Promise<InitResult> {
+export function initialise({ database, store, tokenFile, repositories }: InitOptions): Promise<InitResult> {
   let opened = false;
-  return withInstallation(databaseUrl, async (installation) => {
+  return withInstallation(database, async (installation) => {
     opened = true;
     const seeded = await installation.isSeeded();
     await bindStore(store, installation.id, seeded).catch(rethrowAtStart(store));

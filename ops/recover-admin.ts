@@ -1,16 +1,14 @@
-import { access, open, realpath, rm } from 'node:fs/promises';
+import { open, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
 import { codeOf } from '../shared/errors.js';
-import { createLogger } from '../shared/node/log.js';
-import { type Environment, setting, SettingsError } from '../shared/node/variables.js';
+import type { DatabaseAddress } from '../shared/node/settings.js';
+import { type Environment, SettingsError } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
 import { syncDirectory, writeSecretFile } from '../shared/node/files.js';
-import { openCluster } from './postgres/cluster.js';
-import { runningUrl, startPostgres } from './postgres/server.js';
+import { hasPrivateDatabase, reachDatabase } from './reach-database.js';
 import { TOKEN_FILE } from './standalone/local.js';
-import { openLocked } from './standalone/lock.js';
 
 export interface RecoveryOptions {
   data: string;
@@ -36,9 +34,9 @@ async function writeNewFile(path: string, text: string): Promise<void> {
 }
 
 /** The key is on disk before it is committed, so no working key is ever lost. */
-async function recover(databaseUrl: string, save: (text: string) => Promise<void>): Promise<void> {
+async function recover(database: DatabaseAddress, save: (text: string) => Promise<void>): Promise<void> {
   let opened = false;
-  await withInstallation(databaseUrl, async (installation) => {
+  await withInstallation(database, async (installation) => {
     opened = true;
     if (!(await installation.isSeeded())) throw new SettingsError('This database was never set up. Run "sluice init".');
     const secret = newKeySecret();
@@ -49,29 +47,11 @@ async function recover(databaseUrl: string, save: (text: string) => Promise<void
   });
 }
 
-/** Uses the PostgreSQL of a running serve, or else starts it under serve's lock. */
-async function withPrivateDatabase(data: string, use: (url: string) => Promise<void>): Promise<void> {
-  await access(join(data, 'postgres', 'PG_VERSION')).catch((error: unknown) => {
-    const advice = 'Name the data directory with --data, as the user who runs Sluice, or set SLUICE_DATABASE_URL.';
-    throw new SettingsError(`Cannot find a database in ${data} (${codeOf(error) ?? 'error'}). ${advice}`);
-  });
-  const directory = await realpath(join(data, 'postgres'));
-  if (openLocked(join(data, 'serve.lock'), 'exclusive') === undefined) return use(await runningUrl(directory));
-  const postgres = await startPostgres(await openCluster(directory), createLogger('serve', 'warn'));
-  try {
-    await postgres.ready;
-    await use(postgres.url);
-  } finally {
-    await postgres.stop();
-  }
-}
-
 /** Gives the principal `admin` a new key, and returns the file that holds it. */
 export async function recoverAdmin({ data, tokenFile }: RecoveryOptions, env: Environment): Promise<string> {
-  const isPrivate = !env.SLUICE_DATABASE_URL?.trim();
+  const isPrivate = hasPrivateDatabase(env);
   const file = tokenFile ?? join(isPrivate ? data : process.cwd(), TOKEN_FILE);
   const write = isPrivate && tokenFile === undefined ? writeSecretFile : writeNewFile;
-  const use = (url: string): Promise<void> => recover(url, (text) => write(file, text));
-  await (isPrivate ? withPrivateDatabase(data, use) : use(setting(env, 'SLUICE_DATABASE_URL')));
+  await reachDatabase(data, env, (database) => recover(database, (text) => write(file, text)));
   return file;
 }

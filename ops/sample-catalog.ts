@@ -55,7 +55,7 @@ async function insertRows(sql: Sql, repositoryId: number, from: number, to: numb
 /** Adds the samples numbered from `from` up to `to` to the serve that runs on `data`. */
 export async function fillCatalog(data: string, from: number, to: number): Promise<void> {
   const url = await runningUrl(join(data, 'postgres'));
-  const database = new Database(url);
+  const database = new Database({ url });
   const connection = { session_replication_role: 'replica', synchronous_commit: 'off', maintenance_work_mem: '256MB' };
   const sql = postgres(url, { max: 1, onnotice: () => undefined, connection });
   try {

@@ -76,6 +76,7 @@ export const ERRORS = {
   overloaded: ['busy', 503],
   control_unavailable: ['unavailable', 503],
   database_unavailable: ['unavailable', 503],
+  standby_missing: ['unavailable', 503],
   store_unavailable: ['unavailable', 503],
   shutting_down: ['unavailable', 503],
   issuer_unavailable: ['unavailable', 503],
@@ -150,4 +151,9 @@ export function messageOf(error: unknown): string {
 export function damaged(problem: string, cause?: unknown): SluiceError {
   const message = `The stored bytes of this artifact are damaged: ${problem}. Uploading the same bytes, under any name, repairs it.`;
   return new SluiceError('blob_damaged', message, { cause });
+}
+
+export function outcomeUnknown(cause?: unknown): SluiceError {
+  const message = 'The database is not answering, so the outcome is unknown. Try again shortly.';
+  return new SluiceError('database_unavailable', message, { cause });
 }

@@ -91,3 +91,6 @@ export const MAX_WEBHOOKS = 100;
 export const WEBHOOK_TIMEOUT_MS = 15_000;
 /** Retention never takes the versions that a stage serves now, or would after two rollbacks. */
 export const SPARED_IN_EACH_STAGE = 3;
+
+/** The free space that an S3 store reports, since S3 does not tell. */
+export const UNKNOWN_FREE_BYTES = Number.MAX_SAFE_INTEGER;

@@ -5,7 +5,7 @@ import { renderHtml, runBench } from '#bench/bench.js';
 import { PARTS } from '#bench/matrix.js';
 import { GiB, KiB, MiB } from '#shared/limits.js';
 import { altered, faultProxy, refusal, shell } from '#test/cli.js';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { eventually } from '#test/processes.js';
 
 const cluster = await startCluster(t);
@@ -99,7 +99,7 @@ t.test('Ctrl+C leaves nothing behind in an installation', async (t) => {
   t.same(await settings(), before);
   await eventually(
     'the store is empty',
-    async () => (await cluster.isTidy()) && (await storedKeys(cluster.store)).length === 0,
+    async () => (await cluster.isTidy()) && (await cluster.storedKeys()).length === 0,
   );
 });
 

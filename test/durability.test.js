@@ -1,19 +1,21 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import t from 'tap';
+import { openStore } from '#gateway/store/open.js';
 import { MiB } from '#shared/limits.js';
-import { storedKeys } from '#test/cluster.js';
 import { faultyDisk } from '#test/disk.js';
 import { Client, outcome, sha256 } from '#test/http.js';
 import { copyEmptyCluster } from '#test/postgres.js';
 import { eventually } from '#test/processes.js';
 import { scratchDirectory } from '#test/scratch.js';
 import { startServe } from '#test/serve.js';
+import { listed } from '#test/store-suite.js';
 
 const R = '/api/v1/repositories/releases';
 const data = scratchDirectory();
 await copyEmptyCluster(join(data, 'postgres'));
 const store = join(data, 'blobs');
+const storedKeys = async () => listed(await openStore({ address: { kind: 'local', directory: store } }));
 const disk = faultyDisk(store);
 
 let serve, admin;
@@ -26,7 +28,7 @@ t.teardown(() => serve.stop());
 
 t.test('a failing disk gives a clear error, publishes nothing and keeps what was there', async (t) => {
   await admin.put(`${R}/raw/kept`, 'before');
-  const before = await storedKeys(store);
+  const before = await storedKeys();
   const faults = [
     [['write', 'ENOSPC', 2 * MiB], '507 storage_full'],
     [['write', 'EIO'], '500 store_failed'],
@@ -39,7 +41,7 @@ t.test('a failing disk gives a clear error, publishes nothing and keeps what was
     disk.failNext(...fault);
     t.equal(outcome(await admin.put(`${R}/raw/kept`, Buffer.alloc(40 * MiB))), expected, fault.join(' '));
     t.equal((await admin.get(`${R}/raw/kept`)).text, 'before');
-    await eventually('the attempt is swept', async () => String(await storedKeys(store)) === String(before));
+    await eventually('the attempt is swept', async () => String(await storedKeys()) === String(before));
   }
   t.equal(disk.journal().filter((entry) => entry.failed).length, faults.length);
 });
@@ -77,5 +79,5 @@ t.test('killing everything and losing power keeps what was acknowledged, and sho
     "the dead gateway's leavings are swept",
     async () => (await admin.get(R)).body.reservedBytes === '0',
   );
-  t.equal((await storedKeys(store)).length, visible.length + 1);
+  t.equal((await storedKeys()).length, visible.length + 1);
 });

@@ -20,7 +20,7 @@ const cursorNow = async () => (await feed('from=end')).body.next;
 const put = (path, body = path) => admin.put(`${R}/raw/${path}`, body);
 
 async function prune() {
-  const database = new Database(cluster.env.SLUICE_DATABASE_URL);
+  const database = new Database({ url: cluster.env.SLUICE_DATABASE_URL });
   await sql`update events set time = time - interval '91 days'`;
   await pruneEvents(database).finally(() => database.close());
 }

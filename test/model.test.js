@@ -17,7 +17,7 @@ const disk = faultyDisk(cluster.store);
 const admin = cluster.admin.via((await cluster.spawnGateway(disk.env)).url);
 await cluster.gateway.stop();
 cluster.admin = admin;
-const collector = new Database(cluster.env.SLUICE_DATABASE_URL);
+const collector = new Database({ url: cluster.env.SLUICE_DATABASE_URL });
 t.teardown(() => collector.close());
 const repositories = [await admin.repository(), await admin.repository()];
 await admin.patch('/api/v1/admin/limits', { gcGraceSeconds: 60 });

@@ -26,7 +26,7 @@ async function freePort() {
 
 /** Runs the shipped example, with only its addresses and certificate changed. */
 async function startNginx(port, upstream, { cert, key }) {
-  let site = await readFile(new URL('../ops/nginx.conf', import.meta.url), 'utf8');
+  let site = await readFile(new URL('../ops/deploy/nginx.conf', import.meta.url), 'utf8');
   for (const [from, to] of [
     ['listen 443', `listen 127.0.0.1:${port}`],
     ['127.0.0.1:8470', upstream],

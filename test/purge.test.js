@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import t from 'tap';
 import { MiB } from '#shared/limits.js';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { expectSuccess, outcome } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 import { openSession } from '#test/sessions.js';
@@ -28,7 +28,7 @@ t.test('a purge ends uploads and transfers, and gives back every byte', async (t
   const { R, name } = await admin.repository({ scratch: true, allowVersionReplace: true });
   const agent = await admin.principal([{ repository: '*', actions: ['read', 'upload', 'overwrite'] }]);
   await agent.publishRandom('/api/v1/repositories/releases/raw/kept', 77);
-  const before = await storedKeys(cluster.store);
+  const before = await cluster.storedKeys();
 
   const small = await Promise.all(
     Array.from({ length: 520 }, (_, index) => agent.publishRandom(`${R}/raw/${index % 260}`, 10 + index)),
@@ -45,7 +45,7 @@ t.test('a purge ends uploads and transfers, and gives back every byte', async (t
   t.equal(outcome(await admin.get(R)), '404 repository_not_found');
   t.equal((await admin.get(`/api/v1/transfers/${transfer.id}`)).body.state, 'cancelled');
   await swept();
-  t.same(await storedKeys(cluster.store), before);
+  t.same(await cluster.storedKeys(), before);
   t.has((await admin.get(`/api/v1/principals/${agent.name}`)).body, { usedBytes: '77', reservedBytes: '0' });
 
   const events =

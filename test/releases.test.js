@@ -4,7 +4,7 @@ import { finished } from 'node:stream/promises';
 import t from 'tap';
 import { parseDependency } from '#shared/packages/dependencies.js';
 import { MiB } from '#shared/limits.js';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { expectSuccess, outcome } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 import { upack } from '#test/zip.js';
@@ -97,7 +97,7 @@ t.test('promotion copies no bytes, keeps properties, and outlives its source', a
   await setStatus(source, 'approved');
   const target = await admin.repository();
   const promote = (client, name = target.name) => client.post(`${at(source)}/promote`, { repository: name });
-  const keys = await storedKeys(cluster.store);
+  const keys = await cluster.storedKeys();
 
   t.equal(outcome(await promote(await member('promote'))), '404 repository_not_found');
   t.equal(
@@ -118,7 +118,7 @@ t.test('promotion copies no bytes, keeps properties, and outlives its source', a
     { status: 201, copy: { repository: target.name, sha256: source.sha256, status: 'approved', labels: ['built'] } },
   );
   t.has(await promote(admin), { status: 200, body: copy });
-  t.same(await storedKeys(cluster.store), keys);
+  t.same(await cluster.storedKeys(), keys);
   t.has((await admin.get(at(copy))).body, { copiedFrom: { id: source.id }, manifest: { title: 'Kept' } });
   t.equal(
     (await (await admin.principal([{ repository: target.name, actions: ['list'] }])).get(at(copy))).body.copiedFrom,

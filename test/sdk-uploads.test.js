@@ -67,7 +67,7 @@ async function session(sent = [], descriptor = {}) {
 
 async function losePart(id, index) {
   const [{ key }] = await sql`select key from upload_parts where upload_id = ${id} and index = ${index}`;
-  fs.rmSync(cluster.pathOfKey(key));
+  await cluster.objects.remove([key]);
 }
 
 t.afterEach(async () => {

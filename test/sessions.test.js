@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { rm, writeFile } from 'node:fs/promises';
 import t from 'tap';
 import { GiB, MiB } from '#shared/limits.js';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { outcome, readAnswer, sha256 } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 import { openSession } from '#test/sessions.js';
@@ -22,7 +21,7 @@ t.afterEach(async () => {
 });
 
 t.test('parts arrive in any order through any gateway, and become the blob without a copy', async (t) => {
-  const before = (await storedKeys(cluster.store)).length;
+  const before = (await cluster.storedKeys()).length;
   const session = await openSession(admin, R, bytes);
   t.has(session.upload, { state: 'reserved', size: String(bytes.length), partSize: String(MiB) });
   t.equal((await admin.get(R)).body.reservedBytes, String(bytes.length));
@@ -48,7 +47,7 @@ t.test('parts arrive in any order through any gateway, and become the blob witho
     (await admin.get(session.raw, { range: `bytes=${MiB - 2}-${2 * MiB + 1}` })).bytes,
     bytes.subarray(MiB - 2, 2 * MiB + 2),
   );
-  t.equal((await storedKeys(cluster.store)).length, before + 5, 'four parts and their list');
+  t.equal((await cluster.storedKeys()).length, before + 5, 'four parts and their list');
   t.equal(outcome(await admin.delete(session.U)), '409 upload_ended');
 });
 
@@ -146,8 +145,8 @@ t.test('a wrong whole hash fails the session and publishes nothing', async (t) =
 t.test('parts that the store damaged are asked for again, and only those', async (t) => {
   const session = await (await openSession(admin, R, bytes)).sendAll();
   const parts = await sql`select key from upload_parts where upload_id = ${session.upload.id} order by index`;
-  await writeFile(cluster.pathOfKey(parts[1].key), Buffer.alloc(MiB));
-  await rm(cluster.pathOfKey(parts[2].key));
+  await cluster.overwrite(parts[1].key, Buffer.alloc(MiB));
+  await cluster.objects.remove([parts[2].key]);
   t.has((await session.complete()).body, { reason: 'parts_incomplete', details: { missing: [1, 2] } });
   await Promise.all([session.send(1), session.send(2)]);
   t.equal(outcome(await session.complete()), '200');

@@ -140,6 +140,6 @@ t.test('a pattern matches as the regular expression that it stands for', async (
 t.test('a lost admin key is recovered from the machine', async (t) => {
   await sql`update principals set disabled = true where name = 'admin'`;
   const secret = newKeySecret();
-  await withInstallation(cluster.env.SLUICE_DATABASE_URL, (installation) => installation.recoverAdmin(secret));
+  await withInstallation({ url: cluster.env.SLUICE_DATABASE_URL }, (installation) => installation.recoverAdmin(secret));
   t.has((await admin.as(secret).get('/api/v1/auth/me')).body, { name: 'admin', admin: true });
 });

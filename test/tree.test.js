@@ -1,5 +1,5 @@
 import t from 'tap';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { expectSuccess, outcome } from '#test/http.js';
 
 const cluster = await startCluster(t);
@@ -27,12 +27,12 @@ t.test('restoring a revision makes a new one on the same bytes', async (t) => {
     ['a', 'old'],
     ['a', 'newer'],
   ]);
-  const keys = await storedKeys(cluster.store);
+  const keys = await cluster.storedKeys();
   const restore = (revision) => admin.post(`${R}/asset/restore`, { path: 'a', revision });
   t.has(await restore(1), { status: 201, body: { revision: 3 } });
   t.has(await restore(1), { status: 200, body: { revision: 3 } });
   t.equal(outcome(await restore(9)), '404 artifact_not_found');
-  t.same([await contents(), await used(), await storedKeys(cluster.store)], [['a=old'], 11, keys]);
+  t.same([await contents(), await used(), await cluster.storedKeys()], [['a=old'], 11, keys]);
 });
 
 t.test('a file moves with its ids and history, a folder with all in it, and nothing is overwritten', async (t) => {

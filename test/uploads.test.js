@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { GiB, MiB } from '#shared/limits.js';
-import { startCluster, storedKeys } from '#test/cluster.js';
+import { startCluster } from '#test/cluster.js';
 import { outcome, readAnswer, sha256 } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 import { upack } from '#test/zip.js';
@@ -101,7 +101,7 @@ t.test('a cut body publishes nothing', async (t) => {
   const req = admin.open('PUT', `${R}/raw/cut`, { 'content-length': 8 * MiB });
   req.write(randomBytes(3 * MiB));
   await eventually('bytes are in the store', async () =>
-    (await storedKeys(cluster.store)).includes((await writingKeys())[0]),
+    (await cluster.storedKeys()).includes((await writingKeys())[0]),
   );
   t.equal((await admin.get(`${R}/raw/cut`)).text, 'before');
   req.destroy();

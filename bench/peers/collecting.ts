@@ -3,6 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { readdir } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import postgres from 'postgres';
+import { type Section, table, verdict } from '../../ops/figures.js';
 import { SUPERUSER } from '../../ops/postgres/cluster.js';
 import { PORT, readPostmaster } from '../../ops/postgres/postmaster.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
@@ -12,7 +13,6 @@ import { startInstance } from '../instance.js';
 import { Timings } from '../load/tally.js';
 import { shell } from '../../ops/processes/programs.js';
 import { median } from './comparison.js';
-import { type Section, table, verdict } from './report.js';
 
 const GROWTH = 10;
 const MOST_SLOWDOWN = 12;

@@ -3,12 +3,12 @@ import { readFile, rm } from 'node:fs/promises';
 import { type ClientRequest, request } from 'node:http';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { type Section, table, verdict } from '../../ops/figures.js';
 import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
 import { type Server, shell } from '../../ops/processes/programs.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
-import { type Section, table, verdict } from './report.js';
 import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
 
 const CROWD = { downloads: 1000, uploads: 100, arrivalSeconds: 3, seconds: 40, chunk: 64 * KiB, everyMs: 500 };

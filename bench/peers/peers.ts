@@ -1,8 +1,8 @@
+import { type Section, table, verdict } from '../../ops/figures.js';
 import { shell } from '../../ops/processes/programs.js';
 import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
-import { type Section, table, verdict } from './report.js';
 import { smallFileComparisons } from './small-files.js';
 import { withStage } from './stage.js';
 

@@ -1,9 +1,9 @@
 // `npm run bench [-- SECTION...]` rewrites tables of docs/performance.md. Any other word picks rows of the first, and only prints.
+import { type Section, writeSection } from '../../ops/figures.js';
 import { catalog } from './catalog.js';
 import { collecting } from './collecting.js';
 import { footprint } from './footprint.js';
 import { peers } from './peers.js';
-import { type Section, writeSection } from './report.js';
 import { SHARING } from './sharing.js';
 
 const SECTIONS = new Map<string, () => Promise<Section>>(
@@ -14,6 +14,6 @@ for (const name of process.argv.length > 2 ? process.argv.slice(2) : SECTIONS.ke
   const measure = SECTIONS.get(name);
   const section = await (measure ? measure() : peers(new RegExp(name, 'i')));
   console.log(section.lines.join('\n'));
-  if (measure) await writeSection(name, section);
+  if (measure) await writeSection('performance.md', name, section);
   if (!section.met) process.exitCode = 1;
 }

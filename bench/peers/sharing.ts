@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { z } from 'zod';
+import { type Section, table, verdict } from '../../ops/figures.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { judge, measureFairness, type Verdict } from '../fairness/fairness.js';
 import { shell } from '../../ops/processes/programs.js';
-import { type Section, table, verdict } from './report.js';
 
 const AT_SCALE = fileURLToPath(new URL('../../../test/simulation/at-scale.js', import.meta.url));
 

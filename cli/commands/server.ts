@@ -1,9 +1,8 @@
 import { resolve } from 'node:path';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { defaultDataDirectory } from '../../ops/standalone/local.js';
-import { DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN } from '../../shared/node/settings.js';
+import { databaseSetting, DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN } from '../../shared/node/settings.js';
 import { storeSetting } from '../../shared/node/store-address.js';
-import { setting } from '../../shared/node/variables.js';
 import { examples } from '../help.js';
 
 const MAX_GATEWAYS = 64;
@@ -19,6 +18,10 @@ function path(text: string): string {
   return resolve(text);
 }
 
+export function dataOption(): Option {
+  return new Option('--data <dir>', 'the data directory').argParser(path).default(defaultDataDirectory(process.env));
+}
+
 export function addServerCommands(program: Command): void {
   function print(result: object, text: string): void {
     process.stdout.write(program.opts().json ? `${JSON.stringify(result)}\n` : text);
@@ -27,7 +30,7 @@ export function addServerCommands(program: Command): void {
   program
     .command('serve')
     .description('run everything on this machine: PostgreSQL, control and gateways')
-    .option('--data <dir>', 'the data directory', path, defaultDataDirectory(process.env))
+    .addOption(dataOption())
     .option('--listen <host:port>', 'where to listen', DEFAULT_GATEWAY_LISTEN)
     .option('--gateways <n>', 'how many gateway processes share that address', gatewayCount, 1)
     .action(async (options: { data: string; listen: string; gateways: number }) => {
@@ -41,11 +44,11 @@ export function addServerCommands(program: Command): void {
     .description('prepare a cluster: migrate SLUICE_DATABASE_URL, stamp SLUICE_STORE, create the first admin')
     .option('--token-file <file>', "where to write the admin's key", path, 'admin.token')
     .action(async (options: { tokenFile: string }) => {
-      const databaseUrl = setting(process.env, 'SLUICE_DATABASE_URL');
+      const database = databaseSetting(process.env);
       const store = storeSetting(process.env);
       const tokenFile = resolve(options.tokenFile);
       const { initialise } = await import('../../ops/init.js');
-      const { installationId, created } = await initialise({ databaseUrl, store, tokenFile, repositories: [] });
+      const { installationId, created } = await initialise({ database, store, tokenFile, repositories: [] });
       print(
         { installationId, created, tokenFile: created ? tokenFile : null },
         created
@@ -57,7 +60,7 @@ export function addServerCommands(program: Command): void {
   program
     .command('recover-admin')
     .description('give the principal admin a new key, through SLUICE_DATABASE_URL or the data directory')
-    .option('--data <dir>', 'the data directory', path, defaultDataDirectory(process.env))
+    .addOption(dataOption())
     .option('--token-file <file>', 'a new file for the key (default: admin.token, in the data directory or here)', path)
     .addHelpText('after', examples('sluice recover-admin --data /var/lib/sluice'))
     .action(async (options: { data: string; tokenFile?: string }) => {

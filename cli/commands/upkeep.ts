@@ -7,7 +7,7 @@ import { EXIT } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
-import { counted, formatBytes, table } from '../terminal/text.js';
+import { counted, formatBytes, formatFree, table } from '../terminal/text.js';
 
 const PROGRESS_SECONDS = 2;
 
@@ -57,7 +57,7 @@ async function usage(context: Context, given: string | undefined): Promise<Outco
     ['Live', formatBytes(space.liveBytes)],
     ['Reserved', formatBytes(space.reservedBytes)],
     ['Reclaimable', formatBytes(space.reclaimableBytes)],
-    ...(space.freeBytes === undefined ? [] : [['Free', formatBytes(space.freeBytes)]]),
+    ...(space.freeBytes === undefined ? [] : [['Free', formatFree(space.freeBytes)]]),
   ];
   return { value: space, lines: table(rows) };
 }

@@ -1,6 +1,6 @@
 import type { Activity } from '../../shared/api/monitor.js';
 import type { Direction } from '../../shared/traffic.js';
-import { formatBytes, formatRate, table } from '../terminal/text.js';
+import { formatBytes, formatFree, formatRate, table } from '../terminal/text.js';
 import type { Installation, Share, Snapshot } from './snapshot.js';
 
 const SHARE_HEADER = ['DOWN', 'UP', 'RUNNING', 'QUEUED'];
@@ -30,7 +30,7 @@ export function gatewayLines({ gateways }: Installation): string[] {
     formatRate(gateway.uploadBytesPerSecond),
     String(gateway.downloads + gateway.uploads),
     String(gateway.waiting),
-    formatBytes(gateway.freeBytes),
+    formatFree(gateway.freeBytes),
   ]);
   return table([['GATEWAY', 'STATE', ...SHARE_HEADER, 'FREE'], ...rows]);
 }

@@ -11,6 +11,7 @@ const LABELS = {
   verifying: 'Verifying',
   receiving: 'Receiving',
   packing: 'Packing',
+  copying: 'Copying',
 };
 
 type Progress = Omit<TransferProgress, 'phase'> & { phase: keyof typeof LABELS };

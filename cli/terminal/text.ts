@@ -1,3 +1,5 @@
+import { UNKNOWN_FREE_BYTES } from '../../shared/limits.js';
+
 /** Control characters, line separators, and the marks that reorder the text around them. */
 const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
@@ -44,4 +46,8 @@ export function table(rows: string[][], widths: number[] = []): string[] {
 
 export function formatQuota(quotaBytes: string | null): string {
   return quotaBytes === null ? 'none' : formatBytes(quotaBytes);
+}
+
+export function formatFree(bytes: string): string {
+  return Number(bytes) === UNKNOWN_FREE_BYTES ? 'not known' : formatBytes(bytes);
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Sql } from 'postgres';
 import type { BudgetRequest, Grant } from '../../shared/internal/budget.js';
+import type { Database } from '../database/database.js';
 import { grantUnshaped, settle } from './ledger.js';
 import { lockLedger, readPolicy, storeEntries } from './queries.js';
 
@@ -20,7 +20,7 @@ export class Bookkeeper {
   readonly #waiting = new Map<string, Waiter>();
   #running = false;
 
-  constructor(private readonly sql: Sql) {}
+  constructor(private readonly database: Database) {}
 
   renew(request: BudgetRequest): Promise<Grant | null> {
     const earlier = this.#waiting.get(request.gateway);
@@ -49,10 +49,10 @@ export class Bookkeeper {
   }
 
   async #answer(requests: BudgetRequest[]): Promise<{ grants: (Grant | null)[]; gateways: number }> {
-    const policy = await readPolicy(this.sql);
+    const policy = await readPolicy(this.database.leases);
     const unshaped = grantUnshaped(policy, requests);
     if (unshaped) return { grants: unshaped, gateways: 0 };
-    return this.sql.begin(async (sql) => {
+    return this.database.leases.begin(async (sql) => {
       const { ledger, now } = await lockLedger(sql);
       const before = new Map(ledger.entries);
       const grants = settle(ledger, policy, requests, now);

@@ -1,9 +1,14 @@
-import { codeOf, SluiceError } from '../../shared/errors.js';
+import { codeOf, outcomeUnknown, SluiceError } from '../../shared/errors.js';
 
 const DISK_FULL = '53100';
 const TIMED_OUT = '57014';
 /** Lost connections, and the SQLSTATEs of a server that is starting, stopping, crowded or no longer the primary. */
 const TEMPORARY = /^(E[A-Z_]+|CONNECT\w+|QUEUE_TIMEOUT|08...|57P0.|53300|55P03|25006|25P03|40...)$/;
+
+/** A migration has added a column since the statement was prepared. */
+function isStalePlan(error: unknown): boolean {
+  return error instanceof Error && 'routine' in error && error.routine === 'RevalidateCachedQuery';
+}
 
 /** Says what a failure in control means to the caller. */
 export function explain(error: unknown): SluiceError {
@@ -13,9 +18,7 @@ export function explain(error: unknown): SluiceError {
   }
   if (code === TIMED_OUT)
     return new SluiceError('search_too_broad', 'The search took too long. Give longer words, or more filters.');
-  if (TEMPORARY.test(code) && !code.startsWith('ERR_')) {
-    const message = 'The database is not answering, so the outcome is unknown. Try again shortly.';
-    return new SluiceError('database_unavailable', message, { cause: error });
-  }
-  return SluiceError.from(error);
+  return (TEMPORARY.test(code) && !code.startsWith('ERR_')) || isStalePlan(error)
+    ? outcomeUnknown(error)
+    : SluiceError.from(error);
 }

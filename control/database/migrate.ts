@@ -3,9 +3,16 @@ import type { Sql } from 'postgres';
 import { SettingsError } from '../../shared/node/variables.js';
 import { only } from './rows.js';
 
-const MIGRATIONS = new URL('../../../sql/', import.meta.url);
+export const MIGRATIONS = new URL('../../../sql/', import.meta.url);
 const MIGRATION_LOCK = 0x51_01ce;
 const OLDEST_SERVER = 150_000;
+
+/** The first line of a migration that does more than add. Earlier releases refuse to start after it. */
+const BREAKING = '-- breaking';
+
+function numberOf(file: string): number {
+  return Number.parseInt(file, 10);
+}
 
 async function checkServer(sql: Sql): Promise<void> {
   const { version, encoding } = only(
@@ -19,7 +26,7 @@ async function checkServer(sql: Sql): Promise<void> {
 }
 
 /** Applies the numbered files that the database has not seen, all or none. Processes that start at once take turns. */
-export async function migrate(pool: Sql, directory: URL = MIGRATIONS): Promise<void> {
+export async function migrate(pool: Sql, directory: URL = MIGRATIONS, through = Infinity): Promise<void> {
   await checkServer(pool);
   const files = (await readdir(directory)).filter((name) => /^\d{3}-.*\.sql$/.test(name)).sort();
   await pool.begin(async (sql) => {
@@ -28,14 +35,23 @@ export async function migrate(pool: Sql, directory: URL = MIGRATIONS): Promise<v
     await sql`
       create table if not exists migrations (
         number integer primary key,
+        breaking boolean not null,
         applied_at timestamptz not null default clock_timestamp()
       )`;
-    const applied = await sql<{ number: number }[]>`select number from migrations`;
-    for (const file of files) {
-      const number = Number.parseInt(file, 10);
-      if (applied.some((row) => row.number === number)) continue;
-      await sql.unsafe(await readFile(new URL(file, directory), 'utf8'));
-      await sql`insert into migrations (number) values (${number})`;
+    const applied = await sql<{ number: number; breaking: boolean }[]>`select number, breaking from migrations`;
+    const unknown = applied.find(
+      ({ number, breaking }) => breaking && !files.some((file) => numberOf(file) === number),
+    );
+    if (unknown) {
+      throw new SettingsError(
+        `A later release has changed the database (migration ${unknown.number}) in a way that this one cannot work with. Update Sluice.`,
+      );
+    }
+    for (const file of files.filter((name) => !applied.some(({ number }) => number === numberOf(name)))) {
+      if (numberOf(file) > through) break;
+      const text = await readFile(new URL(file, directory), 'utf8');
+      await sql.unsafe(text);
+      await sql`insert into migrations (number, breaking) values (${numberOf(file)}, ${text.startsWith(BREAKING)})`;
     }
   });
 }

@@ -35,8 +35,8 @@ async function figuresOf(sql: Queries): Promise<Figures> {
   };
 }
 
-export const figuresRoute: InternalRoute = internal(readFigures, async ({ credential }, { reads }) => {
+export const figuresRoute: InternalRoute = internal(readFigures, async ({ credential }, { reads, primary }) => {
   const caller = await authenticate(reads, credential);
   if (caller.transfer) throw new SluiceError('permission_missing', 'Metrics need an API key, not a transfer token.');
-  return { principal: caller.name, figures: await figuresOf(reads) };
+  return { principal: caller.name, figures: { ...(await figuresOf(reads)), replication: primary } };
 });

@@ -1,6 +1,6 @@
 import { Agent, type Dispatcher } from 'undici';
 import { z } from 'zod';
-import { codeOf, SluiceError } from '../../shared/errors.js';
+import { codeOf, type Reason, SluiceError } from '../../shared/errors.js';
 import {
   CLUSTER_SECRET_HEADER,
   FailureBody,
@@ -25,6 +25,9 @@ const NEVER_SENT = new Set([
   'EAI_AGAIN',
   'UND_ERR_CONNECT_TIMEOUT',
 ]);
+
+/** Another replica may not have these. */
+const OWN_TROUBLES: readonly Reason[] = ['database_unavailable', 'shutting_down'];
 
 type Request = Omit<Dispatcher.RequestOptions, 'origin' | 'headers'> & {
   headers: Record<string, string | string[] | undefined>;
@@ -79,12 +82,19 @@ export class ControlClient {
     signal?: AbortSignal,
   ): Promise<z.output<Response>> {
     try {
-      const { status, text } = await this.#withFailover((origin) =>
-        post(this.#agent, { origin, method: 'POST', path, headers: this.#headers, body }, deadlineMs, signal),
-      );
+      const { status, text, index } = await this.#withFailover(async (origin, index) => ({
+        ...(await post(
+          this.#agent,
+          { origin, method: 'POST', path, headers: this.#headers, body },
+          deadlineMs,
+          signal,
+        )),
+        index,
+      }));
       const json: unknown = JSON.parse(text);
       if (status === 200) return z.parse(response, json);
       const failure = FailureBody.parse(json);
+      if (OWN_TROUBLES.includes(failure.reason)) this.#leave(index);
       throw failure.reason === 'cluster_secret_invalid'
         ? new GatewayRefused(failure.message)
         : SluiceError.fromFailure(failure);
@@ -122,14 +132,19 @@ export class ControlClient {
     return this.#agent.destroy();
   }
 
-  async #withFailover<Answer>(ask: (origin: string) => Promise<Answer>): Promise<Answer> {
+  /** Calls that fail together move on only once. */
+  #leave(index: number): void {
+    if (this.#current === index) this.#current = (index + 1) % this.settings.controlUrls.length;
+  }
+
+  async #withFailover<Answer>(ask: (origin: string, index: number) => Promise<Answer>): Promise<Answer> {
     const { controlUrls } = this.settings;
     for (let untried = controlUrls.length - 1; ; untried--) {
       const index = this.#current;
       try {
-        return await ask(controlUrls[index] ?? '');
+        return await ask(controlUrls[index] ?? '', index);
       } catch (error) {
-        if (this.#current === index && !(error instanceof ClientGone)) this.#current = (index + 1) % controlUrls.length;
+        if (!(error instanceof ClientGone)) this.#leave(index);
         if (untried <= 0 || !NEVER_SENT.has(codeOf(error) ?? '')) throw error;
       }
     }

@@ -1,22 +1,11 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { findUnnamed, finishListing, finishScrub, type Hold, type Scrub } from '../../shared/internal/jobs.js';
+import { pacer } from '../../shared/node/pacer.js';
 import { type Gateway, WRITE_DEADLINE_MS } from '../gateway.js';
 import { isKey } from '../store/segments.js';
 import { isIntact, throughOutage } from '../uploads/publication.js';
 
 const EXAMPLES = 20;
 const KEYS_PER_CALL = 5000;
-
-/** Gives a function that waits until so many more bytes are within the rate. */
-function pacer(bytesPerSecond: number, signal: AbortSignal): (bytes: number) => Promise<void> {
-  let freeAt = performance.now();
-  return async (bytes) => {
-    const now = performance.now();
-    const waitMs = freeAt - now;
-    freeAt = Math.max(freeAt, now) + (bytes / bytesPerSecond) * 1000;
-    if (waitMs > 0) await sleep(waitMs, undefined, { signal });
-  };
-}
 
 export async function scrub(
   gateway: Gateway,

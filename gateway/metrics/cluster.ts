@@ -1,5 +1,6 @@
 import type { JobState } from '../../shared/api/jobs.js';
 import type { Figures } from '../../shared/internal/figures.js';
+import { UNKNOWN_FREE_BYTES } from '../../shared/limits.js';
 import { type Family, gauge, type Labels } from './families.js';
 import { KINDS_OF_TRAFFIC } from './traffic.js';
 
@@ -9,7 +10,7 @@ function each(label: string, values: Record<string, number>): [Labels, number][]
 
 /** The same from every gateway. */
 export function clusterFamilies(figures: Figures): Family[] {
-  const { usedBytes, reservedBytes, freeBytes, gateways, bytesPerSecond, queued } = figures;
+  const { usedBytes, reservedBytes, freeBytes, gateways, bytesPerSecond, queued, replication } = figures;
   const jobs = (field: 'count' | 'oldestSeconds', ...states: JobState[]): [Labels, number][] =>
     states.map((state) => [{ state }, figures.jobs.find((row) => row.state === state)?.[field] ?? 0]);
   return [
@@ -17,7 +18,21 @@ export function clusterFamilies(figures: Figures): Family[] {
     gauge('sluice_cluster_reserved_bytes', 'Space held for unfinished uploads.', reservedBytes),
     gauge('sluice_cluster_damaged_blobs', 'Blobs in use whose bytes have been found damaged.', figures.damagedBlobs),
     gauge('sluice_cluster_failing_webhooks', 'Webhooks that an event is holding up.', figures.failingWebhooks),
-    gauge('sluice_cluster_free_bytes', 'Free space on the store.', freeBytes ?? []),
+    gauge(
+      'sluice_cluster_free_bytes',
+      'Free space on the store.',
+      freeBytes === null || freeBytes === UNKNOWN_FREE_BYTES ? [] : freeBytes,
+    ),
+    gauge(
+      'sluice_cluster_standbys',
+      "The database's synchronous standbys.",
+      replication ? each('state', { attached: replication.standbys, needed: replication.standbysNeeded }) : [],
+    ),
+    gauge(
+      'sluice_cluster_replication_lag_bytes',
+      'How far the slowest standby is behind.',
+      replication?.lagBytes ?? [],
+    ),
     gauge('sluice_cluster_gateways', 'Gateways that control knows of.', each('state', gateways)),
     gauge('sluice_cluster_bytes_per_second', 'The rate of all gateways together.', each('direction', bytesPerSecond)),
     gauge(

@@ -16,6 +16,11 @@ export async function answerScrape(gateway: Gateway, exchange: Exchange): Promis
   const own = [
     ...metrics.traffic.families(streams.open),
     ...metrics.requests.families(),
+    gauge(
+      'sluice_store_up',
+      'Whether the store answered with its stamp just now.',
+      Number(!gateway.storeWatch.isMissing),
+    ),
     gauge('sluice_unproven_connections', 'Connections that have shown no good credential.', size),
     counter('sluice_evicted_connections_total', 'Unproven connections that were closed to make room.', evicted),
     ...metrics.process.families(),

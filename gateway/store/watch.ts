@@ -14,7 +14,7 @@ export class StoreWatch {
   freeBytes = 0;
   readonly #loop: Loop;
   #checkedAt = -Infinity;
-  #isMissing = false;
+  isMissing = false;
 
   constructor(
     private readonly store: Store,
@@ -30,7 +30,7 @@ export class StoreWatch {
 
   /** Nothing is written to, or removed from, a store that was last seen to be missing or another installation's. */
   require(): void {
-    if (this.#isMissing) throw storeUnavailable(undefined);
+    if (this.isMissing) throw storeUnavailable(undefined);
   }
 
   /** Throws unless the store has just answered. */
@@ -48,9 +48,9 @@ export class StoreWatch {
       const problem = await storeProblem(this.store);
       if (problem !== undefined) throw new Error(problem);
       this.freeBytes = await this.store.freeBytes();
-      this.#isMissing = false;
+      this.isMissing = false;
     } catch (error) {
-      this.#isMissing = true;
+      this.isMissing = true;
       throw error instanceof SluiceError ? (error.cause ?? error) : error;
     } finally {
       this.#checkedAt = performance.now();

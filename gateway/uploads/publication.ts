@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { SluiceError } from '../../shared/errors.js';
+import { outcomeUnknown, type Reason, SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
 import type { Gateway } from '../gateway.js';
@@ -7,6 +7,7 @@ import type { PlacedSegment } from '../store/segments.js';
 import type { Reading } from '../workers/allowance.js';
 
 const RETRY_MS = 250;
+const OUTAGES: readonly (Reason | undefined)[] = ['control_unavailable', 'database_unavailable', 'standby_missing'];
 
 type Duplicate = Extract<Publication, { outcome: 'duplicate' }>;
 export type Published = Exclude<Publication, Duplicate>;
@@ -23,8 +24,9 @@ export async function throughOutage<Value>(
       return await call();
     } catch (error) {
       const reason = error instanceof SluiceError ? error.reason : undefined;
-      if ((reason !== 'control_unavailable' && reason !== 'database_unavailable') || performance.now() > deadline)
-        throw error;
+      if (!OUTAGES.includes(reason)) throw error;
+      // An earlier attempt may have got through, whatever the last one says.
+      if (performance.now() > deadline) throw reason === 'standby_missing' ? outcomeUnknown() : error;
       await sleep(RETRY_MS);
     }
   }

@@ -11,8 +11,8 @@ const START_TIMEOUT_MS = 60_000;
 const COMMAND_TIMEOUT_MS = 10 * 60_000;
 
 /** Our environment without the operator's own Sluice settings, which must not point a run at their installation. */
-function isolated(env: Environment): Environment {
-  const inherited = Object.entries(process.env).filter(([name]) => !/^SLUICE_(?!POSTGRES_BIN$)/.test(name));
+export function isolated(env: Environment): Environment {
+  const inherited = Object.entries(process.env).filter(([name]) => !/^(AWS_|SLUICE_(?!POSTGRES_BIN$))/.test(name));
   return { ...Object.fromEntries(inherited), ...env };
 }
 
@@ -38,14 +38,19 @@ export interface Server {
 export async function startServer(
   program: string,
   args: string[],
-  { env = {}, log, isReady }: { env?: Environment; log: number; isReady: () => Promise<unknown> },
+  {
+    env = {},
+    log,
+    isReady,
+    signal = 'TERM',
+  }: { env?: Environment; log: number; isReady: () => Promise<unknown>; signal?: 'TERM' | 'KILL' },
 ): Promise<Server> {
   const child = spawn(program, args, { env: isolated(env), stdio: ['ignore', log, log], detached: true });
   const exited = once(child, 'exit');
-  tether(child, 'TERM');
+  tether(child, signal);
   await once(child, 'spawn');
   const stop = async (): Promise<void> => {
-    child.kill('SIGTERM');
+    child.kill(`SIG${signal}`);
     await exited;
   };
 

@@ -4,13 +4,13 @@ import { createInterface } from 'node:readline/promises';
 import { run } from './run.js';
 
 /** The programs whose package has another name: on every system, and for each package manager. */
-const PACKAGES = { aria2c: 'aria2' };
+const PACKAGES = { aria2c: 'aria2', nft: 'nftables', ip: 'iproute2', promtool: 'prometheus' };
 const MANAGERS = [
   {
     program: 'apt-get',
     refresh: ['apt-get', 'update'],
     install: ['env', 'DEBIAN_FRONTEND=noninteractive', 'apt-get', 'install', '-y', '--no-install-recommends'],
-    packages: { postgres: 'postgresql', ps: 'procps' },
+    packages: { postgres: 'postgresql', ps: 'procps', etcd: 'etcd-server', patroni: ['patroni', 'python3-etcd'] },
   },
   { program: 'dnf', install: ['dnf', 'install', '-y'], packages: { postgres: 'postgresql-server', ps: 'procps-ng' } },
   {
@@ -63,7 +63,7 @@ export async function installPrograms(programs) {
   const manager = MANAGERS.find(({ program }) => findProgram(program));
   if (!manager) throw new Error(`${lack} Install what is missing, and run this again.`);
 
-  const install = [...manager.install, ...missing.map((name) => manager.packages[name] ?? PACKAGES[name] ?? name)];
+  const install = [...manager.install, ...missing.flatMap((name) => manager.packages[name] ?? PACKAGES[name] ?? name)];
   const steps = manager.refresh ? [manager.refresh, install] : [install];
   const byHand = `Run this${manager.withoutRoot ? '' : ' as root'}, then try again:\n  ${steps.map((step) => step.join(' ')).join(' && ')}`;
   const needsSudo = !manager.withoutRoot && process.getuid() !== 0;

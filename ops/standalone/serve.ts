@@ -3,7 +3,13 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { createLogger, type Logger } from '../../shared/node/log.js';
 import { drain, listen } from '../../shared/node/role.js';
-import { type Address, formatAddress, gatewaySettings, parseAddress } from '../../shared/node/settings.js';
+import {
+  type Address,
+  databaseSetting,
+  formatAddress,
+  gatewaySettings,
+  parseAddress,
+} from '../../shared/node/settings.js';
 import { storeSetting } from '../../shared/node/store-address.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
 import { initialise } from '../init.js';
@@ -88,7 +94,12 @@ async function start(
     await enlist(postgres);
     databaseUrl = postgres.url;
   }
-  await initialise({ databaseUrl, store: storeAddress, tokenFile, repositories: [FIRST_REPOSITORY] });
+  await initialise({
+    database: databaseSetting({ ...env, SLUICE_DATABASE_URL: databaseUrl }),
+    store: storeAddress,
+    tokenFile,
+    repositories: [FIRST_REPOSITORY],
+  });
   await writeGatewayEnv(gatewayEnvFile, variables);
 
   // The certificate is for the public address. Control listens only on loopback.

@@ -30,6 +30,13 @@ export interface Identity {
   key: string;
 }
 
+/** `ca` and `identity` count where the URL asks for TLS. */
+export interface DatabaseAddress {
+  url: string;
+  ca?: string | undefined;
+  identity?: Identity | undefined;
+}
+
 export interface RoleSettings {
   listen: Address;
   clusterSecret: string;
@@ -39,12 +46,10 @@ export interface RoleSettings {
   ca: string | undefined;
   /** With it, the role listens with TLS. */
   tls: Identity | undefined;
-  /** What it shows to the control or the database that it connects to. */
-  clientIdentity: Identity | undefined;
 }
 
 export interface ControlSettings extends RoleSettings {
-  databaseUrl: string;
+  database: DatabaseAddress;
   allowedTargets: BlockList;
   /** With it, only a gateway with a certificate from this authority gets a connection. */
   clientCa: string | undefined;
@@ -52,6 +57,8 @@ export interface ControlSettings extends RoleSettings {
 
 export interface GatewaySettings extends RoleSettings {
   controlUrls: string[];
+  /** What it shows to control. */
+  clientIdentity: Identity | undefined;
   store: StoreAddress;
   /** How long it goes on taking requests after SIGTERM, while it fails readiness. */
   drainDelayMs: number;
@@ -77,6 +84,14 @@ function identityOf(env: Environment, pair: 'SLUICE_TLS' | 'SLUICE_CLIENT'): Ide
   return { cert, key };
 }
 
+export function databaseSetting(env: Environment): DatabaseAddress {
+  return {
+    url: setting(env, 'SLUICE_DATABASE_URL'),
+    ca: setting(env, 'SLUICE_CA_FILE'),
+    identity: identityOf(env, 'SLUICE_CLIENT'),
+  };
+}
+
 function roleSettings(env: Environment, listen: string): RoleSettings {
   return {
     listen: parseAddress(listen),
@@ -85,7 +100,6 @@ function roleSettings(env: Environment, listen: string): RoleSettings {
     drainTimeoutMs: setting(env, 'SLUICE_DRAIN_TIMEOUT_MS'),
     ca: setting(env, 'SLUICE_CA_FILE'),
     tls: identityOf(env, 'SLUICE_TLS'),
-    clientIdentity: identityOf(env, 'SLUICE_CLIENT'),
   };
 }
 
@@ -95,7 +109,7 @@ export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTE
     throw new SettingsError('SLUICE_CLIENT_CA_FILE needs SLUICE_TLS_CERT and SLUICE_TLS_KEY.');
   return {
     clientCa,
-    databaseUrl: setting(env, 'SLUICE_DATABASE_URL'),
+    database: databaseSetting(env),
     allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
     ...roleSettings(env, listen),
   };
@@ -105,6 +119,7 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
   return {
     controlUrls: setting(env, 'SLUICE_CONTROL_URL'),
     ...roleSettings(env, listen),
+    clientIdentity: identityOf(env, 'SLUICE_CLIENT'),
     store: storeSetting(env),
     drainDelayMs: setting(env, 'SLUICE_DRAIN_DELAY_MS') ?? 0,
     publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),

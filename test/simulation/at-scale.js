@@ -86,13 +86,13 @@ async function renewThrough(bookkeeper, demands) {
 
 const { pure, demands } = simulate();
 const server = await startDatabase();
-const database = new Database(server.url);
+const database = new Database({ url: server.url });
 try {
   const { writes: sql } = database;
   await migrate(sql);
   await sql`insert into principals (name, kind) select 'p' || n, 'service' from generate_series(1, ${PRINCIPALS}::int) n`;
   await sql`analyze`;
-  const bookkeeper = new Bookkeeper(database.leases);
+  const bookkeeper = new Bookkeeper(database);
   const unshaped = await renewThrough(bookkeeper, demands);
 
   const caps = { downloadBytesPerSecond: CAP, uploadBytesPerSecond: CAP, totalBytesPerSecond: 1.5 * CAP };

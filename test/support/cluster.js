@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pino } from 'pino';
 import postgres from 'postgres';
@@ -7,32 +6,35 @@ import { newKeySecret } from '#control/access/secrets.js';
 import { withInstallation } from '#control/installation.js';
 import { startControl } from '#control/start.js';
 import { startGateway } from '#gateway/start.js';
-import { openFolder } from '#gateway/store/open.js';
+import { openStore } from '#gateway/store/open.js';
 import { stampStore } from '#gateway/store/stamp.js';
 import { controlSettings, gatewaySettings } from '#shared/node/settings.js';
 import { storeSetting } from '#shared/node/store-address.js';
 import { Client, expectSuccess } from './http.js';
 import { startDatabase } from './postgres.js';
 import { launch } from './processes.js';
+import { s3Variables } from './s3.js';
 import { scratchDirectory } from './scratch.js';
 import { SLUICE } from './serve.js';
-
-/** The keys of all objects in a local store. */
-export async function storedKeys(store) {
-  const paths = await readdir(store, { recursive: true });
-  return paths.flatMap((path) => /^\w\w\/([\w-]{36})$/.exec(path)?.[1] ?? []).sort();
-}
+import { listed, write } from './store-suite.js';
 
 /**
  * A control and a gateway inside the test's process, over real sockets and a real PostgreSQL. All of it stops when
  * the test ends. For signals and crashes, `startServe` runs real processes.
  */
-export async function startCluster(t, variables = {}, { reach = (url) => url } = {}) {
-  const database = await startDatabase();
-  const store = join(scratchDirectory(), 'blobs');
+export async function startCluster(t, variables = {}, { reach = (url) => url, database } = {}) {
+  database ??= await startDatabase();
+  // Under test/cluster/run.js the store is on S3, and `pathOfKey` and `fileOf` mean nothing.
+  variables = {
+    ...(process.env.TEST_S3 ? s3Variables() : { SLUICE_STORE: join(scratchDirectory(), 'blobs') }),
+    ...variables,
+  };
+  const store = variables.SLUICE_STORE;
+  let objects;
   const token = newKeySecret();
-  await withInstallation(database.url, async (installation) => {
-    await stampStore(await openFolder(storeSetting({ SLUICE_STORE: store, ...variables })), installation.id);
+  await withInstallation({ url: database.url }, async (installation) => {
+    objects = await openStore({ address: storeSetting(variables), installationId: installation.id });
+    await stampStore(objects.folder, installation.id);
     await installation.seed({ adminSecret: token, repositories: ['releases'] });
   });
 
@@ -41,7 +43,6 @@ export async function startCluster(t, variables = {}, { reach = (url) => url } =
   const env = {
     SLUICE_DATABASE_URL: await reach(database.url),
     SLUICE_CLUSTER_SECRET: randomBytes(24).toString('hex'),
-    SLUICE_STORE: store,
     SLUICE_DRAIN_TIMEOUT_MS: '200',
     ...variables,
   };
@@ -88,6 +89,9 @@ export async function startCluster(t, variables = {}, { reach = (url) => url } =
     store,
     sql,
     logs,
+    objects,
+    storedKeys: () => listed(objects),
+    overwrite: (key, bytes) => objects.remove([key]).then(() => write(objects, bytes, key)),
     pathOfKey: (key) => join(store, key.slice(0, 2), key),
 
     async fileOf(artifact) {
@@ -102,7 +106,7 @@ export async function startCluster(t, variables = {}, { reach = (url) => url } =
         select (select reserved_bytes from installation) + (select sum(reserved_bytes) from repositories)
           + (select sum(reserved_bytes) from principals) as reserved`;
       const named = rows.map(({ key, state }) => (state === 'stored' ? key : state));
-      return Number(reserved) === 0 && String(named) === String(await storedKeys(store));
+      return Number(reserved) === 0 && String(named) === String(await listed(objects));
     },
 
     /** Collects all that was deleted as if it had been two days ago, which spares the wait for pins to arrive. */

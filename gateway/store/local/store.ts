@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
 import { codeOf } from '../../../shared/errors.js';
 import { ifPresent, syncDirectory } from '../../../shared/node/files.js';
-import { listedName, pathOfKey, type PlacedSegment } from '../segments.js';
+import { listedName, pathOfKey, type PlacedSegment, SHARDS } from '../segments.js';
 import { explainMissing } from '../stamp.js';
 import type { BlobReader, Folder, ObjectFacts, Store, StoreLocation, Writer } from '../store.js';
 import { explainStoreError, rethrowStoreError } from './errors.js';
@@ -15,7 +15,6 @@ import { LocalWriter } from './writer.js';
 const FREE_SPACE_FRESH_MS = 20;
 /** Syncs that overlap share the file system's commit, and most threads stay free for transfers. */
 const REMOVALS_AT_ONCE = 4;
-const SHARDS = Array.from({ length: 256 }, (_, shard) => shard.toString(16).padStart(2, '0'));
 
 /** A directory with one file for each key. */
 export class LocalStore implements Store {

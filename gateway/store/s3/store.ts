@@ -1,5 +1,6 @@
 import PQueue from 'p-queue';
 import { codeOf } from '../../../shared/errors.js';
+import { UNKNOWN_FREE_BYTES } from '../../../shared/limits.js';
 import type { S3Address } from '../../../shared/node/store-address.js';
 import { listedName, pathOfKey, type PlacedSegment } from '../segments.js';
 import { explainMissing } from '../stamp.js';
@@ -91,9 +92,9 @@ export class S3Store implements Store {
     }
   }
 
-  /** S3 does not tell. A full store refuses the write instead. */
+  /** A full store refuses the write instead. */
   freeBytes(): Promise<number> {
-    return Promise.resolve(Number.MAX_SAFE_INTEGER);
+    return Promise.resolve(UNKNOWN_FREE_BYTES);
   }
 
   async #piecesOf(key: string): Promise<Listed[]> {

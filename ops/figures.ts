@@ -1,8 +1,8 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { availableParallelism, machine, totalmem, type } from 'node:os';
-import { GiB } from '../../shared/limits.js';
+import { GiB } from '../shared/limits.js';
 
-const PAGE = new URL('../../../docs/performance.md', import.meta.url);
+const DOCS = new URL('../../docs/', import.meta.url);
 
 export interface Section {
   lines: string[];
@@ -20,14 +20,15 @@ export function verdict(target: string, met: boolean): string {
   return met ? target : `${target} (missed)`;
 }
 
-/** Replaces what stands between the section's two marks in docs/performance.md. */
-export async function writeSection(name: string, { lines, facts = [] }: Section): Promise<void> {
+/** Replaces what stands between the section's two marks in a page of the docs. */
+export async function writeSection(page: string, name: string, { lines, facts = [] }: Omit<Section, 'met'>): Promise<void> {
+  const file = new URL(page, DOCS);
   const hardware = `${availableParallelism()} ${machine()} cores, ${Math.round(totalmem() / GiB)} GiB of memory, ${type()}`;
   const machineLine = `Measured on ${[hardware, `Node ${process.versions.node}`, ...facts].join('; ')}.`;
   const text = ['', '<!-- prettier-ignore -->', ...lines, '', machineLine, '', ''].join('\n');
   const place = new RegExp(`(?<=<!-- ${name} -->\n).*(?=<!-- end of ${name} -->)`, 's');
   await writeFile(
-    PAGE,
-    (await readFile(PAGE, 'utf8')).replace(place, () => text),
+    file,
+    (await readFile(file, 'utf8')).replace(place, () => text),
   );
 }

@@ -1,0 +1,57 @@
+import postgres, { type Sql } from 'postgres';
+import type { DatabaseAddress } from '../../shared/node/settings.js';
+import { trusting } from '../../shared/node/tls.js';
+
+export const WAIT_SECONDS = 10;
+const INT8 = 20;
+
+/** One of the URL's hosts. */
+export interface Host {
+  host: string;
+  port: number;
+}
+
+export interface PoolOptions {
+  /** Shows in `pg_stat_activity`. */
+  purpose: string;
+  max: number;
+  /** With none, the first of the URL's hosts that is a primary. */
+  host?: Host | undefined;
+  settings?: Record<string, string | number>;
+}
+
+/** Reads the URL as the driver does, with libpq's variables. A pool connects only when it is first used. */
+function optionsOf(url: string): Sql['options'] {
+  return postgres(url).options;
+}
+
+export function hostsOf({ url }: DatabaseAddress): Host[] {
+  const { host: names, port: ports } = optionsOf(url);
+  return names.map((host, index) => ({ host, port: ports[index] ?? 0 }));
+}
+
+/** Whatever `sslmode` asks for TLS gets the full check: the driver's `require` and `prefer` would accept anyone. */
+export function connect({ url, ca, identity }: DatabaseAddress, { purpose, max, host, settings }: PoolOptions): Sql {
+  return postgres(url, {
+    ...(host ?? { target_session_attrs: 'primary' }),
+    ...(optionsOf(url).ssl && { ssl: { ...trusting(ca), ...identity } }),
+    max,
+    connect_timeout: 3,
+    backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 0.5),
+    queue_timeout: WAIT_SECONDS,
+    // It would cancel a commit that waits for its standby, and the driver would report that as a success.
+    query_timeout: 0,
+    onnotice: () => undefined,
+    transform: { column: { from: postgres.toCamel } },
+    // Sizes are checked to be safe integers on their way in, and ids stay far below 2^53.
+    types: { int8: { to: INT8, from: [INT8], serialize: String, parse: Number } },
+    connection: {
+      application_name: `sluice ${purpose}`,
+      lock_timeout: WAIT_SECONDS * 1000,
+      jit: 'off',
+      // A frozen control must not keep the other replicas from writing.
+      idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
+      ...settings,
+    },
+  });
+}

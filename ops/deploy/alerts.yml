@@ -1,0 +1,61 @@
+# Prometheus rules, for a scrape job named "sluice". docs/runbook.md says what to do about each.
+groups:
+  - name: sluice
+    rules:
+      - alert: SluiceGatewayDown
+        expr: up{job="sluice"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: A gateway does not answer. }
+      - alert: SluiceDown
+        expr: absent(up{job="sluice"} == 1)
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: No gateway reaches control and the database. }
+      - alert: SluiceWritesStopped
+        expr: max(sluice_cluster_standbys{state="attached"}) < max(sluice_cluster_standbys{state="needed"})
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: The database has no synchronous standby. }
+      - alert: SluiceReplicationLag
+        expr: max(sluice_cluster_replication_lag_bytes) > 256 * 1024 * 1024
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: A standby is over 256 MiB behind. }
+      - alert: SluiceStoreUnavailable
+        expr: max(sluice_store_up) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: No gateway reaches the store. }
+      - alert: SluiceStoreFilling
+        expr: predict_linear(min(sluice_cluster_free_bytes)[6h:1m], 2 * 86400) < 0
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: At this rate the store is full within two days. }
+      - alert: SluiceStoreFull
+        expr: sum(increase(sluice_refusals_total{reason="storage_full"}[10m])) > 0
+        labels: { severity: critical }
+        annotations: { summary: Uploads are refused for lack of space. }
+      - alert: SluiceDamage
+        expr: max(sluice_cluster_damaged_blobs) > 0
+        labels: { severity: critical }
+        annotations: { summary: Stored bytes are damaged. }
+      - alert: SluiceInternalErrors
+        expr: sum(increase(sluice_errors_total{code="internal"}[10m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: Requests have ended in a 500. }
+      - alert: SluiceOverloaded
+        expr: sum(rate(sluice_refusals_total{code="busy"}[5m])) > 0.1
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: Clients keep being told to come back. }
+      - alert: SluiceJobsStuck
+        expr: max(sluice_cluster_oldest_job_age_seconds{state="queued"}) > 600 or max(sluice_cluster_jobs{state="failed"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: Background jobs wait or have failed. }
+      - alert: SluiceWebhookFailing
+        expr: max(sluice_cluster_failing_webhooks) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: A webhook's receiver does not take its events. }

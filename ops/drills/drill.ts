@@ -1,0 +1,160 @@
+import { createHash, randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import PQueue from 'p-queue';
+import { messageOf } from '../../shared/errors.js';
+import { breaksCap, highestUse, type Operation, type Outcome, recoveryMs, type Stored, violations } from './history.js';
+import { Load } from './load.js';
+import type { Site } from './site.js';
+import { until } from './until.js';
+
+/** In each direction. The load asks for more, so that the cap binds. */
+const CAP = 6_000_000;
+const WARM_UP_MS = 2000;
+/** Service counts as back once probes have succeeded for this long. */
+const STEADY_MS = 3000;
+export const PROMISED_MS = 60_000;
+
+export interface Fault {
+  /** When it struck, for a fault that waited for its moment. */
+  at?: number;
+  repair: () => Promise<unknown>;
+  /** Says what else is wrong with the operations that ran wholly while the fault lasted. */
+  check?: (during: Operation[]) => string[];
+}
+
+export interface Drill {
+  name: string;
+  /** Runs before the load, and gives what undoes it. */
+  prepare?: (site: Site) => Promise<() => Promise<unknown>>;
+  strike: (site: Site) => Promise<Fault>;
+  /** What cannot be served until the repair. Its recovery counts from then. */
+  stops?: readonly Operation['kind'][];
+  /** How long the fault lasts at least. */
+  lastsMs?: number;
+  /** Whether an SDK operation may fail, because Sluice rightly refuses it for good. */
+  refuses?: true;
+}
+
+export interface Result {
+  name: string;
+  counts: Record<Outcome, number>;
+  recoveryMs: Record<Operation['kind'], number>;
+  stops: readonly Operation['kind'][];
+  slowestSdkMs: number;
+  capUse: number;
+  problems: string[];
+}
+
+const KINDS = ['read', 'write'] as const;
+
+function untilServed({ operations }: Load, kinds: readonly Operation['kind'][], since: number): Promise<boolean> {
+  const isSteady = (kind: Operation['kind']): boolean => {
+    const probes = operations.filter((each) => each.client === 'probe' && each.kind === kind && each.endedAt > since);
+    const run = probes.slice(probes.findLastIndex(({ outcome }) => outcome !== 'done') + 1);
+    return (run.at(-1)?.startedAt ?? 0) - (run[0]?.endedAt ?? Infinity) > STEADY_MS;
+  };
+  return until('requests are served again', () => kinds.every(isSteady));
+}
+
+/** Reads the feed for what was published, and every file for its bytes. */
+async function readBack(
+  { admin, token }: Site,
+  load: Load,
+  repository: string,
+  cursor: string,
+): Promise<Map<string, Stored>> {
+  const stored = new Map<string, Stored>();
+  for await (const { type, artifactId = '', data } of admin.all.listEvents(
+    { repository, after: cursor },
+    { retry: true },
+  )) {
+    if (type !== 'artifact.published') continue;
+    const path = String(data.path);
+    stored.set(path, { artifactIds: [...(stored.get(path)?.artifactIds ?? []), artifactId], sha256: undefined });
+  }
+  const reads = [...stored].map(([path, entry]) => async () => {
+    const answer = await fetch(load.urlOf(path), { headers: { authorization: `Bearer ${token}` } });
+    const bytes = Buffer.from(await answer.arrayBuffer());
+    if (answer.ok) entry.sha256 = createHash('sha256').update(bytes).digest('hex');
+  });
+  await new PQueue({ concurrency: 4 }).addAll(reads);
+  return stored;
+}
+
+async function setCap({ admin }: Site, cap: number | null): Promise<void> {
+  await admin.api.updateLimits({ body: { downloadBytesPerSecond: cap, uploadBytesPerSecond: cap } }, { retry: true });
+  await until('every gateway knows the cap', async () =>
+    (await admin.api.listGateways()).items.every(
+      ({ state, leasedDownloadBytesPerSecond: rate }) => state !== 'up' || (rate === null) === (cap === null),
+    ),
+  );
+}
+
+/** Applies one fault under load, repairs it, and checks what every client saw against what is stored. */
+export async function runDrill(site: Site, drill: Drill): Promise<Result> {
+  const { name, stops = [], lastsMs = 0 } = drill;
+  const { api } = site.admin;
+  const repository = `drill-${randomBytes(4).toString('hex')}`;
+  const undo = await drill.prepare?.(site);
+  const { next: cursor } = await api.listEvents({ from: 'end' }, { retry: true });
+  await api.createRepository(
+    { body: { name: repository, scratch: true } },
+    { retry: true, idempotencyKey: repository },
+  );
+  await setCap(site, CAP);
+
+  const load = new Load(repository, site.token);
+  await load.start();
+  await sleep(WARM_UP_MS);
+  const strikingAt = performance.now();
+  const fault = await drill.strike(site);
+  const struckAt = fault.at ?? strikingAt;
+  const inForceAt = performance.now();
+  await sleep(lastsMs);
+  await untilServed(
+    load,
+    KINDS.filter((kind) => !stops.includes(kind)),
+    struckAt,
+  );
+  const repairingAt = performance.now();
+  await fault.repair();
+  await site.whole();
+  if (stops.length > 0) await untilServed(load, KINDS, repairingAt);
+  await load.stop();
+
+  const { operations } = load;
+  await setCap(site, null);
+  const problems = violations(operations, await readBack(site, load, repository, cursor));
+  await site.sluice('verify').catch((error: unknown) => problems.push(`sluice verify: ${messageOf(error)}`));
+  await api.deleteRepository({ repository, purge: true }, { retry: true });
+  await undo?.();
+
+  const written = operations.filter(({ kind, outcome }) => kind === 'write' && outcome === 'done');
+  const uploaded = written.map(({ startedAt, endedAt, size }) => ({ since: startedAt, at: endedAt, bytes: size }));
+  const capUse = Math.max(highestUse(load.downloaded, CAP), highestUse(uploaded, CAP));
+  if (breaksCap(capUse)) problems.push(`${capUse.toFixed(2)} of the cap was used`);
+
+  const recovery = (kind: Operation['kind']): number =>
+    stops.includes(kind)
+      ? recoveryMs(operations, kind, repairingAt, Infinity)
+      : recoveryMs(operations, kind, struckAt, repairingAt);
+  for (const kind of KINDS) if (recovery(kind) > PROMISED_MS) problems.push(`${kind}s took over 60 s to return`);
+  const bySdk = operations.filter(({ client }) => client === 'sdk');
+  for (const { path, outcome, cause = '' } of bySdk)
+    if (outcome !== 'done' && !drill.refuses) problems.push(`${path}: the SDK gave up (${cause})`);
+  problems.push(
+    ...(fault.check?.(operations.filter(({ startedAt, endedAt }) => startedAt > inForceAt && endedAt < repairingAt)) ??
+      []),
+  );
+
+  const count = (wanted: Outcome): number => operations.filter(({ outcome }) => outcome === wanted).length;
+  return {
+    name,
+    counts: { done: count('done'), failed: count('failed'), unknown: count('unknown') },
+    recoveryMs: { read: recovery('read'), write: recovery('write') },
+    stops,
+    slowestSdkMs: Math.max(...bySdk.map(({ startedAt, endedAt }) => endedAt - startedAt)),
+    capUse,
+    problems,
+  };
+}

@@ -1,0 +1,84 @@
+// `npm run drills [-- PATTERN]` runs the drills whose names match. A run of all of them rewrites docs/cluster.md's table.
+import { spawnSync } from 'node:child_process';
+import { mkdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { inspect } from 'node:util';
+import { table, writeSection } from '../figures.js';
+import { withWorkspace } from '../processes/workspace.js';
+import { ROOT } from './deploy.js';
+import { type Result, runDrill } from './drill.js';
+import { DRILLS } from './faults.js';
+import { Site } from './site.js';
+
+const LONGEST_RUN = '45m';
+const LOGS = join(ROOT, '.tap', 'drills');
+const HEAD = ['Fault', 'Done / failed / unknown', 'Reads back', 'Writes back', 'Slowest SDK call', 'Cap used'];
+
+function cellsOf({ name, counts, recoveryMs, stops, slowestSdkMs, capUse }: Result): string[] {
+  const seconds = (ms: number): string => `${(ms / 1000).toFixed(1)} s`;
+  const back = (kind: 'read' | 'write'): string => {
+    if (stops.includes(kind)) return `${seconds(recoveryMs[kind])} after repair`;
+    return recoveryMs[kind] === 0 ? 'no probe failed' : seconds(recoveryMs[kind]);
+  };
+  return [
+    name,
+    Object.values(counts).join(' / '),
+    back('read'),
+    back('write'),
+    seconds(slowestSdkMs),
+    capUse.toFixed(2),
+  ];
+}
+
+async function runAll(pattern: string | undefined): Promise<boolean> {
+  const drills = DRILLS.filter(({ name }) => new RegExp(pattern ?? '', 'i').test(name));
+  const results: Result[] = [];
+  await rm(LOGS, { recursive: true, force: true });
+  await mkdir(LOGS, { recursive: true });
+  await withWorkspace(async (workspace) => {
+    const site = await Site.build(workspace, LOGS);
+    workspace.adopt(site);
+    await site.whole();
+    for (const drill of drills) {
+      const result = await runDrill(site, drill);
+      results.push(result);
+      console.log([cellsOf(result).join('; '), ...result.problems].join('\n  '));
+    }
+  }).catch((error: unknown) => console.log(`The drills broke off: ${inspect(error)}`));
+
+  const passed = results.filter(({ problems }) => problems.length === 0).length;
+  const isClean = passed > 0 && passed === drills.length;
+  if (isClean && pattern === undefined)
+    await writeSection('cluster.md', 'drills', { lines: table(HEAD, results.map(cellsOf)) });
+  const slowest = Math.max(0, ...results.flatMap(({ recoveryMs }) => Object.values(recoveryMs)));
+  console.log(
+    `${passed} of ${drills.length} drills passed. The slowest recovery took ${(slowest / 1000).toFixed(1)} s. Logs: ${LOGS}`,
+  );
+  return isClean;
+}
+
+if (process.env.DRILLS_ARE_CONFINED) {
+  process.exit((await runAll(process.argv[2])) ? 0 : 1);
+} else if (process.getuid?.() !== 0) {
+  console.log('No drill ran: they make network namespaces, which needs root on Linux.');
+  process.exitCode = 1;
+} else {
+  // Nothing in these namespaces reaches a real network or outlives the run. bash, as process 1, reaps the orphans.
+  const namespaces = [
+    'unshare',
+    '--net',
+    '--pid',
+    '--fork',
+    '--kill-child',
+    '--mount-proc',
+    'bash',
+    '-c',
+    '"$@"; exit',
+    'drills',
+  ];
+  const { status } = spawnSync('timeout', ['--foreground', '-s', 'KILL', LONGEST_RUN, ...namespaces, ...process.argv], {
+    stdio: 'inherit',
+    env: { ...process.env, DRILLS_ARE_CONFINED: 'yes', PATH: `${process.env.PATH ?? ''}:/usr/sbin` },
+  });
+  process.exitCode = status ?? 1;
+}

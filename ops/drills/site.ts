@@ -1,0 +1,163 @@
+import type { ChildProcess } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { SluiceClient } from '../../sdk/node/client.js';
+import type { Environment } from '../../shared/node/variables.js';
+import { shell } from '../processes/programs.js';
+import type { Workspace } from '../processes/workspace.js';
+import { BUCKET, type Ceph, startCeph } from './ceph.js';
+import { DEPLOY, ROOT } from './deploy.js';
+import { buildSwitch, HUB, Machine, NETWORK, stopGently } from './machine.js';
+import { Patroni } from './patroni.js';
+import { type S3Relay, startS3Relay } from './s3-relay.js';
+import { until } from './until.js';
+
+export const ENTRY = `http://${NETWORK}.10:8470`;
+
+type Pair = readonly [Machine, Machine];
+
+interface Parts {
+  directory: string;
+  doors: Pair;
+  gateways: Pair;
+  worker: Machine;
+  controls: Pair;
+  patroni: Patroni;
+  ceph: Ceph;
+  relay: S3Relay;
+}
+
+async function answers(url: string): Promise<boolean> {
+  const answer = await fetch(`${url}/health/ready`, { signal: AbortSignal.timeout(3000) });
+  await answer.text();
+  return answer.ok;
+}
+
+/** A highly available installation, as ops/deploy describes it, with a namespace for each machine. */
+export class Site {
+  /** The release that roles start from. */
+  release = ROOT;
+  token = '';
+  readonly admin = new SluiceClient(ENTRY, () => this.token, { maxAttempts: 10 });
+  readonly #secret = randomBytes(24).toString('hex');
+  readonly #roles = new Map<Machine, ChildProcess>();
+
+  private constructor(readonly parts: Parts) {}
+
+  static async build(workspace: Workspace, logs: string): Promise<Site> {
+    const { directory } = workspace;
+    const machine = (name: string, host: number): Promise<Machine> => Machine.build(name, host, logs);
+    const pair = async (kind: string, base: number): Promise<Pair> => [
+      await machine(`${kind}-1`, base + 1),
+      await machine(`${kind}-2`, base + 2),
+    ];
+    await buildSwitch();
+    const patroni = new Patroni([...(await pair('db', 40)), await machine('db-3', 43)], join(directory, 'databases'));
+    const [ceph] = await Promise.all([startCeph(workspace, 3), patroni.bootstrap()]);
+    const site = new Site({
+      directory,
+      doors: await pair('door', 10),
+      gateways: await pair('gateway', 20),
+      worker: await machine('worker', 23),
+      controls: await pair('control', 30),
+      patroni,
+      ceph,
+      relay: await startS3Relay(ceph.env.AWS_ENDPOINT_URL, HUB),
+    });
+
+    const tokenFile = join(directory, 'admin.token');
+    await site.sluice('init --token-file "$FILE"', {
+      FILE: tokenFile,
+      SLUICE_DATABASE_URL: patroni.url,
+      ...site.#storeVariables(),
+    });
+    site.token = (await readFile(tokenFile, 'utf8')).trim();
+    const { doors, gateways, worker, controls } = site.parts;
+    for (const door of doors) site.startDoor(door);
+    await Promise.all([...controls, ...gateways, worker].map((each) => site.start(each)));
+    return site;
+  }
+
+  /** Runs the command as a client of the entry address. */
+  sluice(args: string, env: Environment = {}): Promise<string> {
+    return shell(`"$NODE" "$SLUICE" ${args}`, {
+      NODE: process.execPath,
+      SLUICE: this.#program(),
+      SLUICE_BASE_URL: ENTRY,
+      SLUICE_TOKEN: this.token,
+      ...env,
+    });
+  }
+
+  startDoor(door: Machine): void {
+    const pidFile = (name: string): string =>
+      join(this.parts.directory, `${door.name}-${name}-${randomBytes(4).toString('hex')}.pid`);
+    door.start(['haproxy', '-db', '-f', join(DEPLOY, 'haproxy.cfg')]);
+    door.start([
+      'keepalived',
+      '-nlP',
+      '-f',
+      join(DEPLOY, 'keepalived.conf'),
+      '-p',
+      pidFile('main'),
+      '-r',
+      pidFile('vrrp'),
+    ]);
+  }
+
+  /** Starts the machine's role, and waits until it is ready. */
+  async start(machine: Machine, more: Environment = {}): Promise<void> {
+    const { controls, doors, worker, patroni } = this.parts;
+    const isControl = controls.includes(machine);
+    const env = isControl
+      ? { SLUICE_DATABASE_URL: patroni.url }
+      : {
+          ...this.#storeVariables(),
+          SLUICE_CONTROL_URL: controls.map((control) => this.#urlOf(control)).join(),
+          SLUICE_PUBLIC_URL: ENTRY,
+          SLUICE_TRUSTED_PROXIES: doors.map(({ address }) => address).join(),
+          SLUICE_DRAIN_DELAY_MS: '3000',
+          SLUICE_JOBS_ONLY: String(machine === worker),
+        };
+    const command = [
+      process.execPath,
+      this.#program(),
+      isControl ? 'control' : 'gateway',
+      '--listen',
+      new URL(this.#urlOf(machine)).host,
+    ];
+    this.#roles.set(machine, machine.start(command, { SLUICE_CLUSTER_SECRET: this.#secret, ...env, ...more }));
+    await until(`${machine.name} is ready`, () => answers(this.#urlOf(machine)), 200);
+  }
+
+  async restart(machine: Machine, more: Environment = {}): Promise<void> {
+    const running = this.#roles.get(machine);
+    if (running) await stopGently(running);
+    await this.start(machine, more);
+  }
+
+  /** Waits until every part is back. */
+  async whole(): Promise<void> {
+    await this.parts.patroni.whole();
+    for (const url of [...[...this.#roles.keys()].map((machine) => this.#urlOf(machine)), ENTRY])
+      await until(`${url} is ready`, () => answers(url), 200);
+  }
+
+  async stop(): Promise<void> {
+    const { doors, patroni } = this.parts;
+    await Promise.all([...doors, ...this.#roles.keys(), ...patroni.machines].map((machine) => machine.kill()));
+  }
+
+  #urlOf(machine: Machine): string {
+    return `http://${machine.address}:${this.parts.controls.includes(machine) ? 8471 : 8470}`;
+  }
+
+  #program(): string {
+    return join(this.release, 'dist', 'cli', 'sluice.cjs');
+  }
+
+  #storeVariables(): Environment {
+    return { ...this.parts.ceph.env, AWS_ENDPOINT_URL: this.parts.relay.url, SLUICE_STORE: `s3://${BUCKET}/store` };
+  }
+}
