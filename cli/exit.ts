@@ -67,6 +67,15 @@ export function exitCodeOf(error: unknown): number {
   return exitForCode.get(codeOf(error) ?? '') ?? EXIT.other;
 }
 
+/** Whether every later file would only fail in the same way. */
+export function isGeneral(error: unknown): boolean {
+  if (isTemporary(error) || error instanceof SluiceNetworkError || codeOf(error) === 'ENOSPC') return true;
+  return (
+    error instanceof SluiceHttpError &&
+    (error.status === 401 || ['repository_not_found', 'read_only'].includes(error.reason ?? ''))
+  );
+}
+
 /** An error in the API's own shape. */
 export interface Failure {
   code: string;

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { z } from 'zod';
 import { addAuditCommand } from './commands/audit.js';
+import { addBackupCommands } from './commands/backup.js';
 import { addBenchCommand } from './commands/bench.js';
 import { addClassCommands } from './commands/class.js';
 import { addCollectionCommands } from './commands/collection.js';
@@ -15,6 +16,7 @@ import { addKeyCommands } from './commands/key.js';
 import { addLimitsCommands } from './commands/limits.js';
 import { addLoginCommands } from './commands/login.js';
 import { addLsCommand } from './commands/ls.js';
+import { addMigrationCommands } from './commands/migration.js';
 import { addMonitorCommands } from './commands/monitor.js';
 import { addMoveStoreCommand } from './commands/move-store.js';
 import { addFetchCommand, addPackCommand, addPublishCommand } from './commands/packages.js';
@@ -100,9 +102,11 @@ export function createProgram(args: string[]): Command {
   [addUpkeepCommands, addRetentionCommands, addEventsCommand, addWebhookCommands, addAuditCommand].forEach((add) =>
     add(program),
   );
+  addMigrationCommands(program.commandsGroup('Moving in and out:'));
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
   addServerCommands(program.commandsGroup('Servers:'));
+  addBackupCommands(program, addConnectionFlags);
   addMoveStoreCommand(program);
   addBenchCommand(program);
   [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));

@@ -30,7 +30,7 @@ export class Context {
     readonly signal: AbortSignal,
   ) {}
 
-  async connect(server?: Server): Promise<SluiceClient> {
+  async connect(server?: Server, { background = false } = {}): Promise<SluiceClient> {
     const { baseUrl, token, caFile, oidcFile } = server ?? (await chooseServer(this.flags, process.env));
     // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
     const { SluiceClient } = await import('../sdk/node/client.js');
@@ -40,6 +40,7 @@ export class Context {
       caFile: variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
       maxAttempts: this.flags.attempts,
       maxRetries: MAX_RETRIES,
+      background,
     });
     const exchanged = oidcFile === undefined ? undefined : exchanging(client, oidcFile, this.signal);
     return client;

@@ -6,10 +6,11 @@ import type { Environment } from '../shared/node/variables.js';
 
 const PLACES = {
   profiles: { variable: 'XDG_CONFIG_HOME', windows: 'APPDATA', home: '.config' },
+  imports: { variable: 'XDG_STATE_HOME', windows: 'LOCALAPPDATA', home: '.local/state' },
   uploads: { variable: 'XDG_STATE_HOME', windows: 'LOCALAPPDATA', home: '.local/state' },
 };
 
-/** Where this user's profiles, or checkpoints of uploads, are kept. */
+/** Where this user's profiles, journals of imports or checkpoints of uploads are kept. */
 export function userDirectory(what: keyof typeof PLACES, env: Environment): string {
   const { variable, windows, home } = PLACES[what];
   const chosen = [env[variable], process.platform === 'win32' && env[windows]].find((path) => path && isAbsolute(path));

@@ -8,6 +8,7 @@ import { forgetSilentGateways } from './gateways/presence.js';
 import { pruneEvents } from './history/feed.js';
 import type { Services } from './http/context.js';
 import { expireSavedResults } from './http/saved-results.js';
+import { forgetOldImports, reconcileImports } from './imports/imports.js';
 import { forgetFinishedJobs, reclaimLapsedJobs } from './jobs/queue.js';
 import { applyDueRetention } from './retention/run.js';
 import { scheduleScrub } from './scrub/scrub.js';
@@ -39,6 +40,7 @@ export function startChores({ database, courier, log }: Services): { stop: () =>
     every(QUEUE_MS, 'delivering webhooks', () => courier.takeDue()),
     every(SECOND_MS, 'concluding a verification', () => concludeVerification(database)),
     every(5 * SECOND_MS, 'reconciling uploads', () => reconcileUploads(database)),
+    every(5 * SECOND_MS, 'reconciling imports', () => reconcileImports(database)),
     every(5 * SECOND_MS, 'scheduling the scrub', () => scheduleScrub(database)),
     every(5 * SECOND_MS, 'applying retention', () => applyDueRetention(database)),
     every(MINUTE_MS, 'pruning the feed', () => pruneEvents(database)),
@@ -56,6 +58,7 @@ export function startChores({ database, courier, log }: Services): { stop: () =>
         expireSavedResults,
         forgetEndedUploads,
         forgetFinishedJobs,
+        forgetOldImports,
         forgetOldTransfers,
         forgetExpiredSignIns,
       ])

@@ -17,7 +17,8 @@ export interface Seed {
 export interface Installation {
   /** The store carries the same id. */
   readonly id: string;
-  hasContent(): Promise<boolean>;
+  /** Whether the principal `admin` is an enabled admin. */
+  hasFirstAdmin(): Promise<boolean>;
   isSeeded(): Promise<boolean>;
   /** Creates the principal `admin`, its key and the first repositories. It does nothing a second time. */
   seed(seed: Seed): Promise<void>;
@@ -57,7 +58,8 @@ export async function withInstallation<Result>(
     await migrate(sql);
     return await use({
       id: await readInstallationId(sql),
-      hasContent: async () => (await sql`select from segments limit 1`).length > 0,
+      hasFirstAdmin: async () =>
+        (await sql`select from principals where name = 'admin' and admin and not disabled`).length > 0,
       isSeeded: async () => (await sql`select from installation where seeded`).length > 0,
       recoverAdmin: (secret) => database.write((tx) => recoverAdmin(tx, secret)),
       seed: (seed) => database.write((tx) => seedOnce(tx, seed)),

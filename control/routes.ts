@@ -3,8 +3,10 @@ import { grantRoutes } from './access/grant-routes.js';
 import { keyRoutes } from './access/key-routes.js';
 import { principalRoutes } from './access/principal-routes.js';
 import { adminRoutes } from './admin/routes.js';
+import { backupRoutes } from './backups/routes.js';
 import { budgetRoute } from './bandwidth/routes.js';
 import { slotsRoute } from './admission/requests.js';
+import { inventoryRoute } from './catalog/inventory.js';
 import { lookupRoute } from './catalog/lookup.js';
 import { catalogRoutes } from './catalog/routes.js';
 import { collectionRoutes } from './collections/routes.js';
@@ -15,6 +17,8 @@ import { gatewayRoutes } from './gateways/routes.js';
 import { historyRoutes } from './history/routes.js';
 import type { InternalRoute } from './http/internal.js';
 import type { Route } from './http/route.js';
+import { importRoutes } from './imports/routes.js';
+import { importWorkRoutes } from './imports/work.js';
 import { jobRoutes } from './jobs/routes.js';
 import { workerRoutes } from './jobs/worker-routes.js';
 import { figuresRoute } from './metrics/figures.js';
@@ -66,6 +70,9 @@ export const publicRoutes: Route[] = [
   ...collectorRoutes,
   ...verificationRoutes,
   ...webhookRoutes,
+  ...backupRoutes,
+  ...importRoutes,
+  inventoryRoute,
 ];
 
 export const internalRoutes: InternalRoute[] = [
@@ -76,6 +83,7 @@ export const internalRoutes: InternalRoute[] = [
   ...workerRoutes,
   ...scrubRoutes,
   ...listingRoutes,
+  ...importWorkRoutes,
   budgetRoute,
   sweepRoute,
   slotsRoute,

@@ -9,6 +9,8 @@ export interface Reading {
   signal: AbortSignal;
   pace?: Pace | undefined;
   onBytes?: ((bytes: number) => void) | undefined;
+  /** Says how many bytes there will be. */
+  onTotal?: ((bytes: number) => void) | undefined;
 }
 
 /** An object's bytes. Each chunk's memory is used again for the one after next. */

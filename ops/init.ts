@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
 import { openFolder } from '../gateway/store/open.js';
-import { readStamp, rethrowAtStart, stampStore } from '../gateway/store/stamp.js';
+import { readStamp, RESTORE_FILE, rethrowAtStart, stampStore } from '../gateway/store/stamp.js';
 import type { DatabaseAddress } from '../shared/node/settings.js';
 import type { StoreAddress } from '../shared/node/store-address.js';
 import { SettingsError } from '../shared/node/variables.js';
@@ -34,6 +34,8 @@ async function bindStore(address: StoreAddress, installationId: string, seeded: 
         'Use the store and the database that were set up together.',
     );
   }
+  if (await store.read(RESTORE_FILE))
+    throw new Error(`A restore into ${store.name} has not ended. Run "sluice backup restore" again.`);
   if (seeded) {
     throw new Error(
       `The store ${store.name} has no stamp, although installation ${installationId} has a store already. ` +

@@ -6,10 +6,11 @@ import { type Environment, setting } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
 import { stopRequested } from './processes/signals.js';
 
-export type Role = 'control' | 'gateway';
+export type Role = 'control' | 'gateway' | 'backup';
 
 /** Each role loads only its own code. */
 async function start(role: Role, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
+  if (role === 'backup') return (await import('./backup/schedule.js')).startBackups(env, log);
   if (role === 'control') {
     const settings = controlSettings(env, listen);
     const { startControl } = await import('../control/start.js');

@@ -1,4 +1,5 @@
 import { codeOf } from '../shared/errors.js';
+import { CLASS_HEADER } from '../shared/traffic.js';
 import { attempt, type Reply } from './attempt.js';
 import { Budget } from './budget.js';
 import { SluiceClientError } from './errors.js';
@@ -56,7 +57,11 @@ export class Connection {
   /** Makes one request, and throws unless it is answered with 2xx. */
   async send({ method, path, headers, body, signal, holdMs = 0, anonymous }: Call): Promise<Reply> {
     const token = anonymous ? undefined : await this.token();
-    const sent = checkedHeaders({ ...headers, authorization: token && `Bearer ${token}` });
+    const sent = checkedHeaders({
+      ...headers,
+      [CLASS_HEADER]: this.#options.background ? 'background' : undefined,
+      authorization: token && `Bearer ${token}`,
+    });
     const request = { method, url: this.baseUrl + path, headers: sent, body };
     const patience = body && method === 'PUT' ? this.#patience : 1;
     const reply = await attempt(this.platform, request, this.#timeoutMs * patience + holdMs, signal).catch(

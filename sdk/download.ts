@@ -134,6 +134,7 @@ export class Download {
           attempt = 1;
           if (offset === target.size) checkHash();
           options.onProgress?.({ phase: 'receiving', doneBytes: offset, totalBytes: target.size });
+          await options.pace?.(chunk.length);
           yield chunk;
         }
         if (offset === target.size) return;

@@ -8,6 +8,8 @@ export type {
   PackageArtifact,
   Status,
 } from '../shared/api/catalog.js';
+export type { Backup } from '../shared/api/backups.js';
+export type { Import, ImportedItem } from '../shared/api/imports.js';
 export type { Page } from '../shared/api/fields.js';
 export type { AuditRecord, Event } from '../shared/api/history.js';
 export type { Job } from '../shared/api/jobs.js';

@@ -47,6 +47,8 @@ export interface ClientOptions extends WaitOptions {
   baseDelayMs?: number | undefined;
   /** The longest delay before any retry. 1 to 60,000; default 60,000. */
   maxDelayMs?: number | undefined;
+  /** Moves bytes in the class `background`, in place of the principal's own. */
+  background?: boolean | undefined;
 }
 
 export interface RetryOptions extends WaitOptions {
@@ -58,6 +60,8 @@ export interface RetryOptions extends WaitOptions {
 
 export interface TransferOptions extends RetryOptions {
   onProgress?: ((progress: Progress) => void) | undefined;
+  /** To hold a rate of your own: awaited with the size of each chunk that is received, and of each part or whole file before it is sent. */
+  pace?: ((bytes: number) => Promise<void>) | undefined;
 }
 
 export interface Policy {

@@ -40,6 +40,7 @@ export const ERRORS = {
   name_taken: ['conflict', 409],
   version_exists: ['conflict', 409],
   repository_not_empty: ['conflict', 409],
+  read_only: ['conflict', 409],
   not_scratch: ['conflict', 409],
   last_admin: ['conflict', 409],
   idempotency_mismatch: ['conflict', 409],
@@ -156,4 +157,9 @@ export function damaged(problem: string, cause?: unknown): SluiceError {
 export function outcomeUnknown(cause?: unknown): SluiceError {
   const message = 'The database is not answering, so the outcome is unknown. Try again shortly.';
   return new SluiceError('database_unavailable', message, { cause });
+}
+
+/** A copy that the disk cannot read is as good as damaged. */
+export function isDamage(error: unknown): boolean {
+  return error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed');
 }

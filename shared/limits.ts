@@ -94,3 +94,6 @@ export const SPARED_IN_EACH_STAGE = 3;
 
 /** The free space that an S3 store reports, since S3 does not tell. */
 export const UNKNOWN_FREE_BYTES = Number.MAX_SAFE_INTEGER;
+export const MAX_BACKUPS_KEPT = 1000;
+export const MAX_IMPORT_ITEMS = 1000;
+export const MAX_URL_LENGTH = 4096;

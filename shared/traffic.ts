@@ -12,3 +12,6 @@ export interface Party {
 
 /** Sluice's own reading, such as verification. No principal has this id. */
 export const HOUSEKEEPING: Party = { principalId: 0, class: 'background' };
+
+/** With the value `background`, a request moves its bytes in that class. */
+export const CLASS_HEADER = 'x-traffic-class';

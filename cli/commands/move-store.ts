@@ -1,9 +1,8 @@
-import { join } from 'node:path';
 import type { Command } from 'commander';
-import { parseStoreAddress, storeSetting } from '../../shared/node/store-address.js';
+import { parseStoreAddress } from '../../shared/node/store-address.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
-import { type CopyingFlags, copyingOptions, readingOf } from '../copying.js';
+import { type CopyingFlags, copyingOptions, explained, readingOf, storeOf } from '../copying.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted, formatBytes } from '../terminal/text.js';
@@ -11,19 +10,15 @@ import { counted, formatBytes } from '../terminal/text.js';
 async function move(context: Context, given: string, flags: CopyingFlags & { finish?: true }): Promise<Outcome> {
   const { env } = process;
   const target = parseStoreAddress(given, 'The target', env);
-  const source = storeSetting({
-    ...env,
-    SLUICE_STORE: env.SLUICE_STORE?.trim() ? env.SLUICE_STORE : join(flags.data, 'blobs'),
-  });
+  const source = storeOf(flags);
   if (source.kind !== 'local' || target.kind !== 's3')
     throw usageError('A store moves from a directory, named by --data or SLUICE_STORE, to s3://bucket/prefix.');
   const { finish = false } = flags;
   if (finish) await context.confirm(`Retire ${source.name}, so that gateways refuse it from now on`);
 
   const { moveStore } = await import('../../ops/move-store.js');
-  const { rethrowAtStart } = await import('../../gateway/store/stamp.js');
   const options = { ...(await readingOf(context, flags)), directory: source.directory, target, finish };
-  const moved = await moveStore(options).catch(rethrowAtStart(target));
+  const moved = await explained(moveStore(options));
   return {
     value: { ...moved, copiedBytes: String(moved.copiedBytes) },
     lines: [

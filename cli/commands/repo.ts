@@ -12,6 +12,7 @@ interface SettingFlags {
   quota?: string;
   allowVersionReplace?: boolean;
   verifyOnRead?: boolean;
+  readOnly?: boolean;
 }
 
 function withSettings(command: Command): Command {
@@ -20,15 +21,23 @@ function withSettings(command: Command): Command {
     .option('--allow-version-replace', 'let other bytes replace a published package version')
     .option('--no-allow-version-replace', 'keep published versions as they are, as a new repository does')
     .option('--verify-on-read', "hold back a whole download's end until its hash has matched")
-    .option('--no-verify-on-read', 'leave that check to clients and the scrub, as a new repository does');
+    .option('--no-verify-on-read', 'leave that check to clients and the scrub, as a new repository does')
+    .option('--read-only', 'refuse every change to its artifacts')
+    .option('--no-read-only', 'take changes again');
 }
 
-function settingsOf({ quota, allowVersionReplace, verifyOnRead }: SettingFlags): {
+function settingsOf({ quota, allowVersionReplace, verifyOnRead, readOnly }: SettingFlags): {
   quotaBytes: string | null | undefined;
   allowVersionReplace: boolean | undefined;
   verifyOnRead: boolean | undefined;
+  readOnly: boolean | undefined;
 } {
-  return { quotaBytes: quota === undefined ? undefined : parseQuota(quota), allowVersionReplace, verifyOnRead };
+  return {
+    quotaBytes: quota === undefined ? undefined : parseQuota(quota),
+    allowVersionReplace,
+    verifyOnRead,
+    readOnly,
+  };
 }
 
 function shown(repository: Repository): Outcome {
@@ -39,6 +48,7 @@ function shown(repository: Repository): Outcome {
     ['Quota', formatQuota(repository.quotaBytes)],
     ['Versions', repository.allowVersionReplace ? 'may be replaced' : 'are never replaced'],
     ['Verify on read', repository.verifyOnRead ? 'on' : 'off'],
+    ['Read-only', repository.readOnly ? 'yes' : 'no'],
     ['Retention', repository.retention ? 'on' : 'off'],
     ['Scratch', repository.scratch ? 'yes' : 'no'],
     ['Created', formatTime(repository.createdAt)],

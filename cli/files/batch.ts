@@ -1,8 +1,5 @@
 import type { TransferOptions } from '../../sdk/options.js';
-import { SluiceHttpError, SluiceNetworkError } from '../../sdk/errors.js';
-import { isTemporary } from '../../sdk/retry-rules.js';
-import { codeOf } from '../../shared/errors.js';
-import { EXIT, exitCodeOf, type Failure, failureOf } from '../exit.js';
+import { EXIT, exitCodeOf, type Failure, failureOf, isGeneral } from '../exit.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted } from '../terminal/text.js';
@@ -19,12 +16,6 @@ export interface Batch<Item> {
   failed: (Failure & { path: string })[];
   notTried: number;
   exitCode: number;
-}
-
-/** Whether every later file would only fail in the same way. */
-function isGeneral(error: unknown): boolean {
-  if (isTemporary(error) || error instanceof SluiceNetworkError || codeOf(error) === 'ENOSPC') return true;
-  return error instanceof SluiceHttpError && (error.status === 401 || error.reason === 'repository_not_found');
 }
 
 /** Starts `tasks` in order, `jobs` at a time, under one progress bar. One file's failure does not stop the others. */

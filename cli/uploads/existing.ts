@@ -2,13 +2,13 @@ import { open } from 'node:fs/promises';
 import { SluiceHttpError } from '../../sdk/errors.js';
 import { fileChanged } from '../../sdk/source.js';
 import type { Artifact } from '../../shared/api/catalog.js';
-import type { UploadTarget } from '../../shared/api/uploads.js';
+import type { PackageIdentity } from '../../shared/packages/identity.js';
 import { type Job, retrying } from './job.js';
 
 const PROBE_TIMEOUT_MS = 5000;
 
 /** Checks a package as the server will, and gives its identity, so that a refusal comes before its bytes are sent. */
-export async function packageTarget(path: string, signal: AbortSignal): Promise<UploadTarget> {
+export async function packageTarget(path: string, signal: AbortSignal): Promise<{ kind: 'package' } & PackageIdentity> {
   const { checkPackage } = await import('../../gateway/archive/check.js');
   const file = await open(path);
   async function read(target: Uint8Array, position: number): Promise<void> {

@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { operations } from '../../shared/api/operations.js';
+import { SluiceError } from '../../shared/errors.js';
 import { decodeCursor, pageFrom } from '../http/paging.js';
 import { changing, type Route, serving } from '../http/route.js';
-import { insertKey, keysAfter, revokeKey, rotateKey, showKey } from './keys.js';
+import { insertKey, type KeyRow, keysAfter, revokeKey, rotateKey, showKey } from './keys.js';
 import { getPrincipal, keepAnAdmin } from './principals.js';
 import { requireAdmin } from './rights.js';
 import { newKeySecret } from './secrets.js';
@@ -25,6 +26,18 @@ export const keyRoutes: Route[] = [
     if (caller.keyKind !== 'password' || params.name !== caller.name) requireAdmin(caller);
     const secret = newKeySecret();
     return { ...(await insertKey(tx, actor, await getPrincipal(tx.sql, params.name), secret, body)), secret };
+  }),
+
+  changing(operations.importKey, async ({ caller, actor, params, body, existed }, tx) => {
+    requireAdmin(caller);
+    const [principal, hash] = [await getPrincipal(tx.sql, params.name), Buffer.from(body.secretHash, 'hex')];
+    const [known] = await tx.sql<
+      (KeyRow & { principalId: number })[]
+    >`select * from api_keys where secret_hash = ${hash}`;
+    if (!known) return insertKey(tx, actor, principal, { hash }, body);
+    if (known.principalId !== principal.id) throw new SluiceError('name_taken', 'Another principal has this key.');
+    existed();
+    return showKey(principal.name, known);
   }),
 
   changing(operations.rotateKey, async ({ caller, actor, params, body }, tx) => {

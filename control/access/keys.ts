@@ -33,7 +33,7 @@ export async function insertKey(
   tx: Transaction,
   actor: Actor,
   principal: { id: number; name: string },
-  secret: string,
+  secret: string | { hash: Buffer },
   options: { name?: string | undefined; expiresAt?: string | null | undefined },
 ): Promise<ApiKey> {
   const expiresAt = options.expiresAt ? new Date(options.expiresAt) : null;
@@ -43,7 +43,7 @@ export async function insertKey(
   const row = only(
     await tx.sql<KeyRow[]>`
       insert into api_keys (principal_id, secret_hash, name, expires_at)
-      values (${principal.id}, ${hashSecret(secret)}, ${options.name ?? null}, ${expiresAt}) returning *`,
+      values (${principal.id}, ${typeof secret === 'string' ? hashSecret(secret) : secret.hash}, ${options.name ?? null}, ${expiresAt}) returning *`,
   );
   const key = showKey(principal.name, row);
   tx.record({ actor, type: 'key.created', object: key.id, data: key });

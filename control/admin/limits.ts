@@ -29,6 +29,7 @@ export function showLimits(limits: LiveLimits & { version: number }): Limits {
     totalBytesPerSecond: decimalOrNull(limits.totalBytesPerSecond),
     gatewayBytesPerSecond: decimalOrNull(limits.gatewayBytesPerSecond),
     scrubBytesPerSecond: String(limits.scrubBytesPerSecond),
+    backupBytesPerSecond: String(limits.backupBytesPerSecond),
     minFreeBytes: String(limits.minFreeBytes),
     maxReservedBytes: decimalOrNull(limits.maxReservedBytes),
   };

@@ -1,6 +1,7 @@
 import type { PendingQuery, Row } from 'postgres';
 import { OUTAGE_GRACE_MS } from '../../shared/limits.js';
 import { readLimits } from '../admin/limits.js';
+import { runningBackups } from '../backups/runs.js';
 import type { Database, Queries } from '../database/database.js';
 import type { Transaction } from '../database/transaction.js';
 import { SYSTEM } from '../history/changes.js';
@@ -37,6 +38,7 @@ function unreadBlobs(sql: Queries, graceSeconds: number): PendingQuery<Row[]> {
         ${graceEnd(sql, graceSeconds)},
         (select coalesce(min(seen_at), statement_timestamp()) from gateways where seen_at > ${longAgo})
           - make_interval(secs => ${PIN_DELAY_SECONDS}))
+      and not exists (${runningBackups(sql)})
       and exists (select from pins_known where since < ${longAgo})
       and id not in (
         select (stream ->> 'blobId')::uuid from gateways, jsonb_array_elements(report -> 'streams') stream

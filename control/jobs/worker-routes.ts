@@ -9,6 +9,7 @@ import {
 } from '../../shared/internal/jobs.js';
 import type { Database, Queries } from '../database/database.js';
 import { internal, type InternalRoute } from '../http/internal.js';
+import { describeImport } from '../imports/work.js';
 import { describeScrub } from '../scrub/scrub.js';
 import { describeVerification } from '../uploads/verification.js';
 import { registerSegments } from '../writes/segments.js';
@@ -21,6 +22,8 @@ async function describe(sql: Queries, job: JobRow): Promise<Work> {
       return describeVerification(sql, job);
     case 'scrub':
       return describeScrub(sql);
+    case 'import':
+      return describeImport(sql, job);
     case 'list-store':
       return { kind: job.kind };
   }

@@ -1,4 +1,5 @@
 import { SluiceError } from '../../shared/errors.js';
+import { runningBackups } from '../backups/runs.js';
 import { discardUnusedBlobs } from '../collector/collector.js';
 import type { Transaction } from '../database/transaction.js';
 import type { Actor } from '../history/changes.js';
@@ -62,10 +63,11 @@ export async function purgeSome(tx: Transaction, actor: Actor, repository: Repos
 
   const removed = await deleteArtifacts(tx, id);
   for (const artifact of removed) tx.space.adjust(artifact, { used: -artifact.usedBytes });
-  await discardUnusedBlobs(
-    tx,
-    removed.map((artifact) => artifact.blobId),
-  );
+  const blobIds = removed.map((artifact) => artifact.blobId);
+  const isHeld = (await tx.sql`${runningBackups(tx.sql)}`).length > 0;
+  // The collector takes them once the backup has ended.
+  if (isHeld) await tx.sql`update blobs set unused_since = 'epoch' where id = any(${blobIds}::uuid[])`;
+  else await discardUnusedBlobs(tx, blobIds);
   await tx.sql`
     delete from packages p where repository_id = ${id} and not exists (select from artifacts where package_id = p.id)`;
   if (removed.length > 0) {

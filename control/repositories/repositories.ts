@@ -16,6 +16,7 @@ export interface RepositoryRow {
   name: string;
   allowVersionReplace: boolean;
   verifyOnRead: boolean;
+  readOnly: boolean;
   retention: Retention | null;
   hasSchema: boolean;
   schemaVersion: number;
@@ -35,6 +36,7 @@ export function showRepository(row: RepositoryRow): Repository {
     reservedBytes: String(row.reservedBytes),
     allowVersionReplace: row.allowVersionReplace,
     verifyOnRead: row.verifyOnRead,
+    readOnly: row.readOnly,
     retention: row.retention,
     scratch: row.scratch,
     createdAt: row.createdAt.toISOString(),
@@ -46,7 +48,7 @@ export async function findRepositories(sql: Queries, names: readonly string[]): 
   const possible = [...new Set(names)].filter(isName);
   const rows = await sql<RepositoryRow[]>`
     select id, name, scratch, allow_version_replace, has_schema, schema_version, quota_bytes, used_bytes, reserved_bytes,
-      verify_on_read, retention, created_at, version
+      verify_on_read, read_only, retention, created_at, version
     from repositories where name = any(${possible}::text[])`;
   return new Map(rows.map((row) => [row.name, row]));
 }
@@ -75,13 +77,14 @@ export async function repositoriesAfter(
     select * from repositories where name > ${name} and (${all} or id = any(${granted}::int[])) order by name limit ${limit}`;
 }
 
-type Settings = Pick<RepositoryRow, 'quotaBytes' | 'allowVersionReplace' | 'verifyOnRead' | 'retention'>;
+type Settings = Pick<RepositoryRow, 'quotaBytes' | 'allowVersionReplace' | 'verifyOnRead' | 'readOnly' | 'retention'>;
 type Changes = z.output<Operations['updateRepository']['body']>;
 
 const DEFAULT_SETTINGS: Settings = {
   quotaBytes: null,
   allowVersionReplace: false,
   verifyOnRead: false,
+  readOnly: false,
   retention: null,
 };
 
@@ -90,6 +93,7 @@ function settingsAfter(current: Settings, changes: Changes = {}): Settings {
     quotaBytes: patched(changes.quotaBytes, current.quotaBytes),
     allowVersionReplace: changes.allowVersionReplace ?? current.allowVersionReplace,
     verifyOnRead: changes.verifyOnRead ?? current.verifyOnRead,
+    readOnly: changes.readOnly ?? current.readOnly,
     retention: patched(changes.retention, current.retention),
   };
 }
@@ -106,7 +110,8 @@ async function storeSettings(
   const row = only(
     await tx.sql<RepositoryRow[]>`
       update repositories set quota_bytes = ${settings.quotaBytes}, allow_version_replace = ${settings.allowVersionReplace},
-        verify_on_read = ${settings.verifyOnRead}, retention = ${retention}::text::json, version = ${version},
+        verify_on_read = ${settings.verifyOnRead}, read_only = ${settings.readOnly},
+        retention = ${retention}::text::json, version = ${version},
         retention_ran_at = case when retention::text is distinct from ${retention}::text then now() else retention_ran_at end
       where id = ${id} returning *`,
   );

@@ -71,7 +71,7 @@ export async function applyRetention(
 /** Each repository's retention runs once an hour, and first an hour after it was set, which leaves time for a preview. */
 export async function applyDueRetention(database: Database): Promise<void> {
   const [due] = await database.reads<{ id: number }[]>`
-    select id from repositories where retention is not null and retention_ran_at < now() - interval '1 hour'
+    select id from repositories where retention is not null and not read_only and retention_ran_at < now() - interval '1 hour'
     order by retention_ran_at limit 1`;
   if (!due || !(await applyRetention(database, SYSTEM, due.id, performance.now() + SCHEDULED_MS)).done) return;
   await database.write(async ({ sql }) => {

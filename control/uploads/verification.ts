@@ -95,7 +95,9 @@ async function finish(tx: Transaction, hold: Hold, finding: Finding): Promise<z.
       await endUpload(tx, upload, 'available');
     } catch (error) {
       if (!(error instanceof SluiceError) || error.code === 'unavailable') throw error;
-      await (MENDABLE.has(error.code) ? reopen(tx, upload, error) : endUpload(tx, upload, error.toFailure()));
+      await (MENDABLE.has(error.code) || error.reason === 'read_only'
+        ? reopen(tx, upload, error)
+        : endUpload(tx, upload, error.toFailure()));
     }
   }
   return { outcome: 'recorded' };

@@ -1,11 +1,10 @@
-import type { BlockList } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import type { PendingQuery, Row } from 'postgres';
 import { operations } from '../../shared/api/operations.js';
 import type { Webhook } from '../../shared/api/webhooks.js';
 import { SluiceError } from '../../shared/errors.js';
 import { MAX_WEBHOOKS } from '../../shared/limits.js';
-import { literalAddress, mayConnectTo, refusedTarget } from '../../shared/node/outbound.js';
+import { checkTarget } from '../../shared/node/outbound.js';
 import type { Caller } from '../access/callers.js';
 import { requireAdmin } from '../access/rights.js';
 import type { Queries } from '../database/database.js';
@@ -25,14 +24,6 @@ async function openWebhook(
   const [row] = await sql<WebhookRow[]>`select * from webhooks where id = ${params.id}`;
   if (!row) throw new SluiceError('webhook_not_found', 'There is no webhook with this id.');
   return row;
-}
-
-/** Says at once what is sure to be refused. What a name stands for is checked at each connection. */
-function checkTarget(url: string, allowed: BlockList): void {
-  const { hostname } = new URL(url);
-  const address = hostname === 'localhost' ? '127.0.0.1' : literalAddress(hostname);
-  if (address !== undefined && !mayConnectTo(address, allowed))
-    throw new SluiceError('target_refused', `url: ${refusedTarget(address)}`);
 }
 
 /** A URL's path and query often hold the receiver's own secret. */

@@ -13,6 +13,7 @@ import { findVersion } from '../catalog/packages.js';
 import type { Queries } from '../database/database.js';
 import { requireUnreferenced } from '../deletion/deletion.js';
 import type { Actor } from '../history/changes.js';
+import { requireWritable } from '../repositories/read-only.js';
 import type { RepositoryRow } from '../repositories/repositories.js';
 
 export interface Publisher {
@@ -71,6 +72,7 @@ export function checkPublication(
 ): void {
   const { caller, repository, conditions, right = 'upload' } = publisher;
   requireRight(caller, repository, right, objectOf(name));
+  requireWritable(repository);
   requireConditions(conditions, name.kind, current);
 
   if (!current || couldBe(current, bytes)) return;

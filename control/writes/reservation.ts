@@ -5,6 +5,7 @@ import { findAsset } from '../catalog/assets.js';
 import type { Queries } from '../database/database.js';
 import { only } from '../database/rows.js';
 import type { Transaction } from '../database/transaction.js';
+import { requireWritable } from '../repositories/read-only.js';
 import type { Publisher } from './checks.js';
 import { type Demand, NOBODY, type Owner } from './space.js';
 
@@ -57,6 +58,7 @@ export async function reserveForTarget(
   demand: Demand,
   pending = 0,
 ): Promise<Reserved> {
+  requireWritable(repository);
   const payer = { repositoryId: repository.id, principalId: caller.id };
   const repeatSize = (): Promise<number | undefined> => sizeIfRepeat(tx.sql, repository.id, target, bytes);
   const knownSize = bytes.size === undefined ? await repeatSize() : undefined;

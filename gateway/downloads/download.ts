@@ -1,4 +1,4 @@
-import { damaged, SluiceError } from '../../shared/errors.js';
+import { damaged, isDamage, SluiceError } from '../../shared/errors.js';
 import { contentTag, listsTag } from '../../shared/etags.js';
 import { suspectBlob } from '../../shared/internal/jobs.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
@@ -100,7 +100,7 @@ export async function download(
   try {
     await gateway.streams.run(stream, () => sendBlob(gateway, stream, located, range, begin));
   } catch (error) {
-    if (error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed')) {
+    if (isDamage(error)) {
       // If control cannot be told, the next download or the scrub tells it.
       gateway.control.call(suspectBlob, { id: blob.id }, WRITE_DEADLINE_MS).catch(() => undefined);
     }

@@ -33,6 +33,11 @@ export function clusterFamilies(figures: Figures): Family[] {
       'How far the slowest standby is behind.',
       replication?.lagBytes ?? [],
     ),
+    gauge(
+      'sluice_cluster_backup_age_seconds',
+      'Time since the last complete backup began.',
+      figures.backupAgeSeconds ?? [],
+    ),
     gauge('sluice_cluster_gateways', 'Gateways that control knows of.', each('state', gateways)),
     gauge('sluice_cluster_bytes_per_second', 'The rate of all gateways together.', each('direction', bytesPerSecond)),
     gauge(

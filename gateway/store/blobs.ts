@@ -3,15 +3,14 @@ import { LRUCache } from 'lru-cache';
 import { damaged } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import { KiB, MiB } from '../../shared/limits.js';
-import { parseSegmentList } from './segment-list.js';
-import { type PlacedSegment, placeSegments } from './segments.js';
+import { readSegments } from './segment-list.js';
+import type { PlacedSegment } from './segments.js';
 import type { BlobReader, Store } from './store.js';
 
 export const SMALL_BLOB_BYTES = 256 * KiB;
 const SMALL_CACHE_BYTES = 48 * MiB;
 const CACHE_ENTRY_BYTES = 512;
 const CACHED_SEGMENTS = 50_000;
-const MAX_LIST_BYTES = MiB;
 
 /** Opens blobs. A blob never changes, so what is cached under its id cannot go stale. */
 export class Blobs {
@@ -26,27 +25,20 @@ export class Blobs {
     maxSize: CACHED_SEGMENTS,
     sizeCalculation: (segments) => segments.length + 1,
     ignoreFetchAbort: true,
-    fetchMethod: (_id, _stale, { context }) => this.readSegments(context),
+    fetchMethod: (_id, _stale, { context }) => readSegments(this.store, context),
   });
 
   constructor(private readonly store: Store) {}
 
   async open(blob: StoredBlob): Promise<BlobReader> {
     const segments =
-      blob.layout === 'list' ? this.#lists.forceFetch(blob.id, { context: blob }) : this.readSegments(blob);
+      blob.layout === 'list' ? this.#lists.forceFetch(blob.id, { context: blob }) : readSegments(this.store, blob);
     return this.store.read(await segments);
   }
 
   /** The bytes of a blob of up to `SMALL_BLOB_BYTES`, whose hash was checked as they entered the cache. */
   small(blob: StoredBlob): Buffer | Promise<Buffer> {
     return this.#small.get(blob.id) ?? this.#small.forceFetch(blob.id, { context: blob });
-  }
-
-  /** Reads past the cache. */
-  async readSegments({ id, size, layout }: StoredBlob): Promise<PlacedSegment[]> {
-    if (layout === 'single') return [{ key: id, size, start: 0 }];
-    const list = await this.store.readHead(id, MAX_LIST_BYTES);
-    return placeSegments(parseSegmentList(list.toString(), size));
   }
 
   async #readAndVerify(blob: StoredBlob): Promise<Buffer> {

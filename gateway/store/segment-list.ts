@@ -1,8 +1,12 @@
 import { damaged } from '../../shared/errors.js';
-import type { Segment } from './segments.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import { MiB } from '../../shared/limits.js';
+import { type PlacedSegment, placeSegments, type Segment } from './segments.js';
+import type { Store } from './store.js';
 
 // A header line, then "KEY SIZE" for each segment in order. With it the store alone is enough to put a blob together.
 const HEADER = 'sluice-segments 1';
+const MAX_LIST_BYTES = MiB;
 const LINE = /^([0-9a-f-]{36}) (\d{1,16})$/;
 
 export function formatSegmentList(segments: readonly Segment[]): string {
@@ -18,4 +22,9 @@ export function parseSegmentList(text: string, blobSize: number): Segment[] {
   const total = segments.reduce((sum, { size }) => sum + size, 0);
   if (header !== HEADER || total !== blobSize) throw damaged('the list of its segments is not whole');
   return segments;
+}
+
+export async function readSegments(store: Store, { id, size, layout }: StoredBlob): Promise<PlacedSegment[]> {
+  if (layout === 'single') return [{ key: id, size, start: 0 }];
+  return placeSegments(parseSegmentList((await store.readHead(id, MAX_LIST_BYTES)).toString(), size));
 }

@@ -2,6 +2,8 @@ import { damaged, messageOf, SluiceError } from '../../shared/errors.js';
 import type { Folder, Store } from './store.js';
 
 export const STAMP_FILE = 'sluice-store.txt';
+/** In a store that a restore is filling. */
+export const RESTORE_FILE = 'sluice-restore.json';
 const STAMP = /^sluice-store 1 ([0-9a-f-]{36})\s*$/;
 
 export function storeUnavailable(cause: unknown): SluiceError {

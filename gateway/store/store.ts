@@ -64,6 +64,8 @@ export interface Store {
   /** The start of an object whose size nobody knows. */
   readHead(key: string, most: number): Promise<Buffer>;
   inspect(key: string): Promise<ObjectFacts | undefined>;
+  /** Makes objects durable whose writer was killed before it could. */
+  settle(keys: readonly string[]): Promise<void>;
   /** Says that nobody will read this object soon. */
   uncache(key: string): Promise<void>;
   /** The `listedName` of every object, `most` at a time. */

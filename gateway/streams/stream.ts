@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { SluiceError } from '../../shared/errors.js';
 import type { StreamReport } from '../../shared/internal/renewal.js';
+import { CLASS_HEADER } from '../../shared/traffic.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import type { Flow } from '../shaping/flow.js';
 import type { Shaper } from '../shaping/shaper.js';
@@ -31,6 +32,7 @@ export class RateMeter {
 /** One authorised request that carries an object's bytes, from before its admission to its end. */
 export class Stream {
   readonly openedAt = performance.now();
+  readonly facts: StreamFacts;
   readonly flow: Flow;
   waiting = false;
   #id: string | undefined;
@@ -39,9 +41,12 @@ export class Stream {
   constructor(
     shaper: Shaper,
     readonly exchange: Exchange,
-    readonly facts: StreamFacts,
+    facts: StreamFacts,
   ) {
-    this.flow = shaper.flow(facts.direction, facts.pass);
+    // A token's class was settled when it was admitted.
+    const isLowered = exchange.header(CLASS_HEADER) === 'background' && facts.pass.transferId === undefined;
+    this.facts = isLowered ? { ...facts, pass: { ...facts.pass, class: 'background' } } : facts;
+    this.flow = shaper.flow(facts.direction, this.facts.pass);
     exchange.res.on('close', () => this.flow.close(CLOSED));
   }
 

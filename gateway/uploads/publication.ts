@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { outcomeUnknown, type Reason, SluiceError } from '../../shared/errors.js';
+import { isDamage, outcomeUnknown, type Reason, SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Content, Publication, WriteRequest } from '../../shared/internal/writes.js';
 import type { Gateway } from '../gateway.js';
+import { readSegments } from '../store/segment-list.js';
 import type { PlacedSegment } from '../store/segments.js';
 import type { Reading } from '../workers/allowance.js';
 
@@ -57,13 +58,11 @@ export function hashIfWhole(
   return workers.hash(segments, { signal }).catch(undefinedIfDamaged);
 }
 
-/** A copy that the disk cannot read is as good as damaged. */
-export async function isIntact({ workers, blobs }: Gateway, blob: StoredBlob, reading?: Reading): Promise<boolean> {
+export async function isIntact({ workers, store }: Gateway, blob: StoredBlob, reading?: Reading): Promise<boolean> {
   try {
-    return (await workers.hash(await blobs.readSegments(blob), reading)) === blob.sha256;
+    return (await workers.hash(await readSegments(store, blob), reading)) === blob.sha256;
   } catch (error) {
-    if (error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed'))
-      return false;
+    if (isDamage(error)) return false;
     throw error;
   }
 }

@@ -59,3 +59,8 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations: { summary: A webhook's receiver does not take its events. }
+      - alert: SluiceBackupOld
+        expr: max(sluice_cluster_backup_age_seconds) > 2 * 86400 or (max(sluice_cluster_used_bytes) > 0 unless max(sluice_cluster_backup_age_seconds))
+        for: 1h
+        labels: { severity: warning }
+        annotations: { summary: There is no complete backup from the last two days. }

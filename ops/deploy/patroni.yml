@@ -10,7 +10,9 @@ scope: sluice
 restapi:
   listen: 0.0.0.0:8008
 
-etcd3:
+# Not etcd3. Through that API, Patroni 3.0.2 renews the leader key without comparing it. A primary that came back from
+# a partition took the key from its successor, and all that the successor had acknowledged was lost.
+etcd:
   hosts: 10.77.0.41:2379,10.77.0.42:2379,10.77.0.43:2379
 
 bootstrap:

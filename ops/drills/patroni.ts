@@ -1,7 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { readFileSync } from 'node:fs';
 import { copyFile, mkdir, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import postgres, { type Sql } from 'postgres';
+import { parseEnv } from 'node:util';
 import { z } from 'zod';
 import { findPrograms } from '../postgres/programs.js';
 import { shell } from '../processes/programs.js';
@@ -49,15 +51,12 @@ export class Patroni {
   start(machine: Machine): void {
     const { name, address } = machine;
     machine.start(['etcd'], {
+      ...parseEnv(readFileSync(join(DEPLOY, 'etcd.env'), 'utf8')),
       ETCD_UNSUPPORTED_ARCH: process.arch,
       ETCD_NAME: name,
       ETCD_DATA_DIR: join(this.directory, `${name}-etcd`),
-      ETCD_INITIAL_CLUSTER: this.machines.map((each) => `${each.name}=http://${each.address}:2380`).join(),
-      ETCD_LISTEN_PEER_URLS: `http://${address}:2380`,
       ETCD_INITIAL_ADVERTISE_PEER_URLS: `http://${address}:2380`,
-      ETCD_LISTEN_CLIENT_URLS: `http://${address}:2379`,
       ETCD_ADVERTISE_CLIENT_URLS: `http://${address}:2379`,
-      ETCD_ENABLE_GRPC_GATEWAY: 'true',
     });
     this.startPostgres(machine);
   }

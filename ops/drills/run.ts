@@ -11,6 +11,7 @@ import { DRILLS } from './faults.js';
 import { Site } from './site.js';
 
 const LONGEST_RUN = '45m';
+const PROBLEMS_SHOWN = 10;
 const LOGS = join(ROOT, '.tap', 'drills');
 const HEAD = ['Fault', 'Done / failed / unknown', 'Reads back', 'Writes back', 'Slowest SDK call', 'Cap used'];
 
@@ -42,7 +43,7 @@ async function runAll(pattern: string | undefined): Promise<boolean> {
     for (const drill of drills) {
       const result = await runDrill(site, drill);
       results.push(result);
-      console.log([cellsOf(result).join('; '), ...result.problems].join('\n  '));
+      console.log([cellsOf(result).join('; '), ...result.problems.slice(0, PROBLEMS_SHOWN)].join('\n  '));
     }
   }).catch((error: unknown) => console.log(`The drills broke off: ${inspect(error)}`));
 

@@ -37,11 +37,18 @@ function lifeOf(name: string, env: Environment, launch: () => ChildProcess): Run
   };
 }
 
-export function superviseControl(listen: Address, env: Environment, log: Logger): Supervised {
+function superviseRole(args: [role: string, ...rest: string[]], env: Environment, log: Logger): Supervised {
   // Detached, or a terminal's Ctrl+C would stop it under the gateways that are still draining.
-  const launch = (): ChildProcess =>
-    fork(PROGRAM, ['control', formatAddress(listen)], { env, execArgv: [], stdio: STDIO, detached: true });
-  return supervise('control', lifeOf('control', env, launch), log);
+  const launch = (): ChildProcess => fork(PROGRAM, args, { env, execArgv: [], stdio: STDIO, detached: true });
+  return supervise(args[0], lifeOf(args[0], env, launch), log);
+}
+
+export function superviseControl(listen: Address, env: Environment, log: Logger): Supervised {
+  return superviseRole(['control', formatAddress(listen)], env, log);
+}
+
+export function superviseBackups(env: Environment, log: Logger): Supervised {
+  return superviseRole(['backup'], env, log);
 }
 
 export interface GatewayGroup {
@@ -68,7 +75,7 @@ export function superviseGateways({ count, listen, env, onListening }: GatewayGr
   let release: (() => void) | undefined;
   function launch(): ChildProcess {
     // cluster.fork adds to our own environment, and drops what is undefined.
-    const withheld = Object.keys(process.env).filter((name) => name === 'SLUICE_DATABASE_URL' || name.startsWith('PG'));
+    const withheld = Object.keys(process.env).filter((name) => /^(SLUICE_DATABASE_URL$|PG|SLUICE_VAULT_)/.test(name));
     const worker = cluster.fork({ ...env, ...Object.fromEntries(withheld.map((name) => [name, undefined])) });
     // A message to a dying gateway fails; its exit is what gets reported.
     worker.on('error', (error) => log.debug({ err: error }, 'lost the channel to a gateway'));

@@ -17,7 +17,7 @@ void stopRequested().then(() => report({ state: 'draining' }));
 
 const [role, listen] = process.argv.slice(2);
 try {
-  await runRole(role === 'control' ? 'control' : 'gateway', listen, () => report({ state: 'ready' }));
+  await runRole(role === 'control' || role === 'backup' ? role : 'gateway', listen, () => report({ state: 'ready' }));
 } catch (error) {
   report({ state: 'failed', cause: messageOf(error), inSettings: error instanceof SettingsError }, () =>
     process.exit(1),

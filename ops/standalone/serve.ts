@@ -17,7 +17,7 @@ import { openCluster } from '../postgres/cluster.js';
 import { startPostgres } from '../postgres/server.js';
 import { stopRequested } from '../processes/signals.js';
 import type { Supervised } from '../processes/supervise.js';
-import { superviseControl, superviseGateways } from './children.js';
+import { superviseBackups, superviseControl, superviseGateways } from './children.js';
 import { claimDataDirectory } from './data-directory.js';
 import { joinVariables, readGatewayEnv, writeGatewayEnv } from './gateway-env.js';
 import { announce, TOKEN_FILE } from './local.js';
@@ -105,6 +105,9 @@ async function start(
   // The certificate is for the public address. Control listens only on loopback.
   const plain = { SLUICE_TLS_CERT: '', SLUICE_TLS_KEY: '', SLUICE_CLIENT_CA_FILE: '' };
   await enlist(superviseControl(control, { ...shared, ...plain, SLUICE_DATABASE_URL: databaseUrl }, log));
+
+  if (given('SLUICE_BACKUP_VAULT'))
+    await enlist(superviseBackups({ ...shared, SLUICE_DATABASE_URL: databaseUrl }, log));
 
   const address = await probe(wanted);
   const local = formatAddress({ ...address, host: LOOPBACK_OF[address.host] ?? address.host });

@@ -75,6 +75,7 @@ export class PartSender {
     const fail = (error: unknown): void => this.run.fail(error);
     try {
       for await (const part of parts) {
+        await this.run.options.pace?.(part.source.size);
         const send = (): Promise<void> => this.run.budget.run(() => this.#send(part));
         void this.#queue.add(() => send().catch(fail).finally(part.release));
         await this.#queue.onSizeLessThan(1);

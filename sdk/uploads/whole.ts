@@ -77,6 +77,7 @@ export async function putWhole(
     }
   }
 
+  await run.options.pace?.(size);
   // After a lost answer, a condition would fail against this very upload.
   const artifact = await (isConditional(options) ? attempt() : run.budget.run(attempt));
   report(size, 0);

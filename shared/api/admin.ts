@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_QUEUED, MiB } from '../limits.js';
+import { GiB, MAX_ADMISSION_WAIT_SECONDS, MAX_BACKUPS_KEPT, MAX_QUEUED, MiB } from '../limits.js';
 import { TrafficClass } from './access.js';
 import { API, Count, Decimal, EditVersion, pageOf, paging, plain, Rate, Slots, Weight } from './fields.js';
 import type { Operation } from './operation.js';
@@ -23,6 +23,16 @@ export const LiveLimits = z.strictObject({
   scrubDays: Days.nullable().describe('How often every blob is hashed again; null for never'),
   scrubBytesPerSecond: Rate.describe('How fast that reads'),
   eventRetentionDays: Days.describe('How long the feed keeps an event'),
+  backupEveryHours: Count.pipe(
+    z
+      .int()
+      .min(1)
+      .max(MAX_DAYS * 24),
+  )
+    .nullable()
+    .describe('How often the backup role backs up; null for only when asked'),
+  backupsKept: Count.pipe(z.int().min(1).max(MAX_BACKUPS_KEPT)).describe('How many restore points it keeps'),
+  backupBytesPerSecond: Rate.describe('How fast it reads'),
   minFreeBytes: Count.describe('Free space that uploads must leave on the store'),
   maxReservedBytes: Count.nullable().describe('Space that all unfinished uploads may hold; null for the free space'),
 });
@@ -43,6 +53,9 @@ export const DEFAULT_LIMITS: LiveLimits = {
   scrubDays: 30,
   scrubBytesPerSecond: 32 * MiB,
   eventRetentionDays: 90,
+  backupEveryHours: 24,
+  backupsKept: 14,
+  backupBytesPerSecond: 128 * MiB,
   minFreeBytes: GiB,
   maxReservedBytes: null,
 };
@@ -63,6 +76,9 @@ export const Limits = z
     scrubDays: z.int().nullable(),
     scrubBytesPerSecond: Decimal,
     eventRetentionDays: z.int(),
+    backupEveryHours: z.int().nullable(),
+    backupsKept: z.int(),
+    backupBytesPerSecond: Decimal,
     minFreeBytes: Decimal,
     maxReservedBytes: Decimal.nullable(),
     version: EditVersion,

@@ -123,6 +123,13 @@ export const catalogOperations = {
     }),
     response: pageOf(z.discriminatedUnion('kind', [AssetArtifact, Folder])),
   },
+  listInventory: {
+    ...reading,
+    path: `${REPOSITORY}/inventory`,
+    summary: 'List every current revision and every version with its metadata, oldest first. A page may be short.',
+    query: paging,
+    response: pageOf(z.object({ artifact: Artifact, metadata: JsonObject, stages: z.array(z.string()) })),
+  },
   getAsset: {
     ...reading,
     path: `${REPOSITORY}/asset`,

@@ -1,7 +1,9 @@
 import { accessOperations } from './access.js';
 import { adminOperations } from './admin.js';
+import { backupOperations } from './backups.js';
 import { catalogOperations } from './catalog.js';
 import { historyOperations } from './history.js';
+import { importOperations } from './imports.js';
 import { jobOperations } from './jobs.js';
 import { monitorOperations } from './monitor.js';
 import { propertyOperations } from './properties.js';
@@ -33,6 +35,8 @@ export const operations = {
   ...monitorOperations,
   ...upkeepOperations,
   ...webhookOperations,
+  ...backupOperations,
+  ...importOperations,
 } as const;
 
 export type Operations = typeof operations;

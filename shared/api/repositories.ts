@@ -25,6 +25,7 @@ export const Repository = z
     reservedBytes: Decimal,
     allowVersionReplace: z.boolean(),
     verifyOnRead: z.boolean(),
+    readOnly: z.boolean(),
     retention: ShownRetention.nullable(),
     scratch: z.boolean(),
     createdAt: Time,
@@ -37,6 +38,10 @@ const settings = z.strictObject({
   quotaBytes: Count.nullable().optional(),
   allowVersionReplace: z.boolean().optional(),
   verifyOnRead: z.boolean().optional().describe("Holds back a whole download's end until its hash has matched"),
+  readOnly: z
+    .boolean()
+    .optional()
+    .describe('Refuses every change to its artifacts, but for their status and references'),
   retention: Retention.nullable().optional(),
 });
 

@@ -8,6 +8,8 @@ export const Figures = z.object({
   usedBytes: z.number(),
   damagedBlobs: z.int(),
   failingWebhooks: z.int(),
+  /** Since the snapshot of the last complete backup. */
+  backupAgeSeconds: z.number().nullable(),
   reservedBytes: z.number(),
   /** Null while no gateway reports. */
   freeBytes: z.number().nullable(),

@@ -22,7 +22,20 @@ export const Scrub = z.object({
 });
 export type Scrub = z.output<typeof Scrub>;
 
-export const Work = z.discriminatedUnion('kind', [VerifyUpload, Scrub, z.object({ kind: z.literal('list-store') })]);
+export const ImportShare = z.object({
+  kind: z.literal('import'),
+  items: z.array(
+    z.object({ index: z.int(), url: z.string(), path: z.string().optional(), sha256: z.string().optional() }),
+  ),
+});
+export type ImportShare = z.output<typeof ImportShare>;
+
+export const Work = z.discriminatedUnion('kind', [
+  VerifyUpload,
+  Scrub,
+  ImportShare,
+  z.object({ kind: z.literal('list-store') }),
+]);
 export type Work = z.output<typeof Work>;
 
 export const CLAIM_WAIT_MS = 10_000;

@@ -1,6 +1,7 @@
 import { lookup } from 'node:dns';
 import { BlockList, isIP, type LookupFunction } from 'node:net';
 import { Agent, buildConnector } from 'undici';
+import { SluiceError } from '../errors.js';
 import { trusting } from './tls.js';
 
 function networks(family: 'ipv4' | 'ipv6', list: string): BlockList {
@@ -30,14 +31,22 @@ export function mayConnectTo(address: string, allowed: BlockList): boolean {
   );
 }
 
-export function refusedTarget(address: string): string {
+function refusedTarget(address: string): string {
   return `${address} is a loopback, private or link-local address. To allow it, add it to SLUICE_ALLOWED_TARGETS.`;
 }
 
 /** The address in a URL's host, unless that is a name. */
-export function literalAddress(hostname: string): string | undefined {
+function literalAddress(hostname: string): string | undefined {
   const bare = hostname.replace(/^\[|\]$/g, '');
   return isIP(bare) ? bare : undefined;
+}
+
+/** Says at once what is sure to be refused. What a name stands for is checked at each connection. */
+export function checkTarget(url: string, allowed: BlockList): void {
+  const { hostname } = new URL(url);
+  const address = hostname === 'localhost' ? '127.0.0.1' : literalAddress(hostname);
+  if (address !== undefined && !mayConnectTo(address, allowed))
+    throw new SluiceError('target_refused', `url: ${refusedTarget(address)}`);
 }
 
 /** The socket connects to the very addresses that were checked here, so a name cannot change its mind in between. */

@@ -44,13 +44,13 @@ export interface RoleSettings {
   /** How long running requests may take to finish after SIGTERM. */
   drainTimeoutMs: number;
   ca: string | undefined;
+  allowedTargets: BlockList;
   /** With it, the role listens with TLS. */
   tls: Identity | undefined;
 }
 
 export interface ControlSettings extends RoleSettings {
   database: DatabaseAddress;
-  allowedTargets: BlockList;
   /** With it, only a gateway with a certificate from this authority gets a connection. */
   clientCa: string | undefined;
 }
@@ -99,6 +99,7 @@ function roleSettings(env: Environment, listen: string): RoleSettings {
     logLevel: setting(env, 'SLUICE_LOG_LEVEL'),
     drainTimeoutMs: setting(env, 'SLUICE_DRAIN_TIMEOUT_MS'),
     ca: setting(env, 'SLUICE_CA_FILE'),
+    allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
     tls: identityOf(env, 'SLUICE_TLS'),
   };
 }
@@ -110,7 +111,6 @@ export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTE
   return {
     clientCa,
     database: databaseSetting(env),
-    allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
     ...roleSettings(env, listen),
   };
 }

@@ -64,3 +64,16 @@ export function parseStoreAddress(text: string, what: string, env: Environment):
 export function storeSetting(env: Environment): StoreAddress {
   return parseStoreAddress(setting(env, 'SLUICE_STORE'), 'SLUICE_STORE', env);
 }
+
+/** A vault is safest under other credentials than the store's. With any `SLUICE_VAULT_AWS_*` set, it takes only those. */
+export function vaultAddress(text: string, what: string, env: Environment): StoreAddress {
+  const own = Object.entries(env).flatMap(([name, value]) =>
+    name.startsWith('SLUICE_VAULT_AWS_') && value ? [[name.slice('SLUICE_VAULT_'.length), value] as const] : [],
+  );
+  const { SLUICE_CA_FILE, SLUICE_S3_ADDRESSING } = env;
+  return parseStoreAddress(
+    text,
+    what,
+    own.length > 0 ? { ...Object.fromEntries(own), SLUICE_CA_FILE, SLUICE_S3_ADDRESSING } : env,
+  );
+}

@@ -65,6 +65,7 @@ const variables = z.object({
   SLUICE_DATABASE_URL: z.string('is not set').regex(/^postgres(ql)?:\/\//, 'must begin with postgres://'),
   SLUICE_CONTROL_URL: variable((list) => items(list).map(origin)),
   SLUICE_STORE: required,
+  SLUICE_BACKUP_VAULT: required,
   SLUICE_S3_ADDRESSING: z.enum(['path', 'virtual'], 'must be path or virtual').optional(),
   AWS_ACCESS_KEY_ID: required,
   AWS_SECRET_ACCESS_KEY: required,

@@ -39,7 +39,7 @@ t.test('a store moves while it serves, goes on after a kill, and ends up whole',
   await cluster.gateway.stop();
   t.same(await sluice.json([...move, '--finish', '--yes']), {
     copied: 4,
-    copiedBytes: String(parted.length + 151),
+    copiedBytes: String(parted.length + 147),
     removed: 1,
     finished: true,
   });

@@ -29,7 +29,8 @@ export const RIGHTS = Object.fromEntries([
     listIssuers getIssuer setIssuer deleteIssuer listAudit getLimits updateLimits listClasses updateClass listJobs retryJob
     listActivity cancelActivity listGateways listSigningKeys rotateSigningKey deleteSigningKey
     getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
-    rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook`,
+    rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook importKey listBackups requestBackup
+    createImport listImports getImport listImportItems cancelImport`,
   ),
   ...each(['read'], 'downloadRaw downloadAsset downloadPackage downloadArtifact createTransfer'),
   ...each(['upload'], 'uploadRaw uploadAsset uploadPackage createUpload'),
@@ -44,7 +45,7 @@ export const RIGHTS = Object.fromEntries([
   ),
   ...each(
     ['list'],
-    'listAssets listRevisions listPackages listVersions listDependants previewRetention getCollection listCollectionArtifacts',
+    'listAssets listInventory listRevisions listPackages listVersions listDependants previewRetention getCollection listCollectionArtifacts',
   ),
   ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact'),
   ...each(['list', 'read', 'promote', 'annotate'], 'getProperties listPropertyHistory'),

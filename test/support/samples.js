@@ -32,6 +32,9 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
   }
   const idleWebhook = { url: 'https://receiver.invalid/hook', enabled: false };
   const webhook = async () => ({ params: { id: expectSuccess(await admin.post('/api/v1/webhooks', idleWebhook)).id } });
+  // The repository has these bytes, so nothing is fetched.
+  const needlessImport = { items: [{ url: 'https://source.invalid/sample', sha256: version.sha256 }] };
+  const anImport = async () => ({ params: { id: expectSuccess(await admin.post(`${R}/imports`, needlessImport)).id } });
   const none = () => ({});
   const path = () => ({ query: { path: asset.path } });
   const named = () => ({ query: { name: version.name } });
@@ -225,6 +228,16 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
       return made;
     },
     replayWebhook: webhook,
+
+    listInventory: none,
+    importKey: async () => ({ ...(await principal()), body: { secretHash: sha256(uniqueName('secret')) } }),
+    listBackups: none,
+    requestBackup: none,
+    createImport: () => ({ body: needlessImport }),
+    listImports: none,
+    getImport: anImport,
+    listImportItems: anImport,
+    cancelImport: anImport,
 
     listEvents: none,
     listAudit: none,

@@ -56,6 +56,14 @@ export class LocalStore implements Store {
     return found && { size: found.size, tag: `${found.ino} ${found.ctimeMs}` };
   }
 
+  async settle(keys: readonly string[]): Promise<void> {
+    for (const key of keys) {
+      const { file, close } = await this.#open(key);
+      await file.sync().finally(close);
+      await syncDirectory(dirname(this.#pathOf(key)));
+    }
+  }
+
   async uncache(key: string): Promise<void> {
     const { file, size, close } = await this.#open(key);
     await evict(file.fd, 0, size).finally(close);

@@ -61,6 +61,10 @@ export class S3Store implements Store {
     return { size: pieces.reduce((sum, { size }) => sum + size, 0), tag: pieces.map(({ tag }) => tag).join() };
   }
 
+  settle(): Promise<void> {
+    return Promise.resolve();
+  }
+
   uncache(): Promise<void> {
     return Promise.resolve();
   }

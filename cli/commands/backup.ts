@@ -1,0 +1,179 @@
+import { randomUUID } from 'node:crypto';
+import type { Command } from 'commander';
+import type { Point } from '../../ops/backup/vault.js';
+import { MAX_BACKUPS_KEPT } from '../../shared/limits.js';
+import { type StoreAddress, vaultAddress } from '../../shared/node/store-address.js';
+import { countUpTo } from '../arguments.js';
+import { type CopyingFlags, copyingOptions, explained, readingOf, storeOf } from '../copying.js';
+import { EXIT } from '../exit.js';
+import { examples } from '../help.js';
+import { rate } from '../quantities.js';
+import { action, type Context } from '../run.js';
+import { type Listing, listing, type Outcome } from '../terminal/print.js';
+import { counted, formatBytes, formatTime, table } from '../terminal/text.js';
+
+function vaultOf(text: string): StoreAddress {
+  return vaultAddress(text, 'The vault', process.env);
+}
+
+function shown({ name, takenAt, installationId, blobs, bytes, missing }: Point): object {
+  return { point: name, takenAt, installationId, blobs, bytes: String(bytes), missingBlobs: missing };
+}
+
+async function create(context: Context, given: string, flags: CopyingFlags & { keep?: number }): Promise<Outcome> {
+  const { createBackup } = await import('../../ops/backup/create.js');
+  const { reachDatabase } = await import('../../ops/reach-database.js');
+  const options = {
+    ...(await readingOf(context, flags)),
+    store: storeOf(flags),
+    vault: vaultOf(given),
+    keep: flags.keep,
+  };
+  const { point, copiedBlobs, copiedBytes, removedPoints } = await explained(
+    reachDatabase(flags.data, process.env, (database) => createBackup({ ...options, database })),
+  );
+  const lost = point.missing.length;
+  return {
+    value: { ...shown(point), copiedBlobs, copiedBytes: String(copiedBytes), removedPoints },
+    lines: [
+      `The restore point ${point.name} has ${counted(point.blobs - lost, 'blob')}. Copied ${copiedBlobs}, ${formatBytes(copiedBytes)}.`,
+      ...removedPoints.map((name) => `Removed the restore point ${name}.`),
+      ...(lost > 0
+        ? [`It is not complete: the store has lost or changed ${counted(lost, 'blob')}. Run "sluice verify".`]
+        : []),
+    ],
+    exitCode: lost > 0 ? EXIT.integrity : EXIT.done,
+  };
+}
+
+async function list(_context: Context, given: string): Promise<Outcome> {
+  const { Vault } = await import('../../ops/backup/vault.js');
+  const points = await explained(Vault.open(vaultOf(given)).then((vault) => vault.points()));
+  const rows = points.map(({ name, blobs, bytes, installationId, missing }) => [
+    ...[name, String(blobs), formatBytes(bytes), installationId],
+    missing.length > 0 ? `lacks ${counted(missing.length, 'blob')}` : 'complete',
+  ]);
+  return {
+    value: { items: points.map(shown) },
+    lines: table([['POINT', 'BLOBS', 'SIZE', 'INSTALLATION', 'STATE'], ...rows]),
+  };
+}
+
+async function verify(
+  context: Context,
+  given: string,
+  flags: Pick<CopyingFlags, 'rate'> & { point?: string },
+): Promise<Outcome> {
+  const { verifyVault } = await import('../../ops/backup/verify.js');
+  const verdicts = await explained(
+    verifyVault(vaultOf(given), flags.point, await readingOf(context, flags, 'hashing')),
+  );
+  const faults = verdicts.map(
+    ({ problem, damagedBlobs: [first, ...rest] }) =>
+      problem ?? (first && `${counted(rest.length + 1, 'blob')} missing or changed, such as ${first}`),
+  );
+  const sound = !faults.some(Boolean);
+  return {
+    value: { sound, points: verdicts },
+    lines: verdicts.map(({ point }, index) => `${point}: ${faults[index] ?? 'sound'}`),
+    exitCode: sound ? EXIT.done : EXIT.integrity,
+  };
+}
+
+async function restore(
+  context: Context,
+  given: string,
+  flags: CopyingFlags & { point?: string; acceptDamage?: true },
+): Promise<Outcome> {
+  const { Vault } = await import('../../ops/backup/vault.js');
+  const { restoreHere } = await import('../../ops/backup/restore-here.js');
+  const vault = await explained(Vault.open(vaultOf(given)));
+  const options = {
+    ...(await readingOf(context, flags)),
+    vault,
+    store: storeOf(flags),
+    point: flags.point,
+    acceptDamage: flags.acceptDamage,
+  };
+  const { installationId, point, damagedBlobs, tokenFile } = await explained(
+    restoreHere(flags.data, process.env, options),
+  );
+  const lost = damagedBlobs.length;
+  return {
+    value: { ...shown(point), installationId, damagedBlobs, tokenFile },
+    lines: [
+      `Restored ${point.name}: ${counted(point.blobs - lost, 'blob')}, each checked against its hash. All keys of that moment work.`,
+      ...(tokenFile === undefined ? [] : [`A new key for the admin is in ${tokenFile}`]),
+      ...(lost > 0
+        ? [`The vault had lost ${counted(lost, 'blob')}. Start Sluice, and "sluice verify" names their artifacts.`]
+        : []),
+    ],
+    exitCode: lost > 0 ? EXIT.integrity : EXIT.done,
+  };
+}
+
+async function remove(context: Context, given: string, point: string): Promise<Outcome> {
+  const { removePoint } = await import('../../ops/backup/contents.js');
+  await context.confirm(`Remove the restore point ${point}, and the bytes that only it holds`);
+  await explained(removePoint(vaultOf(given), point, context.signal));
+  return { value: { point, removed: true }, lines: [`Removed the restore point ${point}.`] };
+}
+
+async function status(context: Context): Promise<Listing> {
+  const client = await context.connect();
+  return listing(client.all.listBackups({}, { signal: context.signal }), {
+    header: ['STARTED', 'STATE', 'COPIED', 'OF', 'POINT'],
+    cells: ({ startedAt, state, copiedBytes, totalBytes, failure, point }) => [
+      ...[formatTime(startedAt ?? ''), state, formatBytes(copiedBytes), formatBytes(totalBytes)],
+      [point, failure].filter(Boolean).join(' '),
+    ],
+    whenEmpty: 'No backup has run.',
+  });
+}
+
+async function request(context: Context): Promise<Outcome> {
+  const { api } = await context.connect();
+  const backup = await api.requestBackup({}, { ...context.patiently, idempotencyKey: randomUUID() });
+  return { value: backup, lines: ['Asked the backup role for a backup. "sluice backup status" shows it.'] };
+}
+
+export function addBackupCommands(program: Command, asClient: (command: Command) => void): void {
+  const backup = program
+    .command('backup')
+    .description('back up to a directory or S3, and restore')
+    .addHelpText(
+      'after',
+      examples(
+        'sluice backup create /mnt/vault --keep 7',
+        'sluice backup verify s3://vaults/sluice',
+        'sluice backup restore /mnt/vault --data /var/lib/sluice',
+      ),
+    );
+  copyingOptions(backup.command('create <vault>'))
+    .description('back up while serving; a later run copies only what is new')
+    .option('--keep <count>', 'then remove all but the latest restore points', countUpTo('--keep', MAX_BACKUPS_KEPT))
+    .action(action(create));
+  backup.command('list <vault>').alias('ls').description('list restore points').action(action(list));
+  backup
+    .command('verify <vault>')
+    .description('hash all that the restore points need')
+    .option('--point <name>', 'only this restore point')
+    .option('--rate <rate>', 'read no faster than this, such as 100MB/s', rate('--rate'))
+    .option('--data <dir>', 'not needed: verifying reads only the vault')
+    .action(action(verify));
+  copyingOptions(backup.command('restore <vault>'))
+    .description('fill an empty installation that is not running')
+    .option('--point <name>', 'the restore point (default: the latest)')
+    .option('--accept-damage', 'go on without blobs that the vault has lost, and mark them as damaged')
+    .action(action(restore));
+  backup.command('remove <vault> <point>').alias('rm').description('remove a restore point').action(action(remove));
+  asClient(backup.command('status').description("list the installation's backup runs").action(action(status)));
+  asClient(backup.command('now').description('ask the backup role for a backup').action(action(request)));
+  backup
+    .command('schedule')
+    .description("run a cluster's backup role, which keeps the schedule for SLUICE_BACKUP_VAULT")
+    .action(async () => {
+      const { runRole } = await import('../../ops/roles.js');
+      await runRole('backup', undefined, (vault) => process.stdout.write(`Keeping the backup schedule for ${vault}\n`));
+    });
+}

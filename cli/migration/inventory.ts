@@ -1,0 +1,163 @@
+import { access, stat } from 'node:fs/promises';
+import { join, resolve } from 'node:path';
+import { unlessMissing } from '../../sdk/node/files.js';
+import { eachAtOnce } from '../../shared/each.js';
+import { EXIT } from '../exit.js';
+import { packageTarget } from '../uploads/existing.js';
+import { Buckets } from './buckets.js';
+import { baseOfList, type Entry, entryOf, walk } from './entries.js';
+import type { Journal, Noted } from './journal.js';
+import { readJsonLines } from './json-lines.js';
+import { readList } from './list.js';
+import { assetName, packageName, parseIdentity } from './names.js';
+import type { Report } from './report.js';
+import { checkRow, INDEX_FILE, isUrl, type Listed, type Row } from './rows.js';
+import type { Sighting, Sources } from './sources.js';
+
+const SIGHTINGS_AT_ONCE = 8;
+
+/** A source that can be read. `known` is its hash, where the journal vouches for that. */
+export interface Item extends Entry, Sighting {
+  name: string;
+  known?: string | undefined;
+  /** Its place in a list. The files of a folder have none. */
+  order?: number | undefined;
+}
+
+/** All that is said of one name. `unsure` is a source that is there and cannot be read, and `gone` one that an index calls deleted. */
+export type Fact = { name: string } & ({ item: Item } | { noted: Noted } | { unsure: true } | { gone: Row });
+
+export interface Totals {
+  files: number;
+  bytes: number;
+  packages: number;
+  /** Rows that say that their file is gone. */
+  deletions: number;
+  /** False when a folder or a line could not be read, so that what seems deleted may not be. */
+  isWhole: boolean;
+}
+
+type BySource = { entry: Entry; order?: number } | { walked: string } | { noted: Noted } | { gone: Row };
+
+interface Parts {
+  journal: Journal;
+  sources: Sources;
+  report: Report;
+  note: (line: string) => void;
+  signal: AbortSignal;
+  onFact: (fact: Fact) => void;
+}
+
+/** An export's names are taken exactly as they are. */
+async function* readIndex(file: string): AsyncGenerator<Listed, void> {
+  if (!(await unlessMissing(access(file).then(() => true)))) return;
+  let number = 0;
+  for await (const value of readJsonLines(file)) yield checkRow(`${INDEX_FILE} line ${++number}`, value);
+}
+
+/** Finds out what the source holds, and reads no more of it than it must: a package that the journal does not know. */
+export class Inventory {
+  readonly totals: Totals = { files: 0, bytes: 0, packages: 0, deletions: 0, isWhole: true };
+
+  private constructor(
+    private readonly parts: Parts,
+    private readonly base: string,
+  ) {}
+
+  static async take(source: string, parts: Parts): Promise<Totals> {
+    const isFolder = (await stat(source)).isDirectory();
+    const inventory = new Inventory(parts, isFolder ? resolve(source) : baseOfList(source));
+    const bySource = await Buckets.within<BySource>(parts.journal.scratch);
+    for await (const noted of parts.journal.read()) bySource.add(noted.source, { noted });
+    if (isFolder) await inventory.#gatherFolder(bySource);
+    else await inventory.#gatherRows(readList(source, parts.note), bySource, true);
+    await eachAtOnce(bySource.groups(), SIGHTINGS_AT_ONCE, (group) => inventory.#examine(group));
+    await bySource.discard();
+    return inventory.totals;
+  }
+
+  async #gatherFolder(bySource: Buckets<BySource>): Promise<void> {
+    const { report, signal } = this.parts;
+    await this.#gatherRows(readIndex(join(this.base, INDEX_FILE)), bySource, false);
+    for await (const found of walk(this.base)) {
+      signal.throwIfAborted();
+      if ('relative' in found) bySource.add(join(this.base, found.relative), { walked: found.relative });
+      else if ('skipped' in found) report.remark('skipped', found.skipped, `It is ${found.why}.`);
+      else this.#unreadable(found.place, found.problem, EXIT.other);
+    }
+  }
+
+  async #gatherRows(rows: AsyncIterable<Listed>, bySource: Buckets<BySource>, isList: boolean): Promise<void> {
+    let order = 0;
+    for await (const listed of rows) {
+      this.parts.signal.throwIfAborted();
+      if ('problem' in listed) {
+        this.#unreadable(listed.place, listed.problem, EXIT.usage);
+        continue;
+      }
+      const { row, place } = listed;
+      try {
+        // An export's files lie in its folder, whatever its index has been made to say.
+        if (!isList && (isUrl(row.source) || row.source.split(/[\\/]/).some((name) => name === '..' || name === '')))
+          throw new Error('Its source lies outside the folder.');
+        const entry = entryOf(row, this.base, isList ? place : row.source);
+        bySource.add(
+          entry.source,
+          row.deleted ? { gone: { ...row, path: entry.path } } : { entry, ...(isList && { order: order++ }) },
+        );
+      } catch (error) {
+        this.totals.isWhole = false;
+        this.parts.report.fail(place, error);
+      }
+    }
+  }
+
+  #unreadable(place: string, problem: string, exitCode: number): void {
+    this.totals.isWhole = false;
+    this.parts.report.remark('failed', place, problem, exitCode);
+  }
+
+  async #examine(group: BySource[]): Promise<void> {
+    const { onFact, report, signal } = this.parts;
+    signal.throwIfAborted();
+    const notes = new Map(group.flatMap((each) => ('noted' in each ? [[each.noted.name, each.noted] as const] : [])));
+    for (const [name, noted] of notes) onFact({ name, noted });
+    const isListed = group.some((each) => 'entry' in each || 'gone' in each);
+    for (const each of group) {
+      if ('gone' in each) {
+        this.totals.deletions++;
+        const { path, package: identity = '' } = each.gone;
+        onFact({ name: path === undefined ? packageName(parseIdentity(identity)) : assetName(path), gone: each.gone });
+      }
+      if (!('entry' in each || ('walked' in each && !isListed))) continue;
+      try {
+        const { entry, order } =
+          'entry' in each
+            ? each
+            : { entry: entryOf({ source: `./${each.walked}` }, this.base, each.walked), order: undefined };
+        const item = await this.#itemOf(entry, [...notes.values()]);
+        onFact({ name: item.name, item: { ...item, order } });
+      } catch (error) {
+        for (const name of notes.keys()) onFact({ name, unsure: true });
+        report.fail('entry' in each ? each.entry.place : each.walked, error);
+      }
+    }
+  }
+
+  async #itemOf(entry: Entry, notes: Noted[]): Promise<Item> {
+    const sighting = await this.parts.sources.sight(entry);
+    const { path, source, sha256 } = entry;
+    const isSame = (noted: Noted): boolean =>
+      sighting.stamp === undefined ? noted.sha256 === sha256 : noted.stamp === sighting.stamp;
+    const same = notes.findLast(
+      (noted) => isSame(noted) && noted.name.startsWith(path === undefined ? 'package' : 'asset'),
+    );
+    let name = path === undefined ? same?.name : assetName(path);
+    // A package at a URL is named once it has been fetched.
+    name ??= isUrl(source) ? `url ${source}` : packageName(await packageTarget(source, this.parts.signal));
+    this.totals.files++;
+    this.totals.bytes += sighting.size ?? 0;
+    if (path === undefined) this.totals.packages++;
+    return { ...entry, ...sighting, modified: entry.modified ?? sighting.modified, name, known: same?.sha256 };
+  }
+}

@@ -1,0 +1,85 @@
+import { createHash } from 'node:crypto';
+import { appendFileSync, closeSync, openSync } from 'node:fs';
+import { mkdir, rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { z } from 'zod';
+import { lock } from '../../sdk/node/lock.js';
+import { codeOf } from '../../shared/errors.js';
+import { CliError } from '../exit.js';
+import { userDirectory } from '../user-files.js';
+import { readJsonLines, writeJsonLines } from './json-lines.js';
+
+/** A source as it was when the repository was last seen to hold its bytes. */
+const Noted = z.object({
+  source: z.string(),
+  /** `asset PATH` or `package NAME@VERSION`. */
+  name: z.string(),
+  /** Changes with the source. With none, that cannot be told without reading it. */
+  stamp: z.string().optional(),
+  sha256: z.string(),
+  modified: z.number().optional(),
+});
+export type Noted = z.output<typeof Noted>;
+
+/**
+ * What earlier runs of one import have done. Losing it, or its last lines, costs time: a file that it does not vouch
+ * for is hashed and compared.
+ */
+export class Journal {
+  readonly #file: string;
+  readonly #appending: number;
+
+  private constructor(
+    directory: string,
+    /** For this run's temporary files. */
+    readonly scratch: string,
+    private readonly unlock: () => Promise<void>,
+  ) {
+    this.#file = join(directory, 'journal.jsonl');
+    this.#appending = openSync(this.#file, 'a', 0o600);
+    // A run that was killed may have left half a line.
+    appendFileSync(this.#appending, '\n');
+  }
+
+  static async open(command: string[]): Promise<Journal> {
+    const directory = join(
+      userDirectory('imports', process.env),
+      createHash('sha256').update(JSON.stringify(command)).digest('hex'),
+    );
+    await mkdir(directory, { recursive: true, mode: 0o700 });
+    const unlock = await lock(join(directory, 'lock')).catch((error: unknown) => {
+      throw codeOf(error) === 'file_locked'
+        ? new CliError('file_locked', 'The same import is running already.')
+        : error;
+    });
+    const scratch = join(directory, 'scratch');
+    await rm(scratch, { recursive: true, force: true });
+    await mkdir(scratch);
+    return new Journal(directory, scratch, unlock);
+  }
+
+  /** Oldest first. */
+  async *read(): AsyncGenerator<Noted, void> {
+    for await (const value of readJsonLines(this.#file)) {
+      const noted = Noted.safeParse(value).data;
+      if (noted) yield noted;
+    }
+  }
+
+  note(noted: Noted): void {
+    appendFileSync(this.#appending, `${JSON.stringify(noted)}\n`);
+  }
+
+  /** Puts what still holds in the place of all that was ever noted. */
+  async rewrite(notes: AsyncIterable<Noted>): Promise<void> {
+    const draft = join(this.scratch, 'journal');
+    await writeJsonLines(draft, notes);
+    await rename(draft, this.#file);
+  }
+
+  async close(): Promise<void> {
+    closeSync(this.#appending);
+    await rm(this.scratch, { recursive: true, force: true });
+    await this.unlock();
+  }
+}

@@ -1,0 +1,153 @@
+import { createReadStream } from 'node:fs';
+import { pipeline } from 'node:stream';
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
+import { parse } from 'csv-parse';
+import { parse as parseAtOnce } from 'csv-parse/sync';
+import { z } from 'zod';
+import { JsonObject } from '../../shared/api/fields.js';
+import { codeOf, messageOf } from '../../shared/errors.js';
+import { MAX_JSON_BYTES } from '../../shared/limits.js';
+import { toStrictJson } from '../../shared/typed-json.js';
+import { usageError } from '../exit.js';
+import { Columns, isHeader } from './columns.js';
+import { checkRow, type Listed } from './rows.js';
+
+const DELIMITERS = [',', ';', '\t', '|'];
+/** A spreadsheet may have a title and notes above its header. */
+const HEADER_WITHIN_LINES = 20;
+const LINE_BREAK = /\r\n|\n|\r/;
+
+const Record = z.object({ record: z.array(z.string()), info: z.object({ lines: z.number() }) });
+
+async function* textOf(file: string): AsyncGenerator<string, void> {
+  const chunks: AsyncIterable<Buffer> = createReadStream(file);
+  let decoder: InstanceType<typeof TextDecoder> | undefined;
+  try {
+    for await (const chunk of chunks)
+      yield (decoder ??= new TextDecoder(getBOMEncoding(chunk) ?? 'utf-8', { fatal: true })).decode(chunk, {
+        stream: true,
+      });
+    yield decoder?.decode() ?? '';
+  } catch (error) {
+    if (codeOf(error) !== 'ERR_ENCODING_INVALID_ENCODED_DATA') throw error;
+    throw usageError(`${file} holds bytes that are not valid text. Save it as UTF-8; in Excel, as "CSV UTF-8".`);
+  }
+}
+
+export async function* linesOf(file: string): AsyncGenerator<string, void> {
+  let rest = '';
+  for await (const text of textOf(file)) {
+    // A CR at the end may be half of a CRLF.
+    const all = rest + text;
+    const held = all.endsWith('\r') ? '\r' : '';
+    const lines = all.slice(0, all.length - held.length).split(LINE_BREAK);
+    rest = (lines.pop() ?? '') + held;
+    if (rest.length > MAX_JSON_BYTES) throw usageError(`${file} has a line of more than ${MAX_JSON_BYTES} characters.`);
+    yield* lines;
+  }
+  if (rest !== '') yield rest.replace(/\r$/, '');
+}
+
+function rowAt(place: string, read: () => unknown): Listed {
+  try {
+    return checkRow(place, read());
+  } catch (error) {
+    return { place, problem: `${messageOf(error).replace(/\.$/, '')}.` };
+  }
+}
+
+async function* jsonRows(file: string, columns: Columns): AsyncGenerator<Listed, void> {
+  let number = 0;
+  for await (const line of linesOf(file)) {
+    number++;
+    if (/^\s*(\/\/|#|$)/.test(line)) continue;
+    yield rowAt(`${file} line ${number}`, () => {
+      const value = JsonObject.safeParse(JSON.parse(toStrictJson(Buffer.from(line.replace(/,\s*$/, '')), 'It')));
+      if (!value.data) throw usageError('Each line must hold one JSON object');
+      return columns.valuesOf(Object.entries(value.data));
+    });
+  }
+}
+
+async function* plainRows(file: string): AsyncGenerator<Listed, void> {
+  let number = 0;
+  for await (const line of linesOf(file)) {
+    number++;
+    if (!/^\s*(#|$)/.test(line)) yield checkRow(`${file} line ${number}`, { source: line.trim() });
+  }
+}
+
+interface Layout {
+  line: number;
+  delimiter: string;
+  names: string[];
+}
+
+/** The delimiter is the one that splits the header into the most columns. */
+function layoutOf(firstLines: readonly string[]): Layout | undefined {
+  for (const [index, text] of firstLines.entries()) {
+    const [best] = DELIMITERS.map((delimiter) => {
+      const [names = []] = parseAtOnce(text, {
+        delimiter,
+        trim: true,
+        relax_quotes: true,
+        skip_records_with_error: true,
+      });
+      return { line: index + 1, delimiter, names };
+    }).sort((a, b) => b.names.length - a.names.length);
+    if (best && isHeader(best.names)) return best;
+  }
+  return undefined;
+}
+
+async function* tableRows(
+  file: string,
+  { line, delimiter, names }: Layout,
+  columns: Columns,
+): AsyncGenerator<Listed, void> {
+  async function* body(): AsyncGenerator<string, void> {
+    let number = 0;
+    for await (const text of linesOf(file)) yield ++number > line ? `${text}\n` : '\n';
+  }
+  const options = {
+    delimiter,
+    record_delimiter: '\n',
+    info: true,
+    ltrim: true,
+    relax_quotes: true,
+    relax_column_count: true,
+    max_record_size: MAX_JSON_BYTES,
+  };
+  try {
+    // The parser's reader meets any failure.
+    for await (const parsed of pipeline(body(), parse(options), () => undefined)) {
+      const { record, info } = Record.parse(parsed);
+      const filled = record.findLastIndex((cell) => cell.trim() !== '') + 1;
+      if (filled === 0 || record.every((cell, index) => cell.trim() === (names[index] ?? ''))) continue;
+      yield rowAt(`${file} line ${info.lines}`, () => {
+        if (filled > names.length)
+          throw usageError(`It has more values than the header has names. Quote a value that holds "${delimiter}"`);
+        return columns.valuesOf(names.map((name, index) => [name, record[index]]));
+      });
+    }
+  } catch (error) {
+    throw codeOf(error)?.startsWith('CSV_') ? usageError(`${file} is not valid CSV. ${messageOf(error)}.`) : error;
+  }
+}
+
+/** Reads CSV with a header, JSON Lines, or one source to a line. */
+export async function* readList(file: string, note: (line: string) => void): AsyncGenerator<Listed, void> {
+  const firstLines: string[] = [];
+  for await (const line of linesOf(file)) if (firstLines.push(line) === HEADER_WITHIN_LINES) break;
+  const columns = new Columns((name) =>
+    note(`${file}: "${name}" is ignored. To keep it, name it metadata.${name.trim()}.`),
+  );
+  const first = firstLines.find((line) => !/^\s*(\/\/|#|$)/.test(line)) ?? '';
+  if (/^\s*\{/.test(first) || /\.(jsonl|ndjson)$/i.test(file)) return yield* jsonRows(file, columns);
+  if (/^\s*\[\s*(\{|$)/.test(first))
+    throw usageError(`${file} is a JSON array. Write one object to a line: jq -c '.[]'`);
+  const layout = layoutOf(firstLines);
+  if (layout) return yield* tableRows(file, layout, columns);
+  if (/\.[ct]sv$/i.test(file)) throw usageError(`${file} has no header that names a column "source", "url" or "path".`);
+  yield* plainRows(file);
+}

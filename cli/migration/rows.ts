@@ -1,0 +1,55 @@
+import { z } from 'zod';
+import { Status } from '../../shared/api/catalog.js';
+import { Sha256 } from '../../shared/api/fields.js';
+import { NewProperties } from '../../shared/api/properties.js';
+
+/** An export's list of its files. Import reads it beside them. */
+export const INDEX_FILE = '.sluice-index.jsonl';
+/** Where an export puts a file whose own name the disk cannot give it. */
+export const SPARE_FOLDER = '.sluice-files';
+
+const Moment = z
+  .string()
+  .transform((text) => text.replace(/^(\d{4}-\d\d-\d\d) (?=\d)/, '$1T'))
+  .pipe(
+    z.union(
+      [z.iso.datetime({ offset: true }), z.iso.date()],
+      'must be a day such as 2030-01-31, or an ISO time with its zone',
+    ),
+  )
+  .transform((text) => Date.parse(text));
+
+/** One line of a list. */
+export const Row = z.object({
+  source: z.string('is missing').min(1, 'is empty'),
+  path: z.string().optional(),
+  kind: z.enum(['asset', 'package']).optional(),
+  sha256: z
+    .string()
+    .transform((text) => text.replace(/^sha-?256:/i, ''))
+    .pipe(Sha256)
+    .optional(),
+  modified: Moment.optional(),
+  status: Status.optional(),
+  /** In an export's index: a package's name, and that the repository no longer has this. */
+  package: z.string().optional(),
+  deleted: z.boolean().optional(),
+  ...NewProperties.shape,
+});
+export type Row = z.output<typeof Row>;
+
+/** A row, or why a line gives none. `place` names it for people. */
+export type Listed = { place: string } & ({ row: Row } | { problem: string });
+
+export function isUrl(source: string): boolean {
+  return /^https?:\/\//i.test(source);
+}
+
+export function checkRow(place: string, value: unknown): Listed {
+  const { data, error } = Row.safeParse(value);
+  if (data) return { place, row: data };
+  return {
+    place,
+    problem: `${error.issues.map(({ path, message }) => `${path.join('.')} ${message}`.trim()).join('; ')}.`,
+  };
+}

@@ -1,0 +1,138 @@
+import { beginBackup, endBackup, HOLD_SECONDS, type Progress, renewHold } from '../../control/backups/runs.js';
+import { Database } from '../../control/database/database.js';
+import { requireKnownSchema } from '../../control/database/migrate.js';
+import { readInstallationId } from '../../control/installation.js';
+import { openStore } from '../../gateway/store/open.js';
+import { storeProblem } from '../../gateway/store/stamp.js';
+import type { Store } from '../../gateway/store/store.js';
+import { messageOf, SluiceError } from '../../shared/errors.js';
+import { createLogger } from '../../shared/node/log.js';
+import type { DatabaseAddress } from '../../shared/node/settings.js';
+import type { StoreAddress } from '../../shared/node/store-address.js';
+import { SettingsError } from '../../shared/node/variables.js';
+import type { Reading } from '../copy.js';
+import { databaseProblem } from '../database-problem.js';
+import { blobsIn, copyBlob, type ListedBlob } from './blobs.js';
+import { eachWithCheckpoints } from './checkpoints.js';
+import { keysIn, prune, trustedBlobs, UNFINISHED } from './contents.js';
+import { keepingAlive } from './keep-alive.js';
+import { withVaultLock } from './lock.js';
+import { takeSnapshot, withPatientConnection } from './snapshot.js';
+import { type Point, type Snapshot, Vault, writeJson } from './vault.js';
+
+export interface BackupOptions extends Reading {
+  database: DatabaseAddress;
+  store: StoreAddress;
+  vault: StoreAddress;
+  /** How many of this installation's restore points stay. By default all do. */
+  keep?: number | undefined;
+  scheduled?: boolean;
+}
+
+export interface Backed extends Progress {
+  point: Point;
+  copiedBlobs: number;
+  removedPoints: string[];
+}
+
+/** Copies the blobs that the vault lacks, and gives those that the store has lost. */
+async function copyNewBlobs(
+  store: Store,
+  vault: Vault,
+  { inventory }: Snapshot,
+  reading: Reading,
+  progress: Progress & { copiedBlobs: number },
+): Promise<string[]> {
+  const { signal } = reading;
+  const [trusted, present] = [await trustedBlobs(vault, signal), await keysIn(vault.objects)];
+  const isThere = ({ id, keys }: ListedBlob): boolean => trusted.has(id) && keys.every((key) => present.has(key));
+  for await (const blob of blobsIn(vault.objects, inventory, signal))
+    if (!isThere(blob)) progress.totalBytes += blob.size;
+  reading.onTotal?.(progress.totalBytes);
+
+  const onBytes = (bytes: number): void => {
+    progress.copiedBytes += bytes;
+    reading.onBytes?.(bytes);
+  };
+  const missing: string[] = [];
+  const damage = new Set(await vault.knownDamage());
+  await eachWithCheckpoints(
+    blobsIn(vault.objects, inventory, signal),
+    async (blob) => {
+      if (isThere(blob)) return;
+      const mayBeThere = blob.keys.some((key) => present.has(key));
+      if (!(await copyBlob(store, vault.objects, blob, mayBeThere, { ...reading, onBytes })))
+        return void missing.push(blob.id);
+      progress.copiedBlobs++;
+      damage.delete(blob.id);
+    },
+    (through) => writeJson(vault.folder, `${UNFINISHED}${inventory.key}.json`, { inventory, through, missing }),
+  );
+  await vault.noteDamage([...damage]);
+  return missing;
+}
+
+/** Only complete points count, and only this installation's: a restored copy must not push out the original's. */
+async function dropOldPoints(vault: Vault, { installationId }: Point, keep: number): Promise<string[]> {
+  const own = (await vault.points()).filter((point) => point.installationId === installationId);
+  const oldestKept = own.filter(({ missing }) => missing.length === 0).at(-keep);
+  const old = own.slice(0, oldestKept ? own.indexOf(oldestKept) : 0).map(({ name }) => name);
+  for (const name of old) await vault.removePoint(name);
+  return old;
+}
+
+async function backUp(database: Database, store: Store, vault: Vault, options: BackupOptions): Promise<Backed> {
+  const id = await database.write((tx) => beginBackup(tx, vault.folder.name, options.scheduled ?? false));
+  const progress = { totalBytes: 0, copiedBytes: 0, copiedBlobs: 0 };
+  const renew = (): Promise<boolean> => renewHold(database.jobs, id, progress);
+  try {
+    const hold = { what: 'the hold on the collector', renew, lifeMs: HOLD_SECONDS * 1000, signal: options.signal };
+    const point = await keepingAlive(hold, async (signal) => {
+      const snapshot = await withPatientConnection(options.database, (sql) => takeSnapshot(sql, vault.objects, signal));
+      const missing = await copyNewBlobs(store, vault, snapshot, { ...options, signal }, progress);
+      if (missing.length > 0 && !(await renew())) throw new Error('The hold on the collector lapsed. Run this again.');
+      signal.throwIfAborted();
+      return vault.addPoint({ ...snapshot, missing });
+    });
+    const lost = point.missing.length;
+    const failure =
+      lost === 0 ? null : `The store has lost or changed ${lost} of its blobs. "sluice verify" names them.`;
+    await database.write((tx) =>
+      endBackup(tx, id, { state: failure ? 'damaged' : 'complete', point: point.name, failure, ...progress }),
+    );
+
+    const removedPoints = options.keep === undefined ? [] : await dropOldPoints(vault, point, options.keep);
+    await prune(vault, options.signal, { dropUnfinished: true });
+    return { point, removedPoints, ...progress };
+  } catch (error) {
+    // A system error's message holds a path, which the API must not show.
+    const failure =
+      error instanceof SluiceError
+        ? error.message
+        : `${messageOf(error).split(/[,:] /)[0] ?? ''}. The backup's log says more.`;
+    await database
+      .write((tx) => endBackup(tx, id, { state: 'failed', point: null, failure, ...progress }))
+      .catch(() => undefined);
+    throw error;
+  }
+}
+
+/** One snapshot of the database, and the blobs that it names, while Sluice goes on serving. */
+export async function createBackup(options: BackupOptions): Promise<Backed> {
+  const database = new Database(options.database);
+  try {
+    await requireKnownSchema(database.reads).catch((error: unknown) => {
+      throw databaseProblem(error);
+    });
+    await database.follow(createLogger('backup', 'warn'));
+    const store = await openStore({ address: options.store, installationId: await readInstallationId(database.reads) });
+    const problem = await storeProblem(store);
+    if (problem !== undefined) throw new SettingsError(problem);
+    const vault = await Vault.open(options.vault, { create: true });
+    return await withVaultLock(vault.folder, options.signal, (signal) =>
+      backUp(database, store, vault, { ...options, signal }),
+    );
+  } finally {
+    await database.close();
+  }
+}

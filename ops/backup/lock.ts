@@ -1,0 +1,65 @@
+import { randomUUID } from 'node:crypto';
+import { readlink } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { z } from 'zod';
+import type { Folder } from '../../gateway/store/store.js';
+import { codeOf, SluiceError } from '../../shared/errors.js';
+import { keepingAlive } from './keep-alive.js';
+import { readJson, writeJson } from './vault.js';
+
+/** Allows for clocks that are a few minutes apart. */
+const LIFE_MS = 10 * 60_000;
+const TRUSTED_MS = LIFE_MS / 2;
+
+const Lock = z.object({ host: z.string(), pid: z.int(), until: z.iso.datetime() });
+
+/** Containers can share a host name and still number their processes apart. */
+async function ownHost(): Promise<string> {
+  return `${hostname()} ${await readlink('/proc/self/ns/pid').catch(() => '')}`.trim();
+}
+
+function isDead({ host, pid, until }: z.output<typeof Lock>, here: string): boolean {
+  if (Date.parse(until) < Date.now()) return true;
+  if (host !== here) return false;
+  try {
+    process.kill(pid, 0);
+    return false;
+  } catch (error) {
+    return codeOf(error) === 'ESRCH';
+  }
+}
+
+/**
+ * Keeps two writers from one vault: one could remove what the other counts on. Each writes a claim of its own and then
+ * looks for others, so at most one goes on. The signal aborts when the claim could not be renewed in time.
+ */
+export async function withVaultLock<Result>(
+  folder: Folder,
+  signal: AbortSignal,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const [own, host] = [`lock-${randomUUID()}.json`, await ownHost()];
+  async function claim(): Promise<boolean> {
+    await writeJson(folder, own, { host, pid: process.pid, until: new Date(Date.now() + LIFE_MS).toISOString() });
+    return true;
+  }
+  await claim();
+  try {
+    for (const name of await folder.list('lock-')) {
+      const other = name === own || !name.endsWith('.json') ? undefined : await readJson(folder, name, Lock);
+      if (!other) continue;
+      if (!isDead(other, host)) {
+        const holder = `Process ${other.pid} on ${other.host.split(' ')[0] ?? ''}`;
+        throw new SluiceError(
+          'name_taken',
+          `${holder} is writing to this vault. If it is gone, its lock lapses at ${other.until}.`,
+        );
+      }
+      await folder.remove(name);
+    }
+    return await keepingAlive({ what: "the vault's lock", renew: claim, lifeMs: TRUSTED_MS, signal }, work);
+  } finally {
+    // If this fails, the claim lapses.
+    await folder.remove(own).catch(() => undefined);
+  }
+}

@@ -1,0 +1,149 @@
+import { randomUUID } from 'node:crypto';
+import type { Sql } from 'postgres';
+import { z } from 'zod';
+import { settleRestoredRows } from '../../control/backups/restored.js';
+import type { Queries } from '../../control/database/database.js';
+import { checkServer, latestMigration, ownRelations } from '../../control/database/migrate.js';
+import { openFolder, openStore } from '../../gateway/store/open.js';
+import { readStamp, RESTORE_FILE, STAMP_FILE, stampStore } from '../../gateway/store/stamp.js';
+import type { Store } from '../../gateway/store/store.js';
+import { Id } from '../../shared/api/fields.js';
+import { SluiceError } from '../../shared/errors.js';
+import type { DatabaseAddress } from '../../shared/node/settings.js';
+import type { StoreAddress } from '../../shared/node/store-address.js';
+import { SettingsError } from '../../shared/node/variables.js';
+import type { Reading } from '../copy.js';
+import { databaseProblem } from '../database-problem.js';
+import { blobsIn, copyBlob } from './blobs.js';
+import { eachWithCheckpoints } from './checkpoints.js';
+import { keysIn } from './contents.js';
+import { loadSnapshot, withPatientConnection } from './snapshot.js';
+import { type Point, readJson, type Vault, vaultDamaged, writeJson } from './vault.js';
+import { checkTables } from './verify.js';
+
+/** Lies in the store while a restore is under way. The inventory's blobs up to `through` are there, if they are whole. */
+const Restoring = z.object({ installationId: Id, point: z.string(), through: z.string() });
+
+export interface RestoreOptions extends Reading {
+  database: DatabaseAddress;
+  store: StoreAddress;
+  vault: Vault;
+  point?: string | undefined;
+  /** Goes on without the blobs that the vault has lost, and marks them as damaged. */
+  acceptDamage?: boolean | undefined;
+}
+
+export interface Restored {
+  installationId: string;
+  point: Point;
+  damagedBlobs: string[];
+}
+
+function notEmpty(what: string): SluiceError {
+  return new SluiceError('repository_not_empty', `${what} A restore fills only an empty installation.`);
+}
+
+async function installationIn(sql: Queries): Promise<string | undefined> {
+  if (
+    (await sql`select where to_regclass('installation') is not null and to_regclass('migrations') is not null`)
+      .length === 0
+  )
+    return undefined;
+  return (await sql<{ id: string }[]>`select id from installation`)[0]?.id;
+}
+
+/** What a first start creates is no data. */
+async function requireEmptyDatabase(sql: Queries): Promise<void> {
+  const others = await sql`
+    select from pg_stat_activity where datname = current_database() and application_name = 'sluice watch'`;
+  if (others.length > 0) throw notEmpty('A control is running on this database. Stop it first.');
+  const { tables } = await ownRelations();
+  const isUsed =
+    (await installationIn(sql)) === undefined
+      ? await sql`select from unnest(${[...tables, 'migrations']}::text[]) name where to_regclass(name) is not null`
+      : await sql`
+          select from segments union all select from artifacts
+          union all select from principals where name <> 'admin' union all select from repositories where name <> 'releases' limit 1`;
+  if (isUsed.length > 0) throw notEmpty('The database holds data.');
+}
+
+async function copyBlobs(
+  store: Store,
+  point: Point,
+  restoring: z.output<typeof Restoring>,
+  options: RestoreOptions,
+): Promise<string[]> {
+  const { vault, signal } = options;
+  const present = await keysIn(store);
+  const damaged: string[] = [];
+  options.onTotal?.(point.bytes);
+  await eachWithCheckpoints(
+    blobsIn(vault.objects, point.inventory, signal),
+    async (blob) => {
+      if (blob.id <= restoring.through && blob.keys.every((key) => present.has(key)))
+        return options.onBytes?.(blob.size);
+      const mayBeThere = blob.keys.some((key) => present.has(key));
+      if (!(await copyBlob(vault.objects, store, blob, mayBeThere, options))) damaged.push(blob.id);
+    },
+    async (through) => {
+      if (through > restoring.through) await writeJson(store.folder, RESTORE_FILE, { ...restoring, through });
+    },
+  );
+  return damaged;
+}
+
+async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored> {
+  const { vault, signal } = options;
+  await checkServer(sql).catch((error: unknown) => {
+    throw databaseProblem(error);
+  });
+  const folder = await openFolder(options.store);
+  const begun = await readJson(folder, RESTORE_FILE, Restoring);
+  const point = await vault.point(options.point ?? begun?.point);
+  if (begun && begun.point !== point.name)
+    throw notEmpty(`${folder.name} holds a part of the restore point ${begun.point}.`);
+  if (point.migration > (await latestMigration()))
+    throw new SettingsError('This backup comes from a later release of Sluice.');
+
+  const restoring = begun ?? { installationId: randomUUID(), point: point.name, through: '' };
+  const { installationId } = restoring;
+  const store = await openStore({ address: options.store, installationId });
+  const existing = await installationIn(sql);
+  if (existing !== installationId) {
+    await requireEmptyDatabase(sql);
+    if (!begun) {
+      const stamp = await readStamp(folder);
+      if (stamp !== undefined && stamp !== existing) throw notEmpty(`${folder.name} belongs to another installation.`);
+      await store.prepare();
+      if ((await store.list(1).next()).value?.length) throw notEmpty(`${folder.name} holds objects.`);
+    }
+    await checkTables(vault, point, signal);
+    await writeJson(folder, RESTORE_FILE, restoring);
+    await folder.remove(STAMP_FILE);
+
+    const damaged = await copyBlobs(store, point, restoring, options);
+    if (damaged.length > 0 && !options.acceptDamage) {
+      const advice = 'Nothing was restored. Mend the vault, or add --accept-damage to go on without them';
+      throw vaultDamaged(
+        `${damaged.length} of its blobs are missing or have changed, such as ${damaged[0] ?? ''}. ${advice}`,
+      );
+    }
+    await sql.begin(async (tx) => {
+      await requireEmptyDatabase(tx);
+      await loadSnapshot(tx, vault.objects, point, signal);
+      await settleRestoredRows(tx, installationId, damaged);
+    });
+  }
+  await stampStore(folder, installationId);
+  await folder.remove(RESTORE_FILE);
+  const damaged = await sql<{ id: string }[]>`select id from blobs where damaged_at is not null`;
+  return { installationId, point, damagedBlobs: damaged.map(({ id }) => id) };
+}
+
+/**
+ * The bytes come first, each checked against its hash; then the rows, in one transaction; and last the stamp, without
+ * which nothing serves. Running it again goes on where it stopped.
+ */
+export function restoreBackup(options: RestoreOptions): Promise<Restored> {
+  return withPatientConnection(options.database, (sql) => restoreInto(sql, options));
+}

@@ -1,0 +1,64 @@
+import { readLimits } from '../../control/admin/limits.js';
+import { beginBackup, endBackup, isBackupDue } from '../../control/backups/runs.js';
+import { Database } from '../../control/database/database.js';
+import type { Logger } from '../../shared/node/log.js';
+import { Loop } from '../../shared/node/loop.js';
+import { pacer } from '../../shared/node/pacer.js';
+import type { RunningRole } from '../../shared/node/role.js';
+import { databaseSetting } from '../../shared/node/settings.js';
+import { storeSetting, vaultAddress } from '../../shared/node/store-address.js';
+import { type Environment, setting } from '../../shared/node/variables.js';
+import { createBackup } from './create.js';
+
+const LOOK_EVERY_MS = 2000;
+
+/** The backup role: backs up to SLUICE_BACKUP_VAULT as the limits say, and when an admin asks. */
+export async function startBackups(env: Environment, log: Logger): Promise<RunningRole> {
+  const vault = vaultAddress(setting(env, 'SLUICE_BACKUP_VAULT'), 'SLUICE_BACKUP_VAULT', env);
+  const places = { database: databaseSetting(env), store: storeSetting(env), vault };
+  const database = new Database(places.database);
+  await database.follow(log);
+  const stopping = new AbortController();
+  const { signal } = stopping;
+
+  async function backUpIfDue(): Promise<void> {
+    const { backupEveryHours, backupsKept: keep, backupBytesPerSecond } = await readLimits(database.reads);
+    if (!(await isBackupDue(database.reads, backupEveryHours))) return;
+    try {
+      const pace = pacer(backupBytesPerSecond, signal);
+      const { point, copiedBytes, removedPoints } = await createBackup({
+        ...places,
+        keep,
+        scheduled: true,
+        signal,
+        pace,
+      });
+      log.info({ point: point.name, copiedBytes, missing: point.missing.length, removedPoints }, 'backed up');
+    } catch (err) {
+      if (signal.aborted) return;
+      log.error({ err }, 'the backup failed');
+      // One that failed before it could begin must show in the list too, and be followed by the same pause.
+      await database.write(async (tx) => {
+        if (!(await isBackupDue(tx.sql, backupEveryHours))) return;
+        const failure = "The vault or the store could not be opened. The backup's log says why.";
+        await endBackup(tx, await beginBackup(tx, vault.name, true), {
+          state: 'failed',
+          point: null,
+          failure,
+          totalBytes: 0,
+          copiedBytes: 0,
+        });
+      });
+    }
+  }
+
+  const loop = new Loop('keeping the backup schedule', () => LOOK_EVERY_MS, backUpIfDue, log);
+  return {
+    url: vault.name,
+    async stop() {
+      stopping.abort();
+      await loop.stop();
+      await database.close();
+    },
+  };
+}

@@ -1,0 +1,55 @@
+import { eachAtOnce } from '../../shared/each.js';
+import { codeOf, messageOf } from '../../shared/errors.js';
+import type { StoreAddress } from '../../shared/node/store-address.js';
+import type { Reading } from '../copy.js';
+import { BLOBS_AT_ONCE, blobsIn, isWhole } from './blobs.js';
+import { checkPacked } from './packed.js';
+import { type Point, Vault } from './vault.js';
+
+export interface Verdict {
+  point: string;
+  /** Why none of it can be restored. */
+  problem?: string | undefined;
+  damagedBlobs: string[];
+}
+
+export async function checkTables({ objects }: Vault, { tables }: Point, signal: AbortSignal): Promise<void> {
+  for (const table of tables) await checkPacked(objects, table, `table ${table.name}`, signal);
+}
+
+/** Hashes all that the restore points need, or one of them. A blob that several share is read once. */
+export async function verifyVault(
+  address: StoreAddress,
+  only: string | undefined,
+  reading: Reading,
+): Promise<Verdict[]> {
+  const { signal } = reading;
+  const vault = await Vault.open(address);
+  const all = await vault.pointNames();
+  const names = only === undefined && all.length > 0 ? all : [(await vault.point(only)).name];
+  const isSound = new Map<string, boolean>();
+  const verdicts: Verdict[] = [];
+
+  for (const name of names.toReversed()) {
+    const verdict: Verdict = { point: name, damagedBlobs: [] };
+    verdicts.unshift(verdict);
+    try {
+      const point = await vault.point(name);
+      if (isSound.size === 0) reading.onTotal?.(point.bytes);
+      await checkTables(vault, point, signal);
+      await eachAtOnce(blobsIn(vault.objects, point.inventory, signal), BLOBS_AT_ONCE, async (blob) => {
+        if (!isSound.has(blob.id)) isSound.set(blob.id, await isWhole(vault.objects, blob, reading));
+        if (!isSound.get(blob.id)) verdict.damagedBlobs.push(blob.id);
+      });
+    } catch (error) {
+      if (codeOf(error) !== 'integrity_mismatch') throw error;
+      verdict.problem = messageOf(error);
+    }
+  }
+
+  const found = verdicts.flatMap(({ damagedBlobs }) => damagedBlobs);
+  // A vault that may only be read is verified all the same.
+  if (found.length > 0)
+    await vault.noteDamage([...new Set([...(await vault.knownDamage()), ...found])]).catch(() => undefined);
+  return verdicts;
+}

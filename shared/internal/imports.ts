@@ -1,0 +1,30 @@
+import { z } from 'zod';
+import { Bytes, type InternalCall, StoredBlob } from './call.js';
+import { Hold } from './jobs.js';
+import { Claim, Content } from './writes.js';
+
+const item = { hold: Hold, index: z.int() };
+
+/** Reserves space for a URL's bytes, and records their key. */
+export const beginImportItem = {
+  path: '/internal/imports/begin',
+  request: z.object({ ...item, claim: Claim, size: Bytes.optional() }),
+  response: z.object({ reserved: Bytes }),
+} as const satisfies InternalCall;
+
+/** Publishes an item, or records why it cannot be. It may be asked again when a reply was lost. */
+export const finishImportItem = {
+  path: '/internal/imports/item',
+  request: z.object({ ...item, result: z.union([z.object({ content: Content }), z.object({ problem: z.string() })]) }),
+  response: z.discriminatedUnion('outcome', [
+    z.object({ outcome: z.literal('recorded') }),
+    z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
+  ]),
+} as const satisfies InternalCall;
+
+/** Ends one job's share of an import. */
+export const finishImportShare = {
+  path: '/internal/imports/share',
+  request: Hold,
+  response: z.object({}),
+} as const satisfies InternalCall;
