@@ -6,7 +6,7 @@ import { largeFileComparisons } from './large-files.js';
 import { smallFileComparisons } from './small-files.js';
 import { withStage } from './stage.js';
 
-const ROUNDS = 5;
+export const ROUNDS = 5;
 
 function isMet({ ratio, target = 0 }: Result): boolean {
   return ratio >= target;
@@ -24,6 +24,14 @@ function cellsOf(result: Result): string[] {
   ];
 }
 
+export function sectionOf(results: Result[], facts: string[]): Section {
+  return {
+    lines: table(['Work', 'Sluice', 'Peer', 'Ratio', 'Target'], results.map(cellsOf)),
+    met: results.every(isMet),
+    facts,
+  };
+}
+
 /** Sluice beside nginx, @tus/server and pgbench, in the rows that are wanted. */
 export function peers(wanted = /(?:)/): Promise<Section> {
   return withStage(async (stage) => {
@@ -35,10 +43,6 @@ export function peers(wanted = /(?:)/): Promise<Section> {
       results.push(result);
     }
     const nginx = await shell('PATH="$PATH:/usr/sbin" nginx -v 2>&1 | cut -d " " -f 3');
-    return {
-      lines: table(['Work', 'Sluice', 'Peer', 'Ratio', 'Target'], results.map(cellsOf)),
-      met: results.every(isMet),
-      facts: [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`],
-    };
+    return sectionOf(results, [nginx, `SHA-256 at ${Math.round(stage.large.hashRate)} MiB/s`]);
   });
 }

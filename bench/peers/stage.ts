@@ -35,11 +35,11 @@ export interface Stage extends Workspace {
   authorization: string;
 }
 
-async function writeLargeFile(file: string): Promise<LargeFile> {
+export async function writeLargeFile(file: string, size = LARGE_FILE_BYTES): Promise<LargeFile> {
   const hash = createHash('sha256');
   let hashingMs = 0;
   function* blocks(): Generator<Buffer> {
-    for (let written = 0; written < LARGE_FILE_BYTES; written += MiB) {
+    for (let written = 0; written < size; written += MiB) {
       const block = randomBytes(MiB);
       const startedAt = performance.now();
       hash.update(block);
@@ -48,8 +48,8 @@ async function writeLargeFile(file: string): Promise<LargeFile> {
     }
   }
   await writeFile(file, blocks(), { flush: true });
-  const hashRate = LARGE_FILE_BYTES / MiB / (hashingMs / 1000);
-  return { file, size: LARGE_FILE_BYTES, sha256: hash.digest('hex'), hashRate };
+  const hashRate = size / MiB / (hashingMs / 1000);
+  return { file, size, sha256: hash.digest('hex'), hashRate };
 }
 
 async function makeCertificate(directory: string): Promise<Certificate> {

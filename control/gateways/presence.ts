@@ -1,6 +1,7 @@
 import type { PendingQuery, Row } from 'postgres';
 import { SluiceError } from '../../shared/errors.js';
 import type { Renewal } from '../../shared/internal/renewal.js';
+import { UNKNOWN_FREE_BYTES } from '../../shared/limits.js';
 import type { Queries } from '../database/database.js';
 
 /** A longer gap between two renewals ends a gateway's unbroken run. */
@@ -31,9 +32,12 @@ export function steadyGateways(sql: Queries): PendingQuery<Row[]> {
   return sql`select from gateways where seen_at - steady_since > ${gap} and statement_timestamp() - seen_at < ${gap}`;
 }
 
-/** Control cannot see the store, and goes by the gateway that spoke last. */
+/** Control cannot see the store, and goes by the gateway that spoke last, of those that know. */
 export async function reportedFreeBytes(sql: Queries): Promise<number> {
-  const [latest] = await sql<{ freeBytes: number }[]>`select free_bytes from gateways order by seen_at desc limit 1`;
+  const [latest] = await sql<{ freeBytes: number }[]>`
+    select free_bytes from gateways
+    order by free_bytes < ${UNKNOWN_FREE_BYTES} and seen_at > now() - make_interval(secs => ${STEADY_GAP_SECONDS}) desc, seen_at desc
+    limit 1`;
   if (!latest)
     throw new SluiceError('store_unavailable', "No gateway has reported the store's free space. Try again shortly.");
   return latest.freeBytes;

@@ -1,4 +1,5 @@
 import { SluiceError } from '../../shared/errors.js';
+import { UNKNOWN_FREE_BYTES } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import { storeProblem, storeUnavailable } from './stamp.js';
@@ -10,8 +11,8 @@ const FRESH_MS = 50;
 
 /** Keeps looking at the store's stamp. It has a loop of its own, so that a store that hangs holds up no renewal. */
 export class StoreWatch {
-  /** As last seen. */
-  freeBytes = 0;
+  /** As last seen. A renewal may go out before the first look, and must not call the store full. */
+  freeBytes = UNKNOWN_FREE_BYTES;
   readonly #loop: Loop;
   #checkedAt = -Infinity;
   isMissing = false;

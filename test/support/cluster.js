@@ -50,8 +50,8 @@ export async function startCluster(t, variables = {}, { reach = (url) => url, da
   env.SLUICE_CONTROL_URL = control.url;
 
   const gateways = new Set();
-  async function addGateway(extra = {}) {
-    const gateway = await startGateway(gatewaySettings({ ...env, ...extra }, '127.0.0.1:0'), log);
+  async function addGateway(extra = {}, listen = '127.0.0.1:0') {
+    const gateway = await startGateway(gatewaySettings({ ...env, ...extra }, listen), log);
     gateways.add(gateway);
     return { ...gateway, stop: () => gateways.delete(gateway) && gateway.stop() };
   }
