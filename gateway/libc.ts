@@ -10,7 +10,7 @@ export async function loadLibc(): Promise<ReturnType<typeof load>> {
 
 /** Node offers a socket's descriptor only through its private handle, which is gone once the socket is destroyed. */
 export function descriptorOf(socket: Socket): number | undefined {
-  const handle: unknown = '_handle' in socket && !socket.destroyed ? socket._handle : undefined;
+  const handle = '_handle' in socket && !socket.destroyed ? socket._handle : undefined;
   const fd = typeof handle === 'object' && handle !== null && 'fd' in handle ? handle.fd : undefined;
   return typeof fd === 'number' && fd >= 0 ? fd : undefined;
 }

@@ -54,10 +54,17 @@ class Move {
       const startedAt = Date.now();
       const here = new Set((await readdir(join(this.options.directory, shard))).filter(isKey));
       const there = new Set((await this.to.folder.list(`${shard}/`)).map((path) => listedName(pathOfFirstPiece(path))));
+      const verifiedBefore = (progress.passes[shard] ?? 0) - CLOCK_MARGIN_MS;
       let looked = 0;
+      let withdrawing: Promise<void> | undefined;
       await eachAtOnce(here, OBJECTS_AT_ONCE, async (key) => {
         const file = await ifPresent(stat(join(this.options.directory, pathOfKey(key))));
-        if (!file || (there.has(key) && file.ctimeMs < (progress.passes[shard] ?? 0) - CLOCK_MARGIN_MS)) return;
+        if (!file || (there.has(key) && file.ctimeMs < verifiedBefore)) return;
+        if (file.ctimeMs < verifiedBefore) {
+          // The bucket has lost it. The earlier pass must not vouch for a new copy that is cut short.
+          progress.passes[shard] = 0;
+          await (withdrawing ??= this.to.folder.write(PROGRESS_FILE, JSON.stringify(progress)));
+        }
         looked++;
         await this.#bringOver(key, file.size, there.has(key)).catch(async (error: unknown) => {
           // A gateway that still runs may have removed it, or be writing it. Then the next pass sees to it.
@@ -129,12 +136,16 @@ export async function moveStore(options: MoveOptions): Promise<Moved> {
   const move = new Move(from, to, options);
   const isRetired = (await readStamp(from.folder)) === undefined;
   if (isRetired && (await readStamp(to.folder)) === installationId) return { ...move.moved, finished: true };
-  if (isRetired && !(await to.folder.read(PROGRESS_FILE)))
+  const farewell = `${installationId}\nThis store was moved to ${target.name}.\n`;
+  if (
+    isRetired &&
+    (String(await from.folder.read(RETIRED_FILE)) !== farewell || !(await to.folder.read(PROGRESS_FILE)))
+  )
     throw new SettingsError(`${directory} was moved elsewhere, and is out of date. See ${RETIRED_FILE} in it.`);
 
   const progress = await progressIn(to);
   if (finish) {
-    await from.folder.write(RETIRED_FILE, `${installationId}\nThis store was moved to ${target.name}.\n`);
+    await from.folder.write(RETIRED_FILE, farewell);
     await from.folder.remove(STAMP_FILE);
     await sleep(NOTICE_MS, undefined, { signal });
   }

@@ -21,3 +21,4 @@ create table import_items (
   message text,
   primary key (import_id, index)
 );
+create index on import_items (artifact_id) where outcome in ('added', 'replaced');

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import t from 'tap';
 import { eachWithCheckpoints } from '#ops/backup/checkpoints.js';
@@ -83,6 +83,11 @@ t.test('a backup of a damaged store does not count, and pushes out no complete o
   t.equal((await admin.all('/api/v1/admin/backups'))[0].state, 'damaged');
   t.equal((await sluice.json(['backup', 'list', vault])).items[0].point, point);
 
+  t.match(await shell().run(['backup', 'restore', vault, '--data', await emptyData()]), {
+    status: 6,
+    stderr: `Take --point ${point}`,
+  });
+
   await admin.put(`${R}/raw/rotten`, bytes);
   await admin.delete(`${R}/asset?path=gone`);
   await cluster.collect();
@@ -91,6 +96,40 @@ t.test('a backup of a damaged store does not count, and pushes out no complete o
   const { tables } = JSON.parse(readFileSync(join(vault, `point-${last.point}.json`)));
   t.equal(filesIn(vault).length, last.blobs + tables.length + 4, 'only what the last point needs is left');
   t.has(await sluice.json(['backup', 'verify', vault]), { sound: true });
+});
+
+t.test('a blob that is cut while it is copied again is never taken for whole', async (t) => {
+  const vault = scratchDirectory();
+  const { artifact } = await admin.publishRandom(`${R}/raw/cut`, 3_000_000);
+  const cutAt = async (path, command) => {
+    await eventually('its copy has begun', () => existsSync(path));
+    command.child.kill('SIGKILL');
+    await command.done;
+  };
+  await sluice.json(['backup', 'create', vault]);
+  rmSync(await inVault(vault, artifact));
+  await cutAt(await inVault(vault, artifact), sluice.start(['backup', 'create', vault, '--rate', '500KB/s']));
+  const { point } = await sluice.json(['backup', 'create', vault]);
+  t.has(await sluice.json(['backup', 'verify', vault]), { sound: true });
+
+  const data = await emptyData();
+  const restore = ['backup', 'restore', vault, '--data', data];
+  const passed = { installationId: crypto.randomUUID(), point, through: 'g' };
+  mkdirSync(join(data, 'blobs'));
+  writeFileSync(join(data, 'blobs/sluice-restore.json'), JSON.stringify(passed));
+  await cutAt(await inVault(join(data, 'blobs'), artifact), shell().start([...restore, '--rate', '500KB/s']));
+  await shell().json(restore);
+  t.equal(statSync(await inVault(join(data, 'blobs'), artifact)).size, 3_000_000);
+  await cluster.sql`update backups set held_until = now()`;
+});
+
+t.test("damage in an old point's inventory leaves a new backup complete", async (t) => {
+  const vault = scratchDirectory();
+  const { point } = await sluice.json(['backup', 'create', vault]);
+  const { key } = JSON.parse(readFileSync(join(vault, `point-${point}.json`))).inventory;
+  writeFileSync(join(vault, key.slice(0, 2), key), 'x');
+  t.match(await sluice.run(['backup', 'create', vault]), { status: 6, stderr: /was made, but no space was freed/ });
+  t.equal((await admin.all('/api/v1/admin/backups'))[0].state, 'complete');
 });
 
 t.test("a restore fills a cluster's database, and leaves other stores alone", async (t) => {

@@ -117,6 +117,29 @@ t.test('a second run is the delta: changes, nothing older, and deletions only wh
   t.has(await again('--delete'), { status: 1, deleted: 0 }, 'an empty source deletes nothing');
 });
 
+t.test('--delete spares what is still in the source under another address, unreadable, or behind a link', async (t) => {
+  const { R, name } = await admin.repository();
+  const { url } = await serveFiles(t, { 'app.upack': app, a: Buffer.from('a') });
+  const folder = tree({ 'sub/linked': '1', stays: '1' });
+  const list = join(tree({ stays: '1' }), 'list.csv');
+  const listing = (...rows) => {
+    fs.writeFileSync(list, ['source,path', 'stays,listed', ...rows].join('\n'));
+    return run(['import', list, name, '--delete']);
+  };
+  t.has(await listing(`${url}/app.upack?signed=1`, `${url}/a,a`), { added: 3 });
+  const ids = async () => (await admin.all(`${R}/inventory`)).map(({ artifact }) => artifact.id).sort();
+  await run(['import', folder, name]);
+  const before = await ids();
+
+  t.has(await listing(`${url}/app.upack?signed=2`, `${url}/absent,a`), { deleted: 0, failed: 1, onlyInRepository: 3 });
+  t.has(await listing(`${url}/absent.upack`, `${url}/a,a`), { deleted: 0 });
+  fs.renameSync(join(folder, 'sub'), join(folder, '.sluice-elsewhere'));
+  fs.symlinkSync('.sluice-elsewhere', join(folder, 'sub'));
+  t.has(await run(['import', folder, name, '--delete']), { deleted: 0, skipped: 1 });
+  t.same(await ids(), before);
+  t.has(await listing(), { status: 0, deleted: 2 });
+});
+
 t.test('a killed import goes on within a large file, and one that changes meanwhile is skipped', async (t) => {
   const { R, name } = await admin.repository();
   const bytes = randomBytes(33 * MiB);
@@ -223,6 +246,10 @@ t.test('the server imports URLs as a job that outlives its gateway, and keeps to
   asked.length = 0;
   t.has(await run(['import', list, name, '--on-server']), { status: 0, added: 1, unchanged: 2 });
   t.same(asked.sort(), ['GET /app.upack', 'GET /old']);
+
+  await admin.put(`${R}/raw/new`, 'newer');
+  t.has(await run(['import', list, name, '--on-server']), { status: 5, heldBack: 1, replaced: 0 });
+  t.has(await run(['import', list, name, '--on-server', '--overwrite']), { status: 0, replaced: 1 });
 });
 
 t.test(
@@ -269,6 +296,24 @@ t.test(
     );
   },
 );
+
+t.test("a killed export still knows its files, and no other repository's export goes into its folder", async (t) => {
+  const { R, name } = await admin.repository();
+  for (const path of ['a', 'b', 'c']) await admin.put(`${R}/raw/${path}`, 'old');
+  const out = scratchDirectory();
+  let fetches = 0;
+  const proxy = await faultProxy(t, cluster.url, ({ url }) => {
+    if (url.endsWith('/content') && ++fetches === 3) killed.child.kill('SIGKILL');
+  });
+  const killed = sluice.start(['export', name, out, '-j', '1'], { env: { SLUICE_BASE_URL: proxy.url } });
+  t.equal((await killed.done).status, 'SIGKILL');
+  const [changed, deleted] = fs.readdirSync(out).filter((file) => file.length === 1);
+  await admin.put(`${R}/raw/${changed}`, 'new');
+  await admin.delete(`${R}/asset?path=${deleted}`);
+  t.match(await run(['export', 'releases', out]), { status: 5, stderr: /holds an export of/ });
+  t.has(await run(['export', name, out, '--delete']), { status: 0, written: 2, deleted: 1 });
+  t.same([fs.readFileSync(join(out, changed), 'utf8'), fs.existsSync(join(out, deleted))], ['new', false]);
+});
 
 t.test('a tree that is imported and exported is the same tree', async (t) => {
   const { name } = await admin.repository();

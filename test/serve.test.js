@@ -107,7 +107,7 @@ t.test('a wrong setting is named before a database is made', async (t) => {
     [['--gateways', '0'], {}, /from 1 to 64/],
     [['--data', ''], {}, /path is empty/],
     [['--data', SLUICE], {}, /Cannot use the data directory/],
-    [[], { SLUICE_TLS_CERT: SLUICE }, /needs both/],
+    [[], { SLUICE_TLS_CERT: SLUICE }, /Give both/],
   ]) {
     const data = scratchDirectory();
     const result = await sluice(['serve', '--data', data, '--listen', '127.0.0.1:0', ...args], env);

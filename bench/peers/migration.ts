@@ -82,10 +82,11 @@ async function installation(
       if (!child.stdout) throw new Error('The command has no output');
       const ended = Promise.all([text(child.stdout), once(child, 'close').then(() => performance.now())]);
       let mib = 0;
-      for (; child.exitCode === null && child.signalCode === null; await sleep(200)) {
+      while (child.exitCode === null && child.signalCode === null) {
         const status = await readFile(`/proc/${child.pid ?? 0}/status`, 'utf8').catch(() => '');
         mib = Math.max(mib, Math.round(Number(/VmHWM:\s+(\d+)/.exec(status)?.[1] ?? 0) / KiB));
         if (await killWhen?.()) child.kill('SIGKILL');
+        await sleep(200);
       }
       const [output, endedAt] = await ended;
       if (killWhen ? child.signalCode !== 'SIGKILL' : child.exitCode !== 0)

@@ -23,7 +23,8 @@ async function importFiles(
   flags: ImportFlags & { onServer?: true },
 ): Promise<Outcome> {
   const repository = parseRepository(given);
-  if (flags.onServer) return (await import('../migration/on-server.js')).importOnServer(context, source, repository);
+  if (flags.onServer)
+    return (await import('../migration/on-server.js')).importOnServer(context, source, repository, flags);
   if (flags.delete && !flags.dryRun)
     await context.confirm(`Delete from ${repository} what was imported and is gone from ${source}`);
   return (await import('../migration/import.js')).importFrom(context, source, repository, flags);
@@ -69,7 +70,6 @@ export function addMigrationCommands(program: Command): void {
       new Option('--on-server', "have the gateways fetch a list's URLs, as a durable job").conflicts([
         'dryRun',
         'delete',
-        'overwrite',
         'rate',
       ]),
     )

@@ -50,8 +50,5 @@ export class Buckets<Item> {
   }
 
   /** These lines are this object's own, so no schema checks them. */
-  #parse(line: string): [string, Item];
-  #parse(line: string): unknown {
-    return JSON.parse(line);
-  }
+  readonly #parse: (line: string) => [string, Item] = JSON.parse;
 }

@@ -1,4 +1,4 @@
-import { access, mkdir, rename, rm, writeFile } from 'node:fs/promises';
+import { access, appendFile, mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { SluiceClient } from '../../sdk/node/client.js';
@@ -8,6 +8,7 @@ import { eachAtOnce } from '../../shared/each.js';
 import { codeOf } from '../../shared/errors.js';
 import { pacer } from '../../shared/node/pacer.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { CliError } from '../exit.js';
 import { foldName } from '../files/local-names.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
@@ -21,6 +22,8 @@ import { INDEX_FILE, SPARE_FOLDER } from './rows.js';
 import type { Stored } from './rules.js';
 
 const STATE_FILE = '.sluice-export.json';
+/** Index lines of a run that has not ended. */
+const WRITTEN_FILE = '.sluice-written.jsonl';
 const SCRATCH_FOLDER = '.sluice-scratch';
 
 /** A line of the index, as far as a later export needs it. */
@@ -117,6 +120,7 @@ class Exporter {
     const write = (source: string): Promise<boolean> =>
       folder.write(client, artifact, source, {
         ...options,
+        isOutdated: earlier !== undefined && earlier.sha256 !== artifact.sha256,
         force: flags.force ?? (isOurs && earlier.source === source),
       });
 
@@ -150,6 +154,16 @@ class Exporter {
   }
 }
 
+/** An export replaces and removes what its index names, so a folder serves one repository. */
+async function claim({ root }: ExportFolder, repository: string): Promise<void> {
+  const file = join(root, STATE_FILE);
+  const text = await unlessMissing(readFile(file, 'utf8'));
+  const owner = text ? z.object({ repository: z.string() }).parse(JSON.parse(text)).repository : undefined;
+  if (owner === undefined) await writeFile(file, `${JSON.stringify({ format: 1, repository })}\n`);
+  else if (owner !== repository)
+    throw new CliError('file_exists', `${root} holds an export of ${owner}. Choose another folder.`);
+}
+
 /** Writes a repository's current files and all its versions as plain files, with an index that import reads. */
 export async function exportTo(
   context: Context,
@@ -165,14 +179,20 @@ export async function exportTo(
   // Taken first, so that what changes during this run is in the next.
   const { next: cursor } = await client.api.listEvents({ from: 'end' }, options);
   const folder = await ExportFolder.open(directory);
-  const [index, scratch] = [join(folder.root, INDEX_FILE), join(folder.root, SCRATCH_FOLDER)];
+  await claim(folder, repository);
+  const [index, written, scratch] = [
+    join(folder.root, INDEX_FILE),
+    join(folder.root, WRITTEN_FILE),
+    join(folder.root, SCRATCH_FOLDER),
+  ];
   await rm(scratch, { recursive: true, force: true });
   await mkdir(scratch);
   try {
     const byPlace = await Buckets.within<Fact>(scratch);
     const add = (line: Line, fact: Fact): void => byPlace.add(foldName(ownPlace(line)), fact);
-    if (await unlessMissing(access(index).then(() => true))) {
-      for await (const value of readJsonLines(index)) {
+    for (const file of [index, written]) {
+      if (!(await unlessMissing(access(file).then(() => true)))) continue;
+      for await (const value of readJsonLines(file)) {
         const earlier = Line.safeParse(value).data;
         if (earlier) add(earlier, { name: nameOfLine(earlier), earlier });
       }
@@ -193,7 +213,17 @@ export async function exportTo(
     await status.enableBar();
     await eachAtOnce(byPlace.groups(), flags.jobs, async (facts) => {
       signal.throwIfAborted();
-      for (const line of await exporter.settle(facts)) lines.add(line.source, line);
+      for (const line of await exporter.settle(facts)) {
+        lines.add(line.source, line);
+        // The break comes first, since a run that was killed may have left half a line.
+        if (
+          !facts.some(
+            (fact) =>
+              'earlier' in fact && fact.earlier.source === line.source && fact.earlier.modified === line.modified,
+          )
+        )
+          await appendFile(written, `\n${JSON.stringify(line)}`);
+      }
       for (const fact of facts) if ('live' in fact) doneBytes += Number(fact.live.artifact.size);
       status.update({ phase: 'receiving', doneBytes, totalBytes });
     });
@@ -203,6 +233,7 @@ export async function exportTo(
     }
     await writeJsonLines(join(scratch, INDEX_FILE), allLines());
     await rename(join(scratch, INDEX_FILE), index);
+    await rm(written, { force: true });
     const { counts, receivedBytes } = exporter;
     const { failed } = report.counts;
     // After a failure the next run must begin where this one did.

@@ -57,7 +57,8 @@ export async function importFrom(
     if (flags.delete && !deletes)
       report.remark('failed', source, 'Nothing is deleted, since it is empty or could not all be read.');
 
-    const [notes, pairings] = [
+    const [later, notes, pairings] = [
+      await Buckets.within<Known>(journal.scratch),
       await Buckets.within<Noted>(journal.scratch),
       await Buckets.within<Pairing>(journal.scratch),
     ];
@@ -71,6 +72,7 @@ export async function importFrom(
         notes.add(`${noted.source} ${noted.name}`, noted);
       },
       onExpected: (item, name, sha256) => pairings.add(name, { expected: { ...item, sha256 } }),
+      onLater: (fact) => later.add(fact.name, fact),
       onBytes: (bytes) =>
         status.update({ phase: 'sending', doneBytes: (doneBytes += bytes), totalBytes: totals.bytes }),
     });
@@ -79,6 +81,7 @@ export async function importFrom(
       signal.throwIfAborted();
       return importer.settle(facts);
     });
+    await eachAtOnce(later.groups(), flags.jobs, (facts) => importer.settleAbsent(facts));
 
     const { counts, sentBytes } = importer;
     const { failed, heldBack, collision: collisions, skipped } = report.counts;

@@ -9,7 +9,7 @@ import { CliError } from '../exit.js';
 import { Checkpoint } from '../uploads/checkpoint.js';
 import { continueOrStart } from '../uploads/continuing.js';
 import { packageTarget } from '../uploads/existing.js';
-import type { Fact, Item } from './inventory.js';
+import { type Fact, isUnnamed, type Item } from './inventory.js';
 import type { Noted } from './journal.js';
 import { describe, nameOf } from './names.js';
 import type { Report } from './report.js';
@@ -17,7 +17,8 @@ import { isUrl } from './rows.js';
 import { propertyChanges, statusChange, type Stored, whyHeldBack } from './rules.js';
 import type { Sources } from './sources.js';
 
-export type Known = Fact | { name: string; stored: Stored };
+/** `arrived` says that a package from a URL has turned out to have this name. */
+export type Known = Fact | { name: string; stored: Stored } | { name: string; arrived: true };
 
 export interface ImportParts {
   client: SluiceClient;
@@ -31,6 +32,8 @@ export interface ImportParts {
   onNoted: (noted: Noted, isNews: boolean) => void;
   /** Called with what a name must hold when the run ends. */
   onExpected: (item: Item, name: string, sha256: string) => void;
+  /** Called with what `settleAbsent` must be given, by name, once all else is settled. */
+  onLater: (fact: Known) => void;
   onBytes: (bytes: number) => void;
 }
 
@@ -42,6 +45,8 @@ function wrongHash(declared: string, actual: string): CliError {
 export class Importer {
   readonly counts = { added: 0, replaced: 0, unchanged: 0, annotated: 0, deleted: 0, onlyInRepository: 0 };
   sentBytes = 0;
+  /** A package that could not be brought may be any of those that seem gone. */
+  #lacksPackage = false;
 
   constructor(private readonly parts: ImportParts) {}
 
@@ -61,11 +66,14 @@ export class Importer {
   }
 
   async #settleName(facts: Known[]): Promise<void> {
-    const { report, onNoted } = this.parts;
+    const { report, onNoted, onLater } = this.parts;
     const items = facts.flatMap((fact) => ('item' in fact ? fact.item : []));
     const notes = facts.flatMap((fact) => ('noted' in fact ? fact.noted : []));
     const stored = facts.findLast((fact) => 'stored' in fact)?.stored;
-    if (items.length === 0) return this.#settleAbsent(facts, notes, stored);
+    if (items.length === 0) {
+      if (stored) facts.forEach(onLater);
+      return;
+    }
 
     items.sort((a, b) => (a.order ?? a.modified ?? 0) - (b.order ?? b.modified ?? 0));
     const isListed = (noted: Noted): boolean => items.some(({ source }) => source === noted.source);
@@ -81,7 +89,7 @@ export class Importer {
 
   /** Starts after the last item that the repository has reached, so that a second run replays no history. */
   async #apply(items: Item[], notes: Noted[], before: Stored | undefined): Promise<void> {
-    const { report, onExpected, onBytes } = this.parts;
+    const { report, flags, onExpected, onLater, onBytes } = this.parts;
     const failed = new Set<Item>();
     let reached = items.length - 1;
     for (let item; before && (item = items[reached]); reached--) {
@@ -110,7 +118,11 @@ export class Importer {
         if (index <= reached || failed.has(item)) onBytes(item.size ?? 0);
       }
     }
-    if (stored && last && !this.parts.flags.dryRun) onExpected(last, nameOf(stored.artifact), stored.artifact.sha256);
+    if (flags.dryRun) return;
+    if (stored && last) onExpected(last, nameOf(stored.artifact), stored.artifact.sha256);
+    if (!items.some(isUnnamed)) return;
+    if (stored) onLater({ name: nameOf(stored.artifact), arrived: true });
+    else this.#lacksPackage = true;
   }
 
   /** A local file that the journal does not know is hashed, if its size leaves the question open. */
@@ -143,9 +155,10 @@ export class Importer {
     const isNoted = notes.some(({ source, sha256 }) => source === item.source && sha256 === item.known);
     const objection =
       stored && !flags.overwrite ? whyHeldBack(stored.artifact, { ...item, isNoted, followsInList }, notes) : undefined;
-    const holdBack = (message: string): undefined => {
+    const holdBack = (message: string): Stored | undefined => {
       report.remark('heldBack', item.place, message);
       onBytes(item.size ?? 0);
+      return undefined;
     };
     // Only its bytes can show whether a URL with no hash differs at all.
     const mayBeSame = item.known === undefined && item.sha256 === undefined && isUrl(item.source) && !flags.dryRun;
@@ -225,15 +238,18 @@ export class Importer {
   }
 
   /** Only what this import brought, or an index names, is ever deleted, and only while it has those bytes. */
-  async #settleAbsent(facts: Known[], notes: Noted[], stored: Stored | undefined): Promise<void> {
+  async settleAbsent(facts: Known[]): Promise<void> {
     const { client, repository, options, flags, report, onNoted } = this.parts;
-    if (!stored) return;
-    const { artifact } = stored;
+    const artifact = facts.findLast((fact) => 'stored' in fact)?.stored.artifact;
+    if (!artifact || facts.some((fact) => 'arrived' in fact)) return;
+    const notes = facts.flatMap((fact) => ('noted' in fact ? fact.noted : []));
+    const isUnsure = facts.some((fact) => 'unsure' in fact) || (artifact.kind === 'package' && this.#lacksPackage);
     const brought = [...notes, ...facts.flatMap((fact) => ('gone' in fact ? fact.gone : []))];
     const keep = (): void => notes.forEach((noted) => onNoted(noted, false));
-    if (!flags.delete || brought.length === 0 || facts.some((fact) => 'unsure' in fact)) {
+    if (!flags.delete || brought.length === 0 || isUnsure) {
       this.counts.onlyInRepository++;
-      return keep();
+      keep();
+      return;
     }
     try {
       if (!brought.some(({ sha256 }) => sha256 === artifact.sha256)) {
@@ -242,7 +258,8 @@ export class Importer {
           describe(artifact),
           'It is gone from the source, but the repository has been given other bytes.',
         );
-        return keep();
+        keep();
+        return;
       }
       if (!flags.dryRun && artifact.kind === 'package')
         await client.api.deleteArtifact({ repository, id: artifact.id }, options);

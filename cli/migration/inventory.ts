@@ -1,5 +1,5 @@
-import { access, stat } from 'node:fs/promises';
-import { join, resolve } from 'node:path';
+import { access, lstat, stat } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
 import { unlessMissing } from '../../sdk/node/files.js';
 import { eachAtOnce } from '../../shared/each.js';
 import { EXIT } from '../exit.js';
@@ -48,6 +48,11 @@ interface Parts {
   onFact: (fact: Fact) => void;
 }
 
+/** A package at a URL is named once it has been fetched. */
+export function isUnnamed({ name }: Item): boolean {
+  return name.startsWith('url ');
+}
+
 /** An export's names are taken exactly as they are. */
 async function* readIndex(file: string): AsyncGenerator<Listed, void> {
   if (!(await unlessMissing(access(file).then(() => true)))) return;
@@ -62,11 +67,12 @@ export class Inventory {
   private constructor(
     private readonly parts: Parts,
     private readonly base: string,
+    private readonly isFolder: boolean,
   ) {}
 
   static async take(source: string, parts: Parts): Promise<Totals> {
     const isFolder = (await stat(source)).isDirectory();
-    const inventory = new Inventory(parts, isFolder ? resolve(source) : baseOfList(source));
+    const inventory = new Inventory(parts, isFolder ? resolve(source) : baseOfList(source), isFolder);
     const bySource = await Buckets.within<BySource>(parts.journal.scratch);
     for await (const noted of parts.journal.read()) bySource.add(noted.source, { noted });
     if (isFolder) await inventory.#gatherFolder(bySource);
@@ -122,6 +128,9 @@ export class Inventory {
     signal.throwIfAborted();
     const notes = new Map(group.flatMap((each) => ('noted' in each ? [[each.noted.name, each.noted] as const] : [])));
     for (const [name, noted] of notes) onFact({ name, noted });
+    const spareNoted = (): void => notes.forEach(({ name }) => onFact({ name, unsure: true }));
+    const [noted] = notes.values();
+    if (noted && group.every((each) => 'noted' in each) && (await this.#isBehindLink(noted.source))) spareNoted();
     const isListed = group.some((each) => 'entry' in each || 'gone' in each);
     for (const each of group) {
       if ('gone' in each) {
@@ -130,18 +139,27 @@ export class Inventory {
         onFact({ name: path === undefined ? packageName(parseIdentity(identity)) : assetName(path), gone: each.gone });
       }
       if (!('entry' in each || ('walked' in each && !isListed))) continue;
+      let entry: Entry | undefined;
       try {
-        const { entry, order } =
-          'entry' in each
-            ? each
-            : { entry: entryOf({ source: `./${each.walked}` }, this.base, each.walked), order: undefined };
+        entry = 'entry' in each ? each.entry : entryOf({ source: `./${each.walked}` }, this.base, each.walked);
         const item = await this.#itemOf(entry, [...notes.values()]);
-        onFact({ name: item.name, item: { ...item, order } });
+        if (isUnnamed(item)) spareNoted();
+        onFact({ name: item.name, item: { ...item, order: 'entry' in each ? each.order : undefined } });
       } catch (error) {
-        for (const name of notes.keys()) onFact({ name, unsure: true });
+        spareNoted();
+        if (entry?.path !== undefined) onFact({ name: assetName(entry.path), unsure: true });
+        // It may be any package that came from elsewhere before.
+        else if (entry && !noted) this.totals.isWhole = false;
         report.fail('entry' in each ? each.entry.place : each.walked, error);
       }
     }
+  }
+
+  /** A folder's walk does not follow links, so it cannot tell that what lies behind one is gone. */
+  async #isBehindLink(source: string): Promise<boolean> {
+    for (let path = source; this.isFolder && path.length > this.base.length; path = dirname(path))
+      if ((await lstat(path).catch(() => undefined))?.isSymbolicLink()) return true;
+    return false;
   }
 
   async #itemOf(entry: Entry, notes: Noted[]): Promise<Item> {
@@ -153,7 +171,6 @@ export class Inventory {
       (noted) => isSame(noted) && noted.name.startsWith(path === undefined ? 'package' : 'asset'),
     );
     let name = path === undefined ? same?.name : assetName(path);
-    // A package at a URL is named once it has been fetched.
     name ??= isUrl(source) ? `url ${source}` : packageName(await packageTarget(source, this.parts.signal));
     this.totals.files++;
     this.totals.bytes += sighting.size ?? 0;

@@ -17,7 +17,7 @@ const DELIMITERS = [',', ';', '\t', '|'];
 const HEADER_WITHIN_LINES = 20;
 const LINE_BREAK = /\r\n|\n|\r/;
 
-const Record = z.object({ record: z.array(z.string()), info: z.object({ lines: z.number() }) });
+const Record = z.object({ record: z.array(z.string()), raw: z.string(), info: z.object({ lines: z.number() }) });
 
 async function* textOf(file: string): AsyncGenerator<string, void> {
   const chunks: AsyncIterable<Buffer> = createReadStream(file);
@@ -113,6 +113,7 @@ async function* tableRows(
     delimiter,
     record_delimiter: '\n',
     info: true,
+    raw: true,
     ltrim: true,
     relax_quotes: true,
     relax_column_count: true,
@@ -121,10 +122,16 @@ async function* tableRows(
   try {
     // The parser's reader meets any failure.
     for await (const parsed of pipeline(body(), parse(options), () => undefined)) {
-      const { record, info } = Record.parse(parsed);
+      const { record, raw, info } = Record.parse(parsed);
       const filled = record.findLastIndex((cell) => cell.trim() !== '') + 1;
       if (filled === 0 || record.every((cell, index) => cell.trim() === (names[index] ?? ''))) continue;
       yield rowAt(`${file} line ${info.lines}`, () => {
+        // A stray quote is harmless within a line. Across lines it has swallowed rows.
+        if (
+          raw.trim().includes('\n') &&
+          parseAtOnce(raw, { delimiter, trim: true, skip_records_with_error: true }).length !== 1
+        )
+          throw usageError('A quote in an earlier line is never closed, so the lines up to here cannot be read');
         if (filled > names.length)
           throw usageError(`It has more values than the header has names. Quote a value that holds "${delimiter}"`);
         return columns.valuesOf(names.map((name, index) => [name, record[index]]));
@@ -147,7 +154,13 @@ export async function* readList(file: string, note: (line: string) => void): Asy
   if (/^\s*\[\s*(\{|$)/.test(first))
     throw usageError(`${file} is a JSON array. Write one object to a line: jq -c '.[]'`);
   const layout = layoutOf(firstLines);
-  if (layout) return yield* tableRows(file, layout, columns);
-  if (/\.[ct]sv$/i.test(file)) throw usageError(`${file} has no header that names a column "source", "url" or "path".`);
+  const isCsv = /\.[ct]sv$/i.test(file);
+  const above = firstLines.slice(0, (layout?.line ?? 1) - 1).filter((line) => !/^[\s,;|]*(#|$)/.test(line));
+  // In a plain list, a later line such as "src" is a file.
+  if (layout && (isCsv || layout.names.length > 1 || above.length === 0)) {
+    if (above.length > 0) note(`${file}: line ${layout.line} is the header, and what stands above it is ignored.`);
+    return yield* tableRows(file, layout, columns);
+  }
+  if (isCsv) throw usageError(`${file} has no header that names a column "source", "url" or "path".`);
   yield* plainRows(file);
 }

@@ -50,13 +50,18 @@ function* inRequests(items: readonly ImportItem[]): Generator<ImportItem[]> {
 }
 
 /** Hands a list of URLs to the server, and waits. The import goes on if the command ends. */
-export async function importOnServer(context: Context, file: string, repository: string): Promise<Outcome> {
+export async function importOnServer(
+  context: Context,
+  file: string,
+  repository: string,
+  { overwrite }: { overwrite?: boolean },
+): Promise<Outcome> {
   const note = (line: string): void => context.status.note(line);
   const report = new Report(note, context.signal);
   const { api, all } = await context.connect();
   const options = context.patiently;
   const ids: string[] = [];
-  for (const items of inRequests(await itemsOf(file, report, note)))
+  for (const items of inRequests((await itemsOf(file, report, note)).map((item) => ({ ...item, overwrite }))))
     ids.push(
       (await api.createImport({ repository, body: { items } }, { ...options, idempotencyKey: randomUUID() })).id,
     );

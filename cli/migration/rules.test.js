@@ -90,3 +90,11 @@ t.test('an older copy never replaces a newer one', async (t) => {
   t.ok(isHeld(6000, [], { isNoted: true }), 'and never to a source that has not changed');
   t.notOk(isHeld(500, ours, { followsInList: true }), "a list's order beats times");
 });
+
+t.test('no row is lost in silence', async (t) => {
+  t.same(await read('plain.txt', 'a\nsrc\nb\n'), [{ source: 'a' }, { source: 'src' }, { source: 'b' }]);
+  t.match(await read('quote.csv', 'source,metadata.n\na,"5 inch\nb,y\nc,"z"\n'), [/line 4: A quote .* never closed/]);
+  t.same(await read('break.csv', 'source,metadata.n\n\na, "x\n""y"" z"\n'), [
+    { source: 'a', metadata: { n: 'x\n"y" z' } },
+  ]);
+});

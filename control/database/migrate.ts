@@ -1,11 +1,15 @@
 import { readdir, readFile } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Sql } from 'postgres';
+import { codeOf } from '../../shared/errors.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import type { Queries } from './database.js';
 import { only } from './rows.js';
 
 export const MIGRATIONS = new URL('../../../sql/', import.meta.url);
 const MIGRATION_LOCK = 0x51_01ce;
+const LOCK_NOT_AVAILABLE = '55P03';
+const RETRY_MS = 2000;
 const OLDEST_SERVER = 150_000;
 
 /** The first line of a migration that does more than add. Earlier releases refuse to start after it. */
@@ -58,6 +62,8 @@ export async function applyMigrations(
   const files = await filesIn(directory);
   await sql`set local lock_timeout = 0`;
   await sql`select pg_advisory_xact_lock(${MIGRATION_LOCK})`;
+  // Every lookup queues behind a migration that waits for its table, as it must during a backup's snapshot.
+  await sql`set local lock_timeout = 500`;
   await sql`
       create table if not exists migrations (
         number integer primary key,
@@ -82,5 +88,13 @@ export async function applyMigrations(
 /** All or none. Processes that start at once take turns. */
 export async function migrate(pool: Sql, directory: URL = MIGRATIONS): Promise<void> {
   await checkServer(pool);
-  await pool.begin((sql) => applyMigrations(sql, { directory }));
+  for (;;) {
+    try {
+      await pool.begin((sql) => applyMigrations(sql, { directory }));
+      return;
+    } catch (error) {
+      if (codeOf(error) !== LOCK_NOT_AVAILABLE) throw error;
+      await sleep(RETRY_MS);
+    }
+  }
 }

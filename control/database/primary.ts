@@ -15,6 +15,8 @@ export interface Sighting {
   /** Synchronous standbys that it has, and that each commit waits for. */
   standbys: number;
   standbysNeeded: number;
+  /** All its standbys, synchronous or not. */
+  streaming: number;
   /** Standbys whose state our role may not see. */
   hidden: number;
   /** How far the slowest standby is behind. */
@@ -37,6 +39,7 @@ async function sight(sql: Sql): Promise<Sighting | undefined> {
       select pg_is_in_recovery() as is_read_only, current_setting('synchronous_standby_names') as names,
         (select max(number) from migrations) as migration,
         count(*) filter (where sync_state in ('sync', 'quorum')) as standbys,
+        count(*) filter (where state = 'streaming') as streaming,
         count(*) filter (where state is null) as hidden,
         coalesce(max(case when not pg_is_in_recovery() then pg_current_wal_lsn() - replay_lsn end), 0)::bigint as lag_bytes
       from pg_stat_replication`,
@@ -146,8 +149,8 @@ export class PrimaryWatch {
     this.last = now;
     if (before && before.migration !== now.migration) this.follower.schemaChanged();
     if (canCommit(now) === (!before || canCommit(before))) return;
-    if (canCommit(now)) return this.log.info('the database has its synchronous standby again');
-    this.log.warn('the database has no synchronous standby; writes are refused');
+    if (canCommit(now)) this.log.info('the database has its synchronous standby again');
+    else this.log.warn('the database has no synchronous standby; writes are refused');
     this.follower.standbyLost();
   }
 }

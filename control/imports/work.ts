@@ -69,6 +69,15 @@ async function publishItem(
   try {
     const publisher = await publisherOf(sql, item);
     const current = await findCurrent(sql, publisher.repository.id, nameOf(content));
+    if (current && current.sha256 !== blob.sha256 && content.name.kind === 'asset' && !item.item.overwrite) {
+      const brought =
+        await sql`select from import_items where artifact_id = ${current.id} and outcome in ('added', 'replaced')`;
+      if (brought.length === 0)
+        return {
+          outcome: 'heldBack',
+          message: 'The repository has other bytes, which may be newer. "overwrite" replaces them.',
+        };
+    }
     const publication = await publish(tx, publisher, content, async () =>
       storeSegment(tx, requireWriting((await findSegments(sql, [blob.id])).get(blob.id)), blob),
     );

@@ -25,8 +25,14 @@ export function clusterFamilies(figures: Figures): Family[] {
     ),
     gauge(
       'sluice_cluster_standbys',
-      "The database's synchronous standbys.",
-      replication ? each('state', { attached: replication.standbys, needed: replication.standbysNeeded }) : [],
+      "The database's standbys: synchronous ones that are attached and needed, and all that are streaming.",
+      replication
+        ? each('state', {
+            attached: replication.standbys,
+            needed: replication.standbysNeeded,
+            streaming: replication.streaming,
+          })
+        : [],
     ),
     gauge(
       'sluice_cluster_replication_lag_bytes',

@@ -16,6 +16,8 @@ export class StoreWatch {
   readonly #loop: Loop;
   #checkedAt = -Infinity;
   isMissing = false;
+  /** Missing only in that it does not answer. */
+  isSilent = false;
 
   constructor(
     private readonly store: Store,
@@ -45,13 +47,14 @@ export class StoreWatch {
   }
 
   async #check(): Promise<void> {
+    let problem: string | undefined;
     try {
-      const problem = await storeProblem(this.store);
+      problem = await storeProblem(this.store);
       if (problem !== undefined) throw new Error(problem);
       this.freeBytes = await this.store.freeBytes();
-      this.isMissing = false;
+      [this.isMissing, this.isSilent] = [false, false];
     } catch (error) {
-      this.isMissing = true;
+      [this.isMissing, this.isSilent] = [true, problem === undefined];
       throw error instanceof SluiceError ? (error.cause ?? error) : error;
     } finally {
       this.#checkedAt = performance.now();

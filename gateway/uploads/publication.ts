@@ -25,7 +25,7 @@ export async function throughOutage<Value>(
       return await call();
     } catch (error) {
       const reason = error instanceof SluiceError ? error.reason : undefined;
-      if (!OUTAGES.includes(reason)) throw error;
+      if (!OUTAGES.includes(reason) && !(reason === 'store_unavailable' && storeWatch.isSilent)) throw error;
       // An earlier attempt may have got through, whatever the last one says.
       if (performance.now() > deadline) throw reason === 'standby_missing' ? outcomeUnknown() : error;
       await sleep(RETRY_MS);

@@ -46,8 +46,14 @@ async function copyNewBlobs(
   const { signal } = reading;
   const [trusted, present] = [await trustedBlobs(vault, signal), await keysIn(vault.objects)];
   const isThere = ({ id, keys }: ListedBlob): boolean => trusted.has(id) && keys.every((key) => present.has(key));
-  for await (const blob of blobsIn(vault.objects, inventory, signal))
-    if (!isThere(blob)) progress.totalBytes += blob.size;
+  const damage = new Set(await vault.knownDamage());
+  for await (const blob of blobsIn(vault.objects, inventory, signal)) {
+    if (isThere(blob)) continue;
+    progress.totalBytes += blob.size;
+    if (trusted.has(blob.id)) damage.add(blob.id);
+  }
+  // A copy that is cut leaves a part under the key, for which an earlier point would vouch.
+  await vault.noteDamage([...damage]);
   reading.onTotal?.(progress.totalBytes);
 
   const onBytes = (bytes: number): void => {
@@ -55,7 +61,6 @@ async function copyNewBlobs(
     reading.onBytes?.(bytes);
   };
   const missing: string[] = [];
-  const damage = new Set(await vault.knownDamage());
   await eachWithCheckpoints(
     blobsIn(vault.objects, inventory, signal),
     async (blob) => {
@@ -81,7 +86,12 @@ async function dropOldPoints(vault: Vault, { installationId }: Point, keep: numb
   return old;
 }
 
-async function backUp(database: Database, store: Store, vault: Vault, options: BackupOptions): Promise<Backed> {
+async function backUp(
+  database: Database,
+  store: Store,
+  vault: Vault,
+  options: BackupOptions,
+): Promise<Omit<Backed, 'removedPoints'>> {
   const id = await database.write((tx) => beginBackup(tx, vault.folder.name, options.scheduled ?? false));
   const progress = { totalBytes: 0, copiedBytes: 0, copiedBlobs: 0 };
   const renew = (): Promise<boolean> => renewHold(database.jobs, id, progress);
@@ -100,10 +110,7 @@ async function backUp(database: Database, store: Store, vault: Vault, options: B
     await database.write((tx) =>
       endBackup(tx, id, { state: failure ? 'damaged' : 'complete', point: point.name, failure, ...progress }),
     );
-
-    const removedPoints = options.keep === undefined ? [] : await dropOldPoints(vault, point, options.keep);
-    await prune(vault, options.signal, { dropUnfinished: true });
-    return { point, removedPoints, ...progress };
+    return { point, ...progress };
   } catch (error) {
     // A system error's message holds a path, which the API must not show.
     const failure =
@@ -114,6 +121,22 @@ async function backUp(database: Database, store: Store, vault: Vault, options: B
       .write((tx) => endBackup(tx, id, { state: 'failed', point: null, failure, ...progress }))
       .catch(() => undefined);
     throw error;
+  }
+}
+
+/** Its failure leaves the backup complete. A retry would add a point each time, and push the older ones out. */
+async function tidy(vault: Vault, point: Point, { keep, signal }: BackupOptions): Promise<string[]> {
+  try {
+    const removed = keep === undefined ? [] : await dropOldPoints(vault, point, keep);
+    await prune(vault, signal, { dropUnfinished: true });
+    return removed;
+  } catch (error) {
+    if (!(error instanceof SluiceError)) throw error;
+    throw new SluiceError(
+      error.reason,
+      `The restore point ${point.name} was made, but no space was freed. ${error.message}`,
+      { cause: error.cause },
+    );
   }
 }
 
@@ -129,9 +152,10 @@ export async function createBackup(options: BackupOptions): Promise<Backed> {
     const problem = await storeProblem(store);
     if (problem !== undefined) throw new SettingsError(problem);
     const vault = await Vault.open(options.vault, { create: true });
-    return await withVaultLock(vault.folder, options.signal, (signal) =>
-      backUp(database, store, vault, { ...options, signal }),
-    );
+    return await withVaultLock(vault.folder, options.signal, async (signal) => {
+      const backed = await backUp(database, store, vault, { ...options, signal });
+      return { ...backed, removedPoints: await tidy(vault, backed.point, { ...options, signal }) };
+    });
   } finally {
     await database.close();
   }

@@ -74,19 +74,30 @@ async function copyBlobs(
   options: RestoreOptions,
 ): Promise<string[]> {
   const { vault, signal } = options;
+  await store.prepare();
   const present = await keysIn(store);
+  const foreign = new Set(present);
+  let [done, isUnbroken] = ['', true];
+  for await (const { id, keys } of blobsIn(vault.objects, point.inventory, signal)) {
+    isUnbroken &&= id <= restoring.through && keys.every((key) => present.has(key));
+    if (isUnbroken) done = id;
+    for (const key of keys) foreign.delete(key);
+  }
+  // A copy that is cut leaves a part under the key, so the checkpoint goes back before anything is copied again.
+  await writeJson(store.folder, RESTORE_FILE, { ...restoring, through: done });
+  await store.remove([...foreign]);
+
   const damaged: string[] = [];
   options.onTotal?.(point.bytes);
   await eachWithCheckpoints(
     blobsIn(vault.objects, point.inventory, signal),
     async (blob) => {
-      if (blob.id <= restoring.through && blob.keys.every((key) => present.has(key)))
-        return options.onBytes?.(blob.size);
+      if (blob.id <= done) return options.onBytes?.(blob.size);
       const mayBeThere = blob.keys.some((key) => present.has(key));
       if (!(await copyBlob(vault.objects, store, blob, mayBeThere, options))) damaged.push(blob.id);
     },
     async (through) => {
-      if (through > restoring.through) await writeJson(store.folder, RESTORE_FILE, { ...restoring, through });
+      if (through > done) await writeJson(store.folder, RESTORE_FILE, { ...restoring, through });
     },
   );
   return damaged;
@@ -100,16 +111,22 @@ async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored>
   const folder = await openFolder(options.store);
   const begun = await readJson(folder, RESTORE_FILE, Restoring);
   const point = await vault.point(options.point ?? begun?.point);
-  if (begun && begun.point !== point.name)
-    throw notEmpty(`${folder.name} holds a part of the restore point ${begun.point}.`);
+  if (point.missing.length > 0 && !options.acceptDamage) {
+    const complete = (await vault.points()).findLast(({ missing }) => missing.length === 0);
+    const other = complete ? `Take --point ${complete.name}, or add` : 'Add';
+    throw vaultDamaged(
+      `${point.name} lacks ${point.missing.length} of its blobs. ${other} --accept-damage to go on without them`,
+    );
+  }
   if (point.migration > (await latestMigration()))
     throw new SettingsError('This backup comes from a later release of Sluice.');
 
-  const restoring = begun ?? { installationId: randomUUID(), point: point.name, through: '' };
-  const { installationId } = restoring;
+  const installationId = begun?.installationId ?? randomUUID();
+  const restoring = { installationId, point: point.name, through: begun?.point === point.name ? begun.through : '' };
   const store = await openStore({ address: options.store, installationId });
   const existing = await installationIn(sql);
-  if (existing !== installationId) {
+  if (existing !== installationId || begun?.point !== point.name) {
+    if (existing === installationId) throw notEmpty('The database holds another restore point.');
     await requireEmptyDatabase(sql);
     if (!begun) {
       const stamp = await readStamp(folder);
@@ -123,7 +140,8 @@ async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored>
 
     const damaged = await copyBlobs(store, point, restoring, options);
     if (damaged.length > 0 && !options.acceptDamage) {
-      const advice = 'Nothing was restored. Mend the vault, or add --accept-damage to go on without them';
+      const advice =
+        'Nothing was restored. Mend the vault, take another --point, or add --accept-damage to go on without them';
       throw vaultDamaged(
         `${damaged.length} of its blobs are missing or have changed, such as ${damaged[0] ?? ''}. ${advice}`,
       );

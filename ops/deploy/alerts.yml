@@ -17,6 +17,11 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations: { summary: The database has no synchronous standby. }
+      - alert: SluiceStandbyLost
+        expr: max(sluice_cluster_standbys{state="needed"}) > 0 and max(sluice_cluster_standbys{state="streaming"}) <= max(sluice_cluster_standbys{state="needed"})
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: The database has no standby to spare. }
       - alert: SluiceReplicationLag
         expr: max(sluice_cluster_replication_lag_bytes) > 256 * 1024 * 1024
         for: 5m

@@ -17,7 +17,7 @@ export const PROMISED_MS = 60_000;
 export interface Fault {
   /** When it struck, for a fault that waited for its moment. */
   at?: number;
-  repair: () => Promise<unknown>;
+  repair?: () => unknown;
   /** Says what else is wrong with the operations that ran wholly while the fault lasted. */
   check?: (during: Operation[]) => string[];
 }
@@ -117,7 +117,7 @@ export async function runDrill(site: Site, drill: Drill): Promise<Result> {
     struckAt,
   );
   const repairingAt = performance.now();
-  await fault.repair();
+  await fault.repair?.();
   await site.whole();
   if (stops.length > 0) await untilServed(load, KINDS, repairingAt);
   await load.stop();

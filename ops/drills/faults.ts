@@ -59,7 +59,7 @@ function killed(role: Role, moment: Moment): Drill {
 async function killDatabases({ parts: { patroni } }: Site, victims: Machine[]): Promise<Fault> {
   const at = performance.now();
   await Promise.all(victims.map((machine) => machine.kill()));
-  return { at, repair: () => Promise.resolve(victims.forEach((machine) => patroni.start(machine))) };
+  return { at, repair: () => victims.forEach((machine) => patroni.start(machine)) };
 }
 
 function s3Mishaps(name: string, decide: () => Mishap | undefined): Drill {
@@ -68,7 +68,7 @@ function s3Mishaps(name: string, decide: () => Mishap | undefined): Drill {
     lastsMs: OUTAGE_MS,
     strike({ parts: { relay } }) {
       [relay.decide, relay.fired] = [decide, 0];
-      const repair = (): Promise<unknown> => Promise.resolve((relay.decide = () => undefined));
+      const repair = (): unknown => (relay.decide = () => undefined);
       return Promise.resolve({ repair, check: () => unless(relay.fired > 0, 'the fault never fired') });
     },
   };
@@ -95,7 +95,7 @@ export const DRILLS: Drill[] = [
       const door = (await first.run('ip addr')).includes(entry) ? first : second;
       await door.kill();
       await door.run(`ip addr del ${entry}24 dev eth0`);
-      return { repair: () => Promise.resolve(site.startDoor(door)) };
+      return { repair: () => site.startDoor(door) };
     },
   },
   {
@@ -127,7 +127,7 @@ export const DRILLS: Drill[] = [
       const standbys = [synchronous, spare];
       await Promise.all(standbys.map((machine) => machine.kill('etcd')));
       return {
-        repair: () => Promise.resolve(standbys.forEach((machine) => patroni.startPostgres(machine))),
+        repair: () => standbys.forEach((machine) => patroni.startPostgres(machine)),
         check: (during) => [
           ...readsGoOn(during),
           ...writesAreRefused(during, 'standby_missing'),
@@ -202,7 +202,6 @@ export const DRILLS: Drill[] = [
         (sql) => sql`select from migrations where number = 999`,
       );
       return {
-        repair: () => Promise.resolve(),
         check: () => unless(applied.length === 1, 'the migration was not applied'),
       };
     },
@@ -211,7 +210,7 @@ export const DRILLS: Drill[] = [
     name: 'One of three storage daemons lost',
     async strike({ parts: { ceph } }) {
       await ceph.daemons[0]?.stop();
-      return { repair: () => Promise.resolve() };
+      return {};
     },
   },
 ];

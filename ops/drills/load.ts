@@ -57,7 +57,7 @@ export class Load {
     await Promise.all([bySdk(KiB), bySdk(2 * MiB)]);
     const large = (): number => randomInt(MiB, 4 * MiB);
     const loop = async (pauseMs: number, step: () => Promise<void>): Promise<void> => {
-      for (; !this.#stopped; await sleep(pauseMs)) await step();
+      while (!this.#stopped) await step().then(() => sleep(pauseMs));
     };
     const sdkReader = (): Promise<void> =>
       this.#read('sdk', true, (file) => this.#hash(this.#sdk.downloadChunks(this.repository, file.id)));

@@ -56,6 +56,8 @@ export class Patroni {
       ETCD_NAME: name,
       ETCD_DATA_DIR: join(this.directory, `${name}-etcd`),
       ETCD_INITIAL_ADVERTISE_PEER_URLS: `http://${address}:2380`,
+      ETCD_LISTEN_PEER_URLS: `http://${address}:2380`,
+      ETCD_LISTEN_CLIENT_URLS: `http://${address}:2379`,
       ETCD_ADVERTISE_CLIENT_URLS: `http://${address}:2379`,
     });
     this.startPostgres(machine);

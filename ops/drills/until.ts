@@ -8,7 +8,8 @@ export async function until<Value>(
   look: () => Promise<Value | false | undefined> | Value | false | undefined,
   everyMs = 50,
 ): Promise<Value> {
-  for (const deadline = performance.now() + PATIENCE_MS; ; await sleep(everyMs)) {
+  const deadline = performance.now() + PATIENCE_MS;
+  for (;;) {
     let cause: unknown;
     try {
       const seen = await look();
@@ -17,5 +18,6 @@ export async function until<Value>(
       cause = error;
     }
     if (performance.now() > deadline) throw new Error(`Gave up waiting until ${what}`, { cause });
+    await sleep(everyMs);
   }
 }

@@ -24,6 +24,7 @@ export const ImportItem = z.strictObject({
   url: z.url({ protocol: /^https?$/, normalize: true, error: 'must be an http or https URL' }).max(MAX_URL_LENGTH),
   path: AssetPath.optional().describe("The asset's path. With none, the file is a package, named by its manifest."),
   sha256: Sha256.optional(),
+  overwrite: z.boolean().optional().describe('Also replace bytes that no recent import brought, which may be newer'),
   ...NewProperties.shape,
 });
 export type ImportItem = z.output<typeof ImportItem>;

@@ -14,7 +14,9 @@ export const Figures = z.object({
   /** Null while no gateway reports. */
   freeBytes: z.number().nullable(),
   /** Of the database: its synchronous standbys, how many it needs, and how far the slowest of all is behind. */
-  replication: z.object({ standbys: z.int(), standbysNeeded: z.int(), lagBytes: z.number() }).optional(),
+  replication: z
+    .object({ standbys: z.int(), standbysNeeded: z.int(), streaming: z.int(), lagBytes: z.number() })
+    .optional(),
   gateways: z.object({ up: z.int(), silent: z.int() }),
   bytesPerSecond: z.record(z.enum(DIRECTIONS), z.number()),
   queued: z.array(z.object({ direction: z.enum(DIRECTIONS), class: z.enum(TRAFFIC_CLASSES), count: z.int() })),

@@ -6,6 +6,7 @@ tests:
       - { series: 'up{job="sluice", instance="a"}', values: 1x9 0x9 }
       - { series: 'sluice_cluster_standbys{state="needed"}', values: 1x9 }
       - { series: 'sluice_cluster_standbys{state="attached"}', values: 1 1 0x7 }
+      - { series: 'sluice_cluster_standbys{state="streaming"}', values: 2 2 0x7 }
       - { series: sluice_cluster_replication_lag_bytes, values: 0+200000000x9 }
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 1m, exp_samples: [] }
@@ -13,6 +14,7 @@ tests:
         eval_time: 8m
         exp_samples:
           - { labels: '{alertname="SluiceWritesStopped"}', value: 1 }
+          - { labels: '{alertname="SluiceStandbyLost"}', value: 1 }
           - { labels: '{alertname="SluiceReplicationLag"}', value: 1 }
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 18m

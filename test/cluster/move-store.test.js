@@ -13,11 +13,13 @@ const cluster = await startCluster(t, { SLUICE_STORE: scratchDirectory() });
 const R = '/api/v1/repositories/releases';
 const s3 = s3Variables();
 const sluice = shell({ ...s3, SLUICE_STORE: cluster.store });
+const trial = ['move-store', s3Variables().SLUICE_STORE];
 const move = ['move-store', s3.SLUICE_STORE];
 
 t.test('a store moves while it serves, goes on after a kill, and ends up whole', async (t) => {
   const { admin } = cluster;
   const files = new Map();
+  await sluice.json(trial);
   for (const size of [0, 5, MiB, 40 * MiB])
     files.set(`${R}/raw/${size}`, (await admin.publishRandom(`${R}/raw/${size}`, size)).bytes);
 
@@ -56,6 +58,7 @@ t.test('neither an empty mount point nor a retired store is moved, nor anything 
   const elsewhere = s3Variables();
   t.match(await sluice.run(move, { env: { SLUICE_STORE: scratchDirectory() } }), { status: 2, stderr: /no stamp/ });
   t.match(await sluice.run(['move-store', elsewhere.SLUICE_STORE]), { status: 2, stderr: /moved elsewhere/ });
+  t.match(await sluice.run([...trial, '--finish', '--yes']), { status: 2, stderr: /moved elsewhere/ });
   const { folder } = await newStore({ SLUICE_STORE: scratchDirectory() });
   t.match(await sluice.run(move, { env: { SLUICE_STORE: folder.name } }), { status: 2, stderr: /another store/ });
 });

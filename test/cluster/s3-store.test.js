@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import dns from 'node:dns';
+import { once } from 'node:events';
 import t from 'tap';
 import { openStore } from '#gateway/store/open.js';
 import { startS3Relay } from '#ops/drills/s3-relay.js';
@@ -78,6 +79,36 @@ t.test('a wrong key or bucket is an outage, never damage', async (t) => {
     await t.rejects(read(store, [{ key: crypto.randomUUID(), size: 1 }]), { reason: 'store_unavailable' });
   }
   await t.rejects(cluster.addGateway({ AWS_SECRET_ACCESS_KEY: 'wrong' }), /Cannot use s3:.*SignatureDoesNotMatch/);
+});
+
+t.test('an upload that is in the store waits for its commit while the store is silent', async (t) => {
+  const { admin } = cluster;
+  const req = admin.open('PUT', '/api/v1/repositories/releases/raw/patient', {
+    expect: '100-continue',
+    'content-length': 1,
+  });
+  req.flushHeaders();
+  await once(req, 'continue');
+  let [isStored, looksSince] = [false, 0];
+  relay.decide = ({ method, url }) => {
+    isStored ||= method === 'PUT';
+    return url.endsWith('sluice-store.txt') && !(isStored && ++looksSince > 3)
+      ? { refuse: [503, 'SlowDown'] }
+      : undefined;
+  };
+  await eventually('the store counts as missing', async () => (await admin.get('/health/ready')).status === 503);
+  t.equal((await req.end('x').response).resume().statusCode, 201);
+});
+
+t.test('a gateway that has not yet seen its store does not call it full', async (t) => {
+  relay.decide = () => ({ delayMs: 500 });
+  const starting = cluster.addGateway();
+  const [, first] = await eventually('it has renewed', async () => {
+    const rows = await cluster.sql`select free_bytes from gateways order by steady_since`;
+    return rows.length === 2 && rows;
+  });
+  t.not(Number(first.free_bytes), 0);
+  await (await starting).stop();
 });
 
 t.test('a full store refuses uploads and leaves nothing behind, while downloads go on', async (t) => {

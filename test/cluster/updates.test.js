@@ -56,6 +56,18 @@ t.test('this release works on, and starts on, a schema that a later one has adde
   t.equal((await admin.get(`${RAW}/after`)).text, 'x');
 });
 
+t.test('a migration that must wait for a long reader holds up no download', async (t) => {
+  let migrating;
+  await sql.begin(async (snapshot) => {
+    await snapshot`select from artifacts`;
+    migrating = migrateFurther('997-waits.sql', 'alter table artifacts add waited text;');
+    await eventually('it waits', async () => (await sql`select from pg_locks where not granted`).length > 0);
+    t.equal((await admin.get(`${RAW}/after`)).text, 'x');
+  });
+  await migrating;
+  t.equal((await sql`select from migrations where number = 997`).length, 1);
+});
+
 t.test('it refuses to start after a breaking migration', async (t) => {
   await migrateFurther('999-breaks.sql', '-- breaking\nalter table artifacts drop later;');
   await cluster.stopControl();

@@ -66,9 +66,13 @@ export class Client {
   post = (path, body, headers) => this.send('POST', path, body, headers);
   patch = (path, body, headers) => this.send('PATCH', path, body, headers);
 
-  /** A download whose head has arrived and whose body waits to be read. */
+  /**
+   * A download whose head has arrived and whose body waits to be read. Its connection is new, because Linux may have
+   * grown a used one's buffer to 32 MiB, which swallows the whole body.
+   */
   startDownload(path, headers) {
-    return this.open('GET', path, headers).end().response;
+    return new Client(this.url, this.token, { agent: false, ...this.options }).open('GET', path, headers).end()
+      .response;
   }
 
   /** The items of every page of a listing. */
