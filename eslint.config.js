@@ -17,7 +17,7 @@ function layer(part, allowed, { also = [], ignores = [] } = {}) {
     message: `${part} may import ${allowed.join(', ') || 'no other part'}.`,
   };
   return {
-    files: [`${part}/**/*.ts`],
+    files: [`${part}/**/*.{ts,tsx}`],
     ignores,
     rules: { 'no-restricted-imports': ['error', { patterns: [boundary, ...also] }] },
   };
@@ -28,7 +28,7 @@ export default defineConfig(
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error', 'prefer-const': 'error' } },
   {
-    files: ['**/*.{ts,cts}'],
+    files: ['**/*.{ts,cts,tsx}'],
     extends: [tseslint.configs.strictTypeChecked, tseslint.configs.stylisticTypeChecked],
     languageOptions: { parserOptions: { projectService: true, tsconfigRootDir: import.meta.dirname } },
     rules: {
@@ -43,6 +43,8 @@ export default defineConfig(
   layer('shared', [], { also: [NO_DATABASE] }),
   layer('shared', [], { also: [NO_DATABASE, NO_NODE], ignores: ['shared/node/**'] }),
   layer('control', ['shared']),
+  { ...layer('control', ['shared'], { also: [NO_DATABASE, NO_NODE] }), files: ['control/console/**/*.{ts,tsx}'] },
+  { files: ['test/console/*.js', 'test/support/browser.js'], languageOptions: { globals: globals.browser } },
   layer('gateway', ['shared'], { also: [NO_DATABASE] }),
   layer('sdk', ['shared'], { also: [NO_DATABASE, NO_SERVER_CODE] }),
   layer('sdk', ['shared'], { also: [NO_DATABASE, NO_NODE], ignores: ['sdk/node/**'] }),

@@ -1,19 +1,11 @@
 import { parseAssetPath } from '../shared/asset-path.js';
 import { MAX_TOKEN_SECONDS } from '../shared/limits.js';
 import { identityProblem } from '../shared/packages/identity.js';
+import { parseSize } from '../shared/sizes.js';
 import { usageError } from './exit.js';
 
 /** Stands for stdin or stdout in place of a file. */
 export const STANDARD_STREAM = '-';
-
-const BYTES_PER_UNIT = new Map(
-  ['k', 'm', 'g', 't', 'p'].flatMap((letter, index): [string, bigint][] => [
-    [`${letter}b`, 1000n ** BigInt(index + 1)],
-    [`${letter}ib`, 1024n ** BigInt(index + 1)],
-  ]),
-)
-  .set('', 1n)
-  .set('b', 1n);
 
 const MS_PER_UNIT = new Map([
   ['h', 3_600_000],
@@ -81,14 +73,6 @@ export function parsePackageSpec(text: string): PackageSpec {
 
 export function isNone(text: string): boolean {
   return text.trim().toLowerCase() === 'none';
-}
-
-/** Reads a size such as `500GiB` or `1.5 TB` as a count of bytes. Gives undefined for anything else. */
-export function parseSize(text: string): string | undefined {
-  const [, whole, fraction = '', unit = ''] = /^(\d+)(?:\.(\d+))? ?([a-z]*)$/.exec(text.trim().toLowerCase()) ?? [];
-  const factor = BYTES_PER_UNIT.get(unit);
-  if (whole === undefined || factor === undefined || (factor === 1n && fraction !== '')) return undefined;
-  return String((BigInt(whole + fraction) * factor) / 10n ** BigInt(fraction.length));
 }
 
 export function parseQuota(text: string): string | null {

@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
 import type { z } from 'zod';
 import { parseInput } from '../shared/input.js';
-import { isNone, parseSize } from './arguments.js';
+import { formatBytes, formatRate, parseSize } from '../shared/sizes.js';
+import { isNone } from './arguments.js';
 import { usageError } from './exit.js';
-import { formatBytes, formatRate } from './terminal/text.js';
 
 function flagOf(name: string): string {
   return name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);

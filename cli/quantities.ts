@@ -1,4 +1,4 @@
-import { parseSize } from './arguments.js';
+import { parseSize } from '../shared/sizes.js';
 import { usageError } from './exit.js';
 
 const MAX_BYTES = 2 ** 50;

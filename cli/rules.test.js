@@ -8,9 +8,10 @@ import { matchesName, matchesPath, parsePattern } from '#cli/files/patterns.js';
 import { formatGrant, parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
 import { createProgram } from '#cli/program.js';
 import { progressLine } from '#cli/terminal/progress.js';
-import { formatBytes, safe } from '#cli/terminal/text.js';
+import { safe } from '#cli/terminal/text.js';
 import { Action } from '#shared/api/access.js';
 import { LiveLimits } from '#shared/api/admin.js';
+import { exactSize, formatBytes, parseSize } from '#shared/sizes.js';
 
 const holds = (t, ...args) => t.doesNotThrow(() => fc.assert(fc.property(...args), { seed: 1, numRuns: 500 }));
 const textOf = (...units) => fc.string({ unit: fc.constantFrom(...units), maxLength: 8 });
@@ -118,4 +119,14 @@ t.test('completion follows the command tree, and leaves files to the shell', asy
 
   const flags = offered('limits set --').map((flag) => flag.replaceAll('-', ''));
   for (const name of Object.keys(LiveLimits.shape)) t.ok(flags.includes(name.toLowerCase()), name);
+});
+
+t.test('a size that is written exactly reads back as itself', async (t) => {
+  holds(
+    t,
+    fc.nat(5000),
+    fc.constantFrom(1, 1000, 1024, 1e9, 2 ** 40),
+    (count, unit) => parseSize(exactSize(count * unit)) === String(count * unit),
+  );
+  t.same([2 ** 30, 1.5e9, 1001].map(exactSize), ['1 GiB', '1500 MB', '1001 B']);
 });

@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import type { Point } from '../../ops/backup/vault.js';
 import { MAX_BACKUPS_KEPT } from '../../shared/limits.js';
 import { type StoreAddress, vaultAddress } from '../../shared/node/store-address.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo } from '../arguments.js';
 import { type CopyingFlags, copyingOptions, explained, readingOf, storeOf } from '../copying.js';
 import { EXIT } from '../exit.js';
@@ -10,7 +11,7 @@ import { examples } from '../help.js';
 import { rate } from '../quantities.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { counted, formatBytes, formatTime, table } from '../terminal/text.js';
+import { counted, formatTime, table } from '../terminal/text.js';
 
 function vaultOf(text: string): StoreAddress {
   return vaultAddress(text, 'The vault', process.env);

@@ -3,6 +3,7 @@ import { type Command, Option } from 'commander';
 import type { SluiceClient } from '../../sdk/node/client.js';
 import type { TransferOptions } from '../../sdk/options.js';
 import type { Artifact, AssetArtifact } from '../../shared/api/catalog.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo, type Location, parseLocation, prefixOf, STANDARD_STREAM } from '../arguments.js';
 import { findArtifact, isPathName, parseArtifactName } from '../artifact-name.js';
 import { CliError, usageError } from '../exit.js';
@@ -13,7 +14,7 @@ import { TargetFolder } from '../files/target-folder.js';
 import { attemptsOption, examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
-import { counted, formatBytes } from '../terminal/text.js';
+import { counted } from '../terminal/text.js';
 import { artifactOfToken, notThisToken } from '../tokens/scope.js';
 
 interface GetFlags {

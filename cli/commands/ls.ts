@@ -2,12 +2,13 @@ import { type Command, Option } from 'commander';
 import type { SluiceClient } from '../../sdk/node/client.js';
 import type { AssetArtifact, Folder, Package } from '../../shared/api/catalog.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { type Location, parseLocation, parsePackageSpec, parseRepository, prefixOf } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing } from '../terminal/print.js';
-import { formatBytes, formatTime } from '../terminal/text.js';
+import { formatTime } from '../terminal/text.js';
 import { listRepositories } from './repo.js';
 import { listDeleted } from './tree.js';
 

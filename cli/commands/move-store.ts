@@ -1,11 +1,12 @@
 import type { Command } from 'commander';
 import { parseStoreAddress } from '../../shared/node/store-address.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { type CopyingFlags, copyingOptions, explained, readingOf, storeOf } from '../copying.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
-import { counted, formatBytes } from '../terminal/text.js';
+import { counted } from '../terminal/text.js';
 
 async function move(context: Context, given: string, flags: CopyingFlags & { finish?: true }): Promise<Outcome> {
   const { env } = process;

@@ -1,13 +1,14 @@
 import type { Command } from 'commander';
 import type { PackOptions } from '../../sdk/node/pack.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
 import { usageError } from '../exit.js';
 import { describeArtifact, save } from '../files/save.js';
 import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
-import { counted, formatBytes } from '../terminal/text.js';
+import { counted } from '../terminal/text.js';
 import { artifactOfToken, isPackage, notThisToken, targetOfToken } from '../tokens/scope.js';
 import { type UploadFlags, withUploadFlags } from '../uploads/flags.js';
 import { uploadOne } from '../uploads/upload.js';

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import { type Grant, type Principal, PrincipalKind, PrincipalLimits, TrafficClass } from '../../shared/api/access.js';
+import { formatBytes, formatRate } from '../../shared/sizes.js';
 import { parseQuota } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import { formatGrant, GRANT_HELP, parseGrant, withGrant, withoutGrant } from '../grants.js';
@@ -7,7 +8,7 @@ import { examples } from '../help.js';
 import { parseLimitFlags, withLimitFlags } from '../limit-flags.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { formatBytes, formatQuota, formatRate, formatTime, table } from '../terminal/text.js';
+import { formatQuota, formatTime, table } from '../terminal/text.js';
 
 interface SettingFlags {
   class?: TrafficClass;

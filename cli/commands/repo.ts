@@ -1,11 +1,12 @@
 import type { Command } from 'commander';
 import type { Repository } from '../../shared/api/repositories.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { parseQuota } from '../arguments.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { formatBytes, formatQuota, formatTime, table } from '../terminal/text.js';
+import { formatQuota, formatTime, table } from '../terminal/text.js';
 import { listGrants } from './grant.js';
 
 interface SettingFlags {

@@ -1,13 +1,14 @@
 import type { Command } from 'commander';
 import type { Repository } from '../../shared/api/repositories.js';
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { parseRepository } from '../arguments.js';
 import { nameOf } from '../artifact-name.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { counted, formatBytes } from '../terminal/text.js';
+import { counted } from '../terminal/text.js';
 import { parseRuleFlags, retentionLines, type RuleFlags, withRuleFlags } from '../upkeep/retention-rules.js';
 
 interface Totals {

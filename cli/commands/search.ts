@@ -2,13 +2,14 @@ import { type Command, Option } from 'commander';
 import { type Artifact, Status } from '../../shared/api/catalog.js';
 import type { SearchCounts, SearchQuery } from '../../shared/api/search.js';
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo } from '../arguments.js';
 import { titleOf } from '../artifact-name.js';
 import { CliError, EXIT, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome, type Result } from '../terminal/print.js';
-import { formatBytes, formatTime, table } from '../terminal/text.js';
+import { formatTime, table } from '../terminal/text.js';
 import { repeated } from '../typed-input.js';
 
 export interface FilterFlags extends Omit<SearchQuery, 'q' | 'metadata' | 'repository'> {

@@ -1,10 +1,11 @@
 import type { Command } from 'commander';
 import { codeOf } from '../../shared/errors.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { ARTIFACT_HELP, at, nameOf, openArtifact, titleOf } from '../artifact-name.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { collect, type Outcome } from '../terminal/print.js';
-import { formatBytes, formatTime, table } from '../terminal/text.js';
+import { formatTime, table } from '../terminal/text.js';
 
 /** A key that may see the record need not be allowed its surroundings. */
 function unlessForbidden<Item>(items: AsyncIterable<Item>): Promise<Item[] | undefined> {

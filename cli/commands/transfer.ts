@@ -2,11 +2,12 @@ import type { Command } from 'commander';
 import type { Api } from '../../sdk/api.js';
 import type { Transfer } from '../../shared/api/transfers.js';
 import { codeOf } from '../../shared/errors.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { usageError } from '../exit.js';
 import { examples, ttlOption } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
-import { formatBytes, formatDuration, formatTime, table } from '../terminal/text.js';
+import { formatDuration, formatTime, table } from '../terminal/text.js';
 import { describeObject, issued, QUIET_HELP } from '../tokens/issued.js';
 
 export function describeState({ state, position, etaSeconds = 0 }: Transfer): string {

@@ -4,6 +4,7 @@ import type { SluiceClient } from '../../sdk/node/client.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { versionKey } from '../../shared/packages/version.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo, parseLocation, parseRepository, prefixOf } from '../arguments.js';
 import {
   ARTIFACT_HELP,
@@ -18,7 +19,7 @@ import { CliError, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { counted, formatBytes, formatTime } from '../terminal/text.js';
+import { counted, formatTime } from '../terminal/text.js';
 
 async function move(context: Context, source: string, target: string): Promise<Outcome> {
   const [old, next] = [parseLocation(source), parseLocation(target)];

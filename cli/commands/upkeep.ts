@@ -2,12 +2,13 @@ import { randomUUID } from 'node:crypto';
 import type { Command } from 'commander';
 import { refusal } from '../../sdk/uploads/session.js';
 import type { Finding, Usage } from '../../shared/api/upkeep.js';
+import { formatBytes, formatFree } from '../../shared/sizes.js';
 import { parseRepository } from '../arguments.js';
 import { EXIT } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
-import { counted, formatBytes, formatFree, table } from '../terminal/text.js';
+import { counted, table } from '../terminal/text.js';
 
 const PROGRESS_SECONDS = 2;
 

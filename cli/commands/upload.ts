@@ -1,11 +1,12 @@
 import type { Command } from 'commander';
 import type { Upload, UploadTarget } from '../../shared/api/uploads.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { parseRepository } from '../arguments.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
-import { formatBytes, formatTime, table } from '../terminal/text.js';
+import { formatTime, table } from '../terminal/text.js';
 import { parseUploadId } from '../uploads/flags.js';
 
 function describeTarget(target: UploadTarget): string {

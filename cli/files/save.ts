@@ -4,11 +4,11 @@ import type { SluiceClient } from '../../sdk/node/client.js';
 import { unlessMissing } from '../../sdk/node/files.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { STANDARD_STREAM } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import type { Context } from '../run.js';
 import { type Result, writeOut } from '../terminal/print.js';
-import { formatBytes } from '../terminal/text.js';
 import { checkLocalName } from './local-names.js';
 
 export interface SaveOptions {

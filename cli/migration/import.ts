@@ -1,10 +1,11 @@
 import { resolve } from 'node:path';
 import { eachAtOnce } from '../../shared/each.js';
 import { pacer } from '../../shared/node/pacer.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { foldName } from '../files/local-names.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
-import { counted, formatBytes } from '../terminal/text.js';
+import { counted } from '../terminal/text.js';
 import { Buckets } from './buckets.js';
 import { Importer, type Known } from './importer.js';
 import { Inventory } from './inventory.js';

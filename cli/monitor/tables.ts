@@ -1,6 +1,7 @@
 import type { Activity } from '../../shared/api/monitor.js';
 import type { Direction } from '../../shared/traffic.js';
-import { formatBytes, formatFree, formatRate, table } from '../terminal/text.js';
+import { formatBytes, formatFree, formatRate } from '../../shared/sizes.js';
+import { table } from '../terminal/text.js';
 import type { Installation, Share, Snapshot } from './snapshot.js';
 
 const SHARE_HEADER = ['DOWN', 'UP', 'RUNNING', 'QUEUED'];

@@ -1,7 +1,8 @@
 import type { SingleBar } from 'cli-progress';
 import type { Progress as TransferProgress } from '../../sdk/options.js';
+import { formatBytes } from '../../shared/sizes.js';
 import { printNote } from './print.js';
-import { formatBytes, formatDuration } from './text.js';
+import { formatDuration } from './text.js';
 
 const SPEED_WINDOW_MS = 5000;
 const MAX_BAR_COLUMNS = 30;

@@ -1,23 +1,11 @@
-import { UNKNOWN_FREE_BYTES } from '../../shared/limits.js';
+import { formatBytes } from '../../shared/sizes.js';
 
 /** Control characters, line separators, and the marks that reorder the text around them. */
 const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
-const UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
 
 /** Makes one line that a terminal shows as text. The escapes are JSON's, so a line of JSON keeps its value. */
 export function safe(line: string): string {
   return line.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
-export function formatBytes(count: number | string): string {
-  let value = Number(count);
-  let unit = 0;
-  for (; value >= 1023.95 && unit < UNITS.length - 1; unit++) value /= 1024;
-  return `${value.toFixed(unit === 0 ? 0 : 1)} ${UNITS[unit] ?? ''}`;
-}
-
-export function formatRate(bytesPerSecond: number | string): string {
-  return `${formatBytes(bytesPerSecond)}/s`;
 }
 
 export function formatDuration(ms: number): string {
@@ -46,8 +34,4 @@ export function table(rows: string[][], widths: number[] = []): string[] {
 
 export function formatQuota(quotaBytes: string | null): string {
   return quotaBytes === null ? 'none' : formatBytes(quotaBytes);
-}
-
-export function formatFree(bytes: string): string {
-  return Number(bytes) === UNKNOWN_FREE_BYTES ? 'not known' : formatBytes(bytes);
 }

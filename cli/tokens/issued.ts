@@ -1,17 +1,13 @@
 import type { Transfer } from '../../shared/api/transfers.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { shellWord } from '../../shared/shell.js';
 import { CliError } from '../exit.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { formatTime } from '../terminal/text.js';
 
 export const QUIET_HELP = 'print only the token';
-
-/** One word for a POSIX shell. */
-export function shellWord(text: string): string {
-  return /^[\w./:@%+,-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
-}
 
 function objectOf({ artifact, target }: Transfer): UploadTarget {
   return artifact ?? target ?? { kind: 'package' };

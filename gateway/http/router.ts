@@ -12,6 +12,7 @@ import type { Gateway } from '../gateway.js';
 import { answerScrape } from '../metrics/scrape.js';
 import { putPart } from '../uploads/part.js';
 import { putWhole } from '../uploads/put.js';
+import { answerConsole, leadToConsole } from './console.js';
 import type { Exchange } from './exchange.js';
 import { forward } from './forward.js';
 import { answerLiveness, answerReadiness } from './health.js';
@@ -86,7 +87,12 @@ const MONITORING_ROUTES: Route[] = [
   { id: 'metrics', method: 'GET', pattern: patternOf('/metrics'), serve: answerScrape },
 ];
 
-const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES];
+const CONSOLE_ROUTES: Route[] = [
+  { id: 'console', method: 'GET', pattern: patternOf('/console/{path}'), serve: answerConsole },
+  { id: 'console', method: 'GET', pattern: /^\/(console)?$/, serve: leadToConsole },
+];
+
+const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES, ...CONSOLE_ROUTES];
 
 /** Only to name a call in the metrics: control does its own routing. */
 const FORWARDED_ROUTES = Object.entries({ ...operations, ...eventOperations }).map(([id, { method, path }]) => ({

@@ -7,6 +7,7 @@ import { errorResponse } from '../../shared/error-response.js';
 import { codeOf, SluiceError } from '../../shared/errors.js';
 import type { Gateway } from '../gateway.js';
 import { clientAddress, isTrusted } from './client-address.js';
+import { allowOrigin } from './cors.js';
 import { ClientGone, Exchange } from './exchange.js';
 import { route } from './router.js';
 
@@ -64,6 +65,9 @@ function logExchange({ log }: Gateway, exchange: Exchange, error: SluiceError | 
 async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
   let error: SluiceError | undefined;
   if (gateway.draining) exchange.res.shouldKeepAlive = false;
+  const { allowedOrigins } = gateway.settings;
+  // A preflight carries no credential, and must not count as a failure.
+  if (allowedOrigins.length > 0 && allowOrigin(exchange, allowedOrigins)) return;
   try {
     const check = gateway.guards.screen(exchange);
     if (check) await check;

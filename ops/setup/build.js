@@ -27,12 +27,14 @@ function fingerprint(sources) {
 
 /** Leaves dist with exactly the output of today's sources. The compiler takes seconds even to find nothing to do. */
 export function build() {
-  const { include } = JSON.parse(readFileSync(at('tsconfig.json'), 'utf8'));
-  const sources = include.flatMap(filesUnder).filter((path) => /\.c?ts$/.test(path));
+  const { include, exclude } = JSON.parse(readFileSync(at('tsconfig.json'), 'utf8'));
+  const ofConsole = new Set(exclude.flatMap(filesUnder));
+  const compiled = include.flatMap(filesUnder).filter((path) => /\.c?ts$/.test(path) && !ofConsole.has(path));
+  const sources = [...compiled, ...ofConsole];
   if (existsSync(at(RECORD)) && readFileSync(at(RECORD), 'utf8') === fingerprint(sources)) return;
 
   // By itself the compiler neither deletes an output whose source is gone, nor writes again one that is missing.
-  const outputs = sources
+  const outputs = compiled
     .filter((path) => !path.endsWith('.d.ts'))
     .flatMap((path) => ['.$1js', '.d.$1ts'].map((extension) => join('dist', path.replace(/\.(c?)ts$/, extension))));
   const keep = new Set(outputs);
@@ -40,6 +42,7 @@ export function build() {
   for (const path of filesUnder('dist')) if (!keep.has(path)) rmSync(at(path));
 
   run([process.execPath, 'node_modules/typescript/bin/tsc']);
+  run([process.execPath, 'node_modules/vite/bin/vite.js', 'build', '--config', 'control/console/vite.config.js']);
   chmodSync(at('dist/cli/sluice.cjs'), 0o755);
   writeFileSync(at(RECORD), fingerprint(sources));
 }

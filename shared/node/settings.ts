@@ -63,6 +63,7 @@ export interface GatewaySettings extends RoleSettings {
   /** How long it goes on taking requests after SIGTERM, while it fails readiness. */
   drainDelayMs: number;
   publicUrl: string | undefined;
+  allowedOrigins: string[];
   trustedProxies: BlockList;
   jobConcurrency: number;
   jobsOnly: boolean;
@@ -123,6 +124,7 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     store: storeSetting(env),
     drainDelayMs: setting(env, 'SLUICE_DRAIN_DELAY_MS') ?? 0,
     publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
+    allowedOrigins: setting(env, 'SLUICE_ALLOWED_ORIGINS'),
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),
     sendfile: setting(env, 'SLUICE_SENDFILE'),

@@ -82,6 +82,7 @@ const variables = z.object({
   SLUICE_CLIENT_CERT: file.optional(),
   SLUICE_CLIENT_KEY: file.optional(),
   SLUICE_PUBLIC_URL: variable(origin).optional(),
+  SLUICE_ALLOWED_ORIGINS: variable((list) => items(list).map(origin)).prefault(''),
   SLUICE_ALLOWED_TARGETS: variable(networks).prefault(''),
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),
   SLUICE_JOB_CONCURRENCY: z.coerce.number('must be a number').int().min(0).max(64).default(4),

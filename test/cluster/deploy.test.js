@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
-import { findProgram } from '#ops/setup/system-packages.js';
+import { findProgram } from '../../ops/setup/system-packages.js';
 import { startCluster } from '#test/cluster.js';
 import { runToEnd } from '#test/processes.js';
 

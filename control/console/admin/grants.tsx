@@ -1,0 +1,127 @@
+import type { VNode } from 'preact';
+import type { Grant, Principal } from 'sluice-store';
+import { Action } from '../../../shared/api/access.js';
+import { api, client, user } from '../session.js';
+import { Ask } from '../ui/dialog.js';
+import { Check, Field, type Values } from '../ui/form.js';
+import { Card } from '../ui/layout.js';
+import { collect, Loaded, useLoad } from '../ui/loading.js';
+import { Table } from '../ui/table.js';
+import { Tags } from '../ui/values.js';
+
+type Rights = Omit<Grant, 'repository'>;
+
+function RightsFields(): VNode {
+  return (
+    <>
+      <Field
+        name="prefix"
+        label="Only beneath"
+        placeholder="Everywhere"
+        hint="A folder, a package group, or group/name."
+      />
+      <fieldset>
+        <legend>Actions</legend>
+        {Action.options.map((action) => (
+          <Check name={action} label={action} value={action === 'list' || action === 'read'} />
+        ))}
+      </fieldset>
+    </>
+  );
+}
+
+function rightsIn(values: Values): Rights {
+  return { pathPrefix: values.optional('prefix'), actions: Action.options.filter((action) => values.flag(action)) };
+}
+
+const RIGHTS_COLUMNS = {
+  Beneath: ({ pathPrefix }: Rights) => pathPrefix ?? <span class="faint">Everywhere</span>,
+  Rights: ({ actions }: Rights) => <Tags of={actions} />,
+};
+
+export function PrincipalGrants({ name, admin, grants, version }: Principal): VNode {
+  const save = (changed: Grant[]): Promise<unknown> =>
+    api.updatePrincipal({ name, body: { grants: changed } }, { ifMatch: version });
+  return (
+    <Card
+      title="Grants"
+      actions={
+        user().admin && (
+          <Ask
+            label="Add grant"
+            run={(values) => save([...grants, { repository: values.text('repository'), ...rightsIn(values) }])}
+          >
+            <Field name="repository" label="Repository" required hint="A name, or * for all." />
+            <RightsFields />
+          </Ask>
+        )
+      }
+    >
+      <Table
+        items={grants}
+        empty={admin ? 'An admin may do everything, and needs no grants.' : 'It has no rights yet.'}
+        columns={{
+          Repository: ({ repository }) => repository,
+          ...RIGHTS_COLUMNS,
+          Actions: (grant) =>
+            user().admin && (
+              <Ask
+                danger
+                label="Remove"
+                title={`Remove this grant in ${grant.repository}`}
+                run={() => save(grants.filter((each) => each !== grant))}
+              />
+            ),
+        }}
+      />
+    </Card>
+  );
+}
+
+export function RepositoryGrants({ repository }: { repository: string }): VNode {
+  const load = (): Promise<{ principal: string; grants: Rights[] }[]> => collect(client.all.listGrants({ repository }));
+  /** The API replaces all of a principal's grants, so they are read just before. */
+  async function change(name: string, how: (held: Rights[]) => Rights[]): Promise<void> {
+    const held = (await load()).find(({ principal }) => principal === name)?.grants ?? [];
+    await api.setGrants({ repository, name, body: { grants: how(held) } });
+  }
+  return (
+    <Card
+      title="Grants"
+      actions={
+        <Ask
+          label="Add grant"
+          run={(values) => change(values.text('principal'), (held) => [...held, rightsIn(values)])}
+        >
+          <Field name="principal" label="Principal" required />
+          <RightsFields />
+        </Ask>
+      }
+    >
+      <Loaded of={useLoad(load)}>
+        {(items) => (
+          <Table
+            items={items.flatMap(({ principal, grants }) => grants.map((grant) => ({ principal, ...grant })))}
+            empty="Only admins, and grants for all repositories, reach it."
+            columns={{
+              Principal: ({ principal }) => principal,
+              ...RIGHTS_COLUMNS,
+              Actions: ({ principal, pathPrefix, actions }) => (
+                <Ask
+                  danger
+                  label="Remove"
+                  title={`Remove this grant of ${principal}`}
+                  run={() =>
+                    change(principal, (held) =>
+                      held.filter((each) => each.pathPrefix !== pathPrefix || String(each.actions) !== String(actions)),
+                    )
+                  }
+                />
+              ),
+            }}
+          />
+        )}
+      </Loaded>
+    </Card>
+  );
+}

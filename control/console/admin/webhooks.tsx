@@ -1,0 +1,97 @@
+import type { VNode } from 'preact';
+import type { Webhook } from 'sluice-store';
+import { api } from '../session.js';
+import { Ask } from '../ui/dialog.js';
+import { Check, Field, type Values } from '../ui/form.js';
+import { Page } from '../ui/layout.js';
+import { Listing } from '../ui/table.js';
+import { Secret, State, Tags } from '../ui/values.js';
+
+function Fields({ of }: { of?: Webhook }): VNode {
+  return (
+    <>
+      <Field name="url" label="URL" value={of?.url} required />
+      <Field
+        name="types"
+        label="Events"
+        value={of?.types.join(', ')}
+        placeholder="All"
+        hint="Such as artifact.published or artifact.*"
+      />
+      <Field name="repositories" label="Repositories" value={of?.repositories.join(', ')} placeholder="All" />
+      <Check name="enabled" label="Enabled" value={of?.enabled ?? true} />
+    </>
+  );
+}
+
+function settingsIn(values: Values): Pick<Webhook, 'url' | 'types' | 'repositories' | 'enabled'> {
+  return {
+    url: values.text('url'),
+    types: values.list('types'),
+    repositories: values.list('repositories'),
+    enabled: values.flag('enabled'),
+  };
+}
+
+function shown({ secret }: { secret: string }): VNode {
+  return <Secret what="signing secret" text={secret} />;
+}
+
+function Controls({ webhook }: { webhook: Webhook }): VNode {
+  const { id, url, failure, version: ifMatch } = webhook;
+  return (
+    <>
+      {failure && <Ask label="Retry" title="Send the failing event again now" run={() => api.retryWebhook({ id })} />}
+      {failure && (
+        <Ask danger label="Skip" title="Never send the failing event" run={() => api.skipWebhookEvent({ id })} />
+      )}
+      <Ask label="Edit" verb="Save" run={(values) => api.updateWebhook({ id, body: settingsIn(values) }, { ifMatch })}>
+        <Fields of={webhook} />
+      </Ask>
+      <Ask label="Rotate" title="Rotate the signing secret" run={() => api.rotateWebhookSecret({ id }).then(shown)}>
+        <p>For one day, events are signed with both secrets.</p>
+      </Ask>
+      <Ask danger label="Delete" title={`Delete the webhook to ${url}`} run={() => api.deleteWebhook({ id })} />
+    </>
+  );
+}
+
+export function Webhooks(): VNode {
+  return (
+    <Page
+      title="Webhooks"
+      actions={
+        <Ask
+          primary
+          label="New webhook"
+          verb="Create"
+          run={(values) => api.createWebhook({ body: settingsIn(values) }).then(shown)}
+        >
+          <Fields />
+        </Ask>
+      }
+    >
+      <Listing
+        everyMs={5000}
+        load={(page) => api.listWebhooks(page)}
+        empty="A webhook tells another system of each change, in order. There is none yet."
+        columns={{
+          State: ({ enabled, failure }) => <State of={enabled ? (failure ? 'failing' : 'delivering') : 'disabled'} />,
+          URL: ({ url, failure }) => (
+            <>
+              {url}
+              {failure && (
+                <small>
+                  Attempt {failure.attempts}: {failure.message}
+                </small>
+              )}
+            </>
+          ),
+          Events: ({ types }) => (types.length > 0 ? <Tags of={types} /> : 'All'),
+          Repositories: ({ repositories }) => (repositories.length > 0 ? <Tags of={repositories} /> : 'All'),
+          Actions: (webhook) => <Controls webhook={webhook} />,
+        }}
+      />
+    </Page>
+  );
+}

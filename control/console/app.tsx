@@ -1,0 +1,133 @@
+import type { VNode } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import { Audit } from './admin/audit.js';
+import { Backups } from './admin/backups.js';
+import { ImportPage, Imports } from './admin/imports.js';
+import { Limits } from './admin/limits.js';
+import { PrincipalPage, Principals } from './admin/principals.js';
+import { Webhooks } from './admin/webhooks.js';
+import { ArtifactPage } from './catalog/artifact.js';
+import { CollectionPage, Collections } from './catalog/collections.js';
+import { PackagePage } from './catalog/package.js';
+import { Repositories } from './catalog/repositories.js';
+import { RepositoryPage } from './catalog/repository.js';
+import { Search } from './catalog/search.js';
+import { Monitor } from './monitor/monitor.js';
+import { link, place } from './place.js';
+import { learnWhatIsReadOnly, session, signOut, user } from './session.js';
+import { SignIn } from './sign-in.js';
+import { noteChange } from './store.js';
+import { Tray } from './transfers/tray.js';
+import { DialogHost } from './ui/dialog.js';
+import { Page } from './ui/layout.js';
+import { useLoad } from './ui/loading.js';
+
+interface Section {
+  title: string;
+  forAdmins?: true;
+  /** The first is the one that the menu opens. */
+  pages: Record<string, () => VNode>;
+}
+
+const SECTIONS: Section[] = [
+  {
+    title: 'Repositories',
+    pages: { repositories: Repositories, repository: RepositoryPage, package: PackagePage, artifact: ArtifactPage },
+  },
+  { title: 'Search', pages: { search: Search } },
+  { title: 'Collections', pages: { collections: Collections, collection: CollectionPage } },
+  { title: 'Monitor', forAdmins: true, pages: { monitor: Monitor } },
+  { title: 'Access', forAdmins: true, pages: { principals: Principals, principal: PrincipalPage } },
+  { title: 'Limits', forAdmins: true, pages: { limits: Limits } },
+  { title: 'Webhooks', forAdmins: true, pages: { webhooks: Webhooks } },
+  { title: 'Backups', forAdmins: true, pages: { backups: Backups } },
+  { title: 'Imports', forAdmins: true, pages: { imports: Imports, import: ImportPage } },
+  { title: 'Audit log', forAdmins: true, pages: { audit: Audit } },
+  { title: 'My account', pages: { account: PrincipalPage } },
+];
+
+const THEME = 'sluice.theme';
+const THEMES = ['system', 'light', 'dark'];
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? 'system';
+
+function ThemeSwitch(): VNode {
+  const [theme, setTheme] = useState(localStorage.getItem(THEME) ?? 'system');
+  function next(): void {
+    const chosen = THEMES[THEMES.indexOf(theme) + 1] ?? 'system';
+    localStorage.setItem(THEME, (document.documentElement.dataset.theme = chosen));
+    setTheme(chosen);
+  }
+  return (
+    <button class="link" onClick={next}>
+      Theme: {theme}
+    </button>
+  );
+}
+
+function Nowhere(): VNode {
+  return (
+    <Page title="No such page">
+      <p class="empty">This address leads nowhere, or to a page for admins.</p>
+    </Page>
+  );
+}
+
+function Shell(): VNode {
+  const { page, query } = place.use();
+  useLoad(learnWhatIsReadOnly);
+  const main = useRef<HTMLElement>(null);
+  const address = `${page}?${String(query)}`;
+  // A keyboard or a screen reader goes on from the new page, as after a real navigation.
+  useEffect(() => {
+    scrollTo(0, 0);
+    main.current?.focus({ preventScroll: true });
+  }, [address]);
+  const sections = SECTIONS.filter(({ forAdmins }) => !forAdmins || user().admin);
+  const current = sections.find(({ pages }) => Object.hasOwn(pages, page));
+  const Content = current?.pages[page] ?? Nowhere;
+  return (
+    <div class="shell">
+      <header>
+        <a class="brand" href={link('repositories')}>
+          Sluice
+        </a>
+        <nav aria-label="Sections">
+          {sections.map((section) => (
+            <a
+              href={link(Object.keys(section.pages)[0] ?? '')}
+              aria-current={section === current ? 'page' : undefined}
+              onClick={section === current ? noteChange : undefined}
+            >
+              {section.title}
+            </a>
+          ))}
+        </nav>
+        <div class="user">
+          <strong>{user().name}</strong>
+          <ThemeSwitch />
+          <button class="link" onClick={() => void signOut()}>
+            Sign out
+          </button>
+        </div>
+      </header>
+      <div class="content">
+        <main ref={main} tabIndex={-1}>
+          <Content key={address} />
+        </main>
+        <Tray />
+      </div>
+      <DialogHost />
+    </div>
+  );
+}
+
+export function App(): VNode {
+  const { user, error, isLoading } = session.use();
+  if (isLoading)
+    return (
+      <p class="loading" role="status">
+        Loading…
+      </p>
+    );
+  return user ? <Shell key={user.name} /> : <SignIn error={error} />;
+}

@@ -1,0 +1,129 @@
+import type { VNode } from 'preact';
+import type { ArtifactDetails } from 'sluice-store';
+import { formatBytes } from '../../../shared/sizes.js';
+import { formatIdentity } from '../../../shared/packages/identity.js';
+import { go, link, param } from '../place.js';
+import { api, mayOn } from '../session.js';
+import { download } from '../transfers/downloads.js';
+import { Ask } from '../ui/dialog.js';
+import { Field } from '../ui/form.js';
+import { Card, Facts, Page, type Trail } from '../ui/layout.js';
+import { Loaded, useLoad } from '../ui/loading.js';
+import { Copyable, Json, Markdown, When } from '../ui/values.js';
+import { AddToCollection } from './add-to-collection.js';
+import { FetchingCard } from './fetching.js';
+import { ArtifactLink, fileNameOf, folderTrail, nameOf } from './names.js';
+import { PropertiesCard } from './properties.js';
+import { DependencyCards, ReferencesCard, RevisionsCard } from './relations.js';
+import { ReleaseCard } from './release.js';
+
+function trailOf(artifact: ArtifactDetails): Trail {
+  const { repository } = artifact;
+  if (artifact.kind === 'asset') return folderTrail(repository, artifact.path);
+  const { group, name } = artifact;
+  return [
+    [repository, link('repository', { repository, tab: 'packages' })],
+    [formatIdentity({ group, name }), link('package', { repository, group, name })],
+  ];
+}
+
+function Actions({ artifact }: { artifact: ArtifactDetails }): VNode {
+  const { repository, id } = artifact;
+  const path = artifact.kind === 'asset' ? artifact.path : undefined;
+  const isCurrent = async (): Promise<boolean> =>
+    path === undefined || (await api.getAsset({ repository, path })).id === id;
+  const { data: isLatest } = useLoad(isCurrent);
+  const isEarlier = isLatest === false;
+  async function move(from: string, to: string): Promise<void> {
+    if (!(await isCurrent())) throw new Error('This path has been given another file meanwhile.');
+    await api.moveAssets({ repository, body: { from, to } });
+  }
+  async function remove(): Promise<void> {
+    if (path !== undefined && !isEarlier)
+      await api.deleteAsset({ repository, path }, { ifMatch: `"sha256:${artifact.sha256}"` });
+    else await api.deleteArtifact({ repository, id });
+    go(trailOf(artifact).at(-1)?.[1] ?? '');
+  }
+  return (
+    <>
+      {mayOn('list', artifact) && <AddToCollection artifacts={[artifact]} />}
+      {artifact.kind === 'asset' && isLatest && mayOn('delete', artifact) && mayOn('upload', artifact) && (
+        <Ask label="Move" run={(values) => move(artifact.path, values.text('to'))}>
+          <Field name="to" label="New path" value={artifact.path} required />
+        </Ask>
+      )}
+      {isLatest !== undefined && mayOn('delete', artifact) && (
+        <Ask danger label="Delete" title={`Delete ${nameOf(artifact)}`} run={remove}>
+          <p>
+            {path !== undefined && (isEarlier ? 'Only this earlier revision goes. ' : 'All its revisions go. ')}It can
+            be brought back until the grace period ends.
+          </p>
+        </Ask>
+      )}
+      {mayOn('read', artifact) && (
+        <button class="primary" onClick={() => download(artifact)}>
+          Download
+        </button>
+      )}
+    </>
+  );
+}
+
+function Details({ artifact }: { artifact: ArtifactDetails }): VNode {
+  const { size, sha256, createdAt, publishedBy, copiedFrom, damaged } = artifact;
+  const { title, description } = artifact.kind === 'package' ? artifact.manifest : {};
+  const mayList = mayOn('list', artifact);
+  return (
+    <Page
+      title={artifact.kind === 'asset' ? fileNameOf(artifact) : nameOf(artifact)}
+      trail={trailOf(artifact)}
+      actions={<Actions artifact={artifact} />}
+    >
+      {damaged && (
+        <p class="failure">
+          Its stored bytes are damaged, and are not served. Upload the same file again to repair it.
+        </p>
+      )}
+      <div class="columns">
+        <div>
+          <Card title={typeof title === 'string' && title.trim() ? title : 'Overview'}>
+            {typeof description === 'string' && <Markdown text={description} />}
+            <Facts
+              of={{
+                Size: `${formatBytes(size)} (${Number(size).toLocaleString()} bytes)`,
+                Published: (
+                  <>
+                    <When at={createdAt} /> by {publishedBy}
+                  </>
+                ),
+                'Copied from': copiedFrom && (
+                  <ArtifactLink to={copiedFrom} text={`${copiedFrom.repository}: ${nameOf(copiedFrom)}`} />
+                ),
+                'SHA-256': <Copyable label="SHA-256" text={sha256} />,
+              }}
+            />
+          </Card>
+          {mayOn('read', artifact) && <FetchingCard artifact={artifact} />}
+          {artifact.kind === 'package' ? (
+            <Card title="Manifest">
+              <Json of={artifact.manifest} />
+            </Card>
+          ) : (
+            mayList && <RevisionsCard artifact={artifact} />
+          )}
+        </div>
+        <div>
+          <ReleaseCard artifact={artifact} />
+          <PropertiesCard artifact={artifact} />
+          {artifact.kind === 'package' && mayList && <DependencyCards artifact={artifact} />}
+          {mayList && <ReferencesCard artifact={artifact} />}
+        </div>
+      </div>
+    </Page>
+  );
+}
+
+export function ArtifactPage(): VNode {
+  const state = useLoad(() => api.getArtifact({ repository: param('repository') ?? '', id: param('id') ?? '' }));
+  return <Loaded of={state}>{(artifact) => <Details artifact={artifact} />}</Loaded>;
+}

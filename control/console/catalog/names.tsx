@@ -1,0 +1,35 @@
+import type { VNode } from 'preact';
+import type { Artifact } from 'sluice-store';
+import { formatIdentity } from '../../../shared/packages/identity.js';
+import { link } from '../place.js';
+import type { Trail } from '../ui/layout.js';
+
+export function nameOf(artifact: Artifact): string {
+  return artifact.kind === 'asset' ? artifact.path : formatIdentity(artifact);
+}
+
+export function fileNameOf(artifact: Artifact): string {
+  return artifact.kind === 'asset'
+    ? (artifact.path.split('/').at(-1) ?? '')
+    : `${artifact.name}-${artifact.version}.upack`;
+}
+
+export function linkTo({ repository, id }: Pick<Artifact, 'repository' | 'id'>): string {
+  return link('artifact', { repository, id });
+}
+
+export function ArtifactLink({ to, text = nameOf(to) }: { to: Artifact; text?: string }): VNode {
+  return <a href={linkTo(to)}>{text}</a>;
+}
+
+/** The repository, and each folder that `path` lies in. */
+export function folderTrail(repository: string, path: string): Trail {
+  const folders = path.split('/').slice(0, -1);
+  return [
+    [repository, link('repository', { repository })],
+    ...folders.map((folder, index): Trail[number] => [
+      folder,
+      link('repository', { repository, prefix: `${folders.slice(0, index + 1).join('/')}/` }),
+    ]),
+  ];
+}

@@ -1,0 +1,104 @@
+import type { VNode } from 'preact';
+import type { Artifact, ArtifactDetails } from 'sluice-store';
+import { Status } from '../../../shared/api/catalog.js';
+import { api, client, may, mayOn } from '../session.js';
+import { Ask } from '../ui/dialog.js';
+import { Field, type Values } from '../ui/form.js';
+import { Card, Facts } from '../ui/layout.js';
+import { collect, Loaded, useLoad } from '../ui/loading.js';
+import { State, Tags } from '../ui/values.js';
+import { ArtifactLink, nameOf } from './names.js';
+
+function Target({ artifact }: { artifact: Artifact }): VNode {
+  const repositories = useLoad(() => collect(client.all.listRepositories()));
+  return (
+    <Loaded of={repositories}>
+      {(items) => {
+        const options = items
+          .filter(
+            ({ name, readOnly }) =>
+              name !== artifact.repository && !readOnly && (may('upload', name) || may('promote', name)),
+          )
+          .map(({ name }) => name);
+        return (
+          <Field
+            name="repository"
+            label="To the repository"
+            required
+            options={options}
+            hint={options.length > 0 ? 'No bytes are copied.' : 'There is no other repository that you may publish to.'}
+          />
+        );
+      }}
+    </Loaded>
+  );
+}
+
+export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode {
+  const { repository, id, status } = artifact;
+  const stages = artifact.kind === 'package' ? artifact.stages : undefined;
+  async function promote(values: Values): Promise<VNode> {
+    const copy = await api.promoteArtifact({ repository, id, body: { repository: values.text('repository') } });
+    return (
+      <p>
+        It is now in {copy.repository}: <ArtifactLink to={copy} />
+      </p>
+    );
+  }
+  const setStatus = (values: Values): Promise<unknown> =>
+    api.setStatus({
+      repository,
+      id,
+      body: { status: values.oneOf('status', Status.options) ?? null, reason: values.optional('reason') },
+    });
+  return (
+    <Card
+      title="Release"
+      actions={
+        mayOn('promote', artifact) && (
+          <>
+            <Ask label="Set status" run={setStatus}>
+              <Field
+                name="status"
+                label="Status"
+                value={status}
+                options={['', ...Status.options]}
+                placeholder="none"
+                hint="A quarantine ends its tokens and running downloads."
+              />
+              <Field name="reason" label="Reason" hint="For the audit log." />
+            </Ask>
+            {stages && (
+              <Ask label="Stage" run={(values) => api.stageVersion({ repository, id, stage: values.text('stage') })}>
+                <Field
+                  name="stage"
+                  label="Stage"
+                  required
+                  hint="Such as test or production. Agents that follow it get this version from now on."
+                />
+              </Ask>
+            )}
+            {stages?.[0] && (
+              <Ask
+                label="Unstage"
+                run={(values) => api.unstageVersion({ repository, id, stage: values.text('stage') })}
+              >
+                <Field name="stage" label="Stage" options={stages} />
+              </Ask>
+            )}
+            <Ask label="Promote" title={`Promote ${nameOf(artifact)}`} run={promote}>
+              <Target artifact={artifact} />
+            </Ask>
+          </>
+        )
+      }
+    >
+      <Facts
+        of={{
+          Status: status ? <State of={status} /> : 'None',
+          Stages: stages && (stages.length > 0 ? <Tags of={stages} /> : 'None'),
+        }}
+      />
+    </Card>
+  );
+}

@@ -1,0 +1,142 @@
+import type { VNode } from 'preact';
+import type { Repository } from 'sluice-store';
+import { formatBytes } from '../../../shared/sizes.js';
+import { formatIdentity } from '../../../shared/packages/identity.js';
+import { RepositorySettings } from '../admin/repository-settings.js';
+import { go, here, link, param } from '../place.js';
+import { api, may, mayOn } from '../session.js';
+import { DropZone } from '../transfers/drop-zone.js';
+import { Ask } from '../ui/dialog.js';
+import { Field, type Values } from '../ui/form.js';
+import { Crumbs, Page, Tabs } from '../ui/layout.js';
+import { Loaded, useLoad } from '../ui/loading.js';
+import { Listing } from '../ui/table.js';
+import { State, When } from '../ui/values.js';
+import { ArtifactList } from './artifact-list.js';
+import { folderTrail, nameOf } from './names.js';
+import { Used } from './repositories.js';
+
+function asFolder(text: string): string {
+  return `${text.replace(/^\/+|\/+$/g, '')}/`;
+}
+
+function Files({ name: repository }: Repository): VNode {
+  const prefix = param('prefix') ?? '';
+  const folder = { kind: 'asset', key: prefix.slice(0, -1) } as const;
+  const [mayUpload, mayDelete] = [
+    may('upload', repository, folder),
+    prefix !== '' && may('delete', repository, folder),
+  ];
+  async function move(values: Values): Promise<void> {
+    const to = asFolder(values.text('to'));
+    await api.moveAssets({ repository, body: { from: prefix, to } });
+    go(here({ prefix: to }));
+  }
+  return (
+    <>
+      <div class="heading">
+        <Crumbs label="Folders" trail={folderTrail(repository, prefix)} />
+        <div class="buttons">
+          {may('upload', repository) && (
+            <Ask
+              label="New folder"
+              verb="Open"
+              run={(values) => Promise.resolve(here({ prefix: prefix + asFolder(values.text('name')) })).then(go)}
+            >
+              <Field name="name" label="Name" required hint="A folder exists once it holds a file." />
+            </Ask>
+          )}
+          {mayDelete && mayUpload && (
+            <Ask label="Move folder" run={move}>
+              <Field name="to" label="New path" value={prefix} required />
+            </Ask>
+          )}
+          {mayDelete && (
+            <Ask danger label="Delete folder" run={() => api.deleteFolder({ repository, prefix })}>
+              <p>
+                This deletes everything in <strong>{prefix}</strong>. It can be brought back until the grace period
+                ends.
+              </p>
+            </Ask>
+          )}
+        </div>
+      </div>
+      {mayUpload && <DropZone repository={repository} prefix={prefix} />}
+      {may('list', repository) && (
+        <ArtifactList
+          prefix={prefix}
+          empty="There are no files here."
+          load={(page) => api.listAssets({ repository, prefix, delimiter: '/', ...page })}
+        />
+      )}
+    </>
+  );
+}
+
+function Packages({ name: repository }: Repository): VNode {
+  return (
+    <>
+      {may('upload', repository) && <DropZone repository={repository} />}
+      <Listing
+        load={(page) => api.listPackages({ repository, ...page })}
+        empty="There are no packages here."
+        columns={{
+          Name: ({ group, name }) => (
+            <a href={link('package', { repository, group, name })}>{formatIdentity({ group, name })}</a>
+          ),
+          'Latest version': ({ latest }) => latest ?? <span class="faint">Only prereleases</span>,
+        }}
+      />
+    </>
+  );
+}
+
+function Deleted({ name: repository }: Repository): VNode {
+  return (
+    <Listing
+      load={(page) => api.listDeleted({ repository, ...page })}
+      empty="Nothing has been deleted within the grace period."
+      columns={{
+        Name: ({ artifact }) => nameOf(artifact),
+        Size: ({ artifact }) => formatBytes(artifact.size),
+        Deleted: ({ deletedAt }) => <When at={deletedAt} />,
+        Actions: ({ artifact }) =>
+          mayOn('delete', artifact) && (
+            <Ask
+              label="Undelete"
+              title={`Undelete ${nameOf(artifact)}`}
+              run={() => api.undeleteArtifact({ repository, id: artifact.id })}
+            />
+          ),
+      }}
+    />
+  );
+}
+
+export function RepositoryPage(): VNode {
+  const repository = param('repository') ?? '';
+  const state = useLoad(() => api.getRepository({ repository }));
+  const tabs = new Map<string, (shown: Repository) => VNode>([['files', Files]]);
+  if (may('list', repository)) tabs.set('packages', Packages);
+  if (may('delete', repository)) tabs.set('deleted', Deleted);
+  if (may('manage', repository, 'everywhere')) tabs.set('settings', RepositorySettings);
+  const tab = param('tab') ?? 'files';
+  const Tab = tabs.get(tab) ?? Files;
+  return (
+    <Page
+      title={repository}
+      trail={[['Repositories', link('repositories')]]}
+      actions={
+        state.data && (
+          <>
+            {state.data.readOnly && <State of="read-only" />}
+            <Used of={state.data} />
+          </>
+        )
+      }
+    >
+      <Tabs name="tab" options={[...tabs.keys()]} current={tab} />
+      <Loaded of={state}>{(shown) => <Tab {...shown} />}</Loaded>
+    </Page>
+  );
+}

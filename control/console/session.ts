@@ -1,0 +1,79 @@
+import { type Action, type Artifact, type Principal, SluiceClient, SluiceHttpError } from 'sluice-store';
+import { holds, objectOf, type Scope } from '../access/rights.js';
+import { Store } from './store.js';
+
+/** In sessionStorage, so that it outlives a reload and not the tab. */
+const TOKEN = 'sluice.token';
+const HOW = 'sluice.how';
+
+export const client = new SluiceClient(location.origin, () => sessionStorage.getItem(TOKEN) ?? '', { maxRetries: 100 });
+export const { api } = client;
+
+export const session = new Store<{ user?: Principal; error?: unknown; isLoading?: true }>({ isLoading: true });
+
+let firstUser: string | undefined;
+
+export async function signIn(token: string): Promise<void> {
+  const user = await new SluiceClient(location.origin, () => token).api.getCaller();
+  sessionStorage.setItem(TOKEN, token);
+  // When a sign-in has lapsed, the page still holds that user's transfers and dialogs.
+  if ((firstUser ??= user.name) === user.name) session.set({ user });
+  else location.reload();
+}
+
+export async function restoreSession(): Promise<void> {
+  const token = sessionStorage.getItem(TOKEN);
+  if (token === null) session.set({});
+  else await signIn(token).catch((error: unknown) => session.set({ error }));
+}
+
+/** The reload leaves nothing of this user in memory. */
+function forgetSession(): void {
+  sessionStorage.removeItem(TOKEN);
+  location.reload();
+}
+
+export async function signOut(): Promise<void> {
+  // An API key has no sign-in to end, and a server that is down must not keep the user here.
+  await api.logOut({}, { signal: AbortSignal.timeout(3000) }).catch(() => undefined);
+  forgetSession();
+}
+
+export function leaveIfSignedOut(error: unknown): void {
+  if (error instanceof SluiceHttpError && error.status === 401) session.set({ error });
+}
+
+export function user(): Principal {
+  if (!session.value.user) throw new Error('Nobody is signed in.');
+  return session.value.user;
+}
+
+export function noteHowSignedIn(how: 'key' | 'password'): void {
+  sessionStorage.setItem(HOW, how);
+}
+
+export function mayChangeKeys(): boolean {
+  return user().admin || sessionStorage.getItem(HOW) === 'password';
+}
+
+const CHANGES: readonly Action[] = ['upload', 'overwrite', 'delete', 'annotate'];
+let readOnly = new Set<string>();
+
+export async function learnWhatIsReadOnly(): Promise<Set<string>> {
+  const names = new Set<string>();
+  for await (const repository of client.all.listRepositories()) if (repository.readOnly) names.add(repository.name);
+  return (readOnly = names);
+}
+
+/** Only decides what is offered. The server checks again. */
+export function may(action: Action, repository: string, scope: Scope = 'anywhere'): boolean {
+  if (readOnly.has(repository) && CHANGES.includes(action)) return false;
+  const grants = user()
+    .grants.filter((grant) => [repository, '*'].includes(grant.repository))
+    .map(({ actions, pathPrefix = null }) => ({ repositoryId: null, actions, pathPrefix }));
+  return holds({ ...user(), grants }, 0, action, scope);
+}
+
+export function mayOn(action: Action, artifact: Artifact): boolean {
+  return may(action, artifact.repository, objectOf(artifact));
+}

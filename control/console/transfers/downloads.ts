@@ -1,0 +1,90 @@
+import { type Artifact, SluiceIntegrityError } from 'sluice-store';
+import { fileNameOf } from '../catalog/names.js';
+import { api, client } from '../session.js';
+import { Transfer, transfers, type Work } from './queue.js';
+import { canStage, Staging } from './staging.js';
+
+/** The browser does not say when it has copied a file out, so the staged one stays this long. */
+const KEEP_SAVED_MS = 3_600_000;
+
+type Options = Parameters<NonNullable<Work['run']>>[0];
+
+const artifactIds = new WeakMap<Transfer, string>();
+
+function handToBrowser(href: string, artifact: Artifact): void {
+  Object.assign(document.createElement('a'), { href, download: fileNameOf(artifact) }).click();
+}
+
+async function save(staging: Staging): Promise<void> {
+  const bytes = await staging.bytes();
+  if (bytes.size !== Number(staging.artifact.size) || (await staging.savedAt()) === undefined)
+    throw new Error('Another tab has removed the verified copy. Resume to fetch it again.');
+  handToBrowser(URL.createObjectURL(bytes), staging.artifact);
+}
+
+/** The browser fetches it by itself, and nobody checks the hash. */
+async function downloadByToken(artifact: Artifact, { signal }: Options): Promise<void> {
+  const { repository, id } = artifact;
+  const transfer = await api.createTransfer({ body: { action: 'download', repository, artifactId: id } }, { signal });
+  const { token = '' } = await client.waitForAdmission(transfer, { signal });
+  handToBrowser(`${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content?token=${token}`, artifact);
+}
+
+async function downloadVerified(artifact: Artifact, options: Options): Promise<void> {
+  // Another tab may have removed the journal since.
+  const staging = await Staging.open(artifact);
+  try {
+    await staging.append(
+      await client.downloadVerified(artifact.repository, artifact, { ...options, prefix: await staging.bytes() }),
+    );
+  } catch (error) {
+    if (error instanceof SluiceIntegrityError) await staging.dropBytes();
+    throw error;
+  }
+  await staging.markSaved();
+  await save(staging);
+}
+
+function workOf(artifact: Artifact, staging: Staging | undefined): Work {
+  const work = { direction: 'download', name: fileNameOf(artifact), size: Number(artifact.size) } as const;
+  if (!staging)
+    return { ...work, run: (options) => downloadByToken(artifact, options), discard: () => Promise.resolve() };
+  // Two tabs must not work on one journal at once.
+  const lock = `download ${artifact.id}`;
+  return {
+    ...work,
+    run: (options) =>
+      navigator.locks.request(lock, { signal: options.signal }, () => downloadVerified(artifact, options)),
+    save: () => navigator.locks.request(lock, () => save(staging)),
+    discard: () => navigator.locks.request(lock, { ifAvailable: true }, (held) => held && staging.remove()),
+  };
+}
+
+function add(artifact: Artifact, staging: Staging | undefined, doneBytes = 0): Transfer {
+  const known = transfers.value.find((each) => artifactIds.get(each) === artifact.id);
+  const transfer = known ?? new Transfer(workOf(artifact, staging), doneBytes);
+  artifactIds.set(transfer, artifact.id);
+  return transfer;
+}
+
+/** It is journalled before its turn comes, so that a reload keeps the whole queue. */
+async function stage(artifact: Artifact): Promise<Staging | undefined> {
+  const { quota = 0, usage = 0 } = await navigator.storage.estimate();
+  return Number(artifact.size) < quota - usage ? Staging.open(artifact) : undefined;
+}
+
+export function download(artifact: Artifact): void {
+  // A private window may have the interfaces, and still refuse them.
+  void (canStage ? stage(artifact).catch(() => undefined) : Promise.resolve(undefined)).then((staging) =>
+    add(artifact, staging).resume(),
+  );
+}
+
+export async function restoreDownloads(): Promise<void> {
+  if (!canStage) return;
+  for await (const staging of Staging.all()) {
+    const savedAt = await staging.savedAt();
+    if (savedAt === undefined) add(staging.artifact, staging, (await staging.bytes()).size);
+    else if (Date.now() - savedAt > KEEP_SAVED_MS) await staging.remove();
+  }
+}

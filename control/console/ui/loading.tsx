@@ -1,0 +1,83 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { SluiceHttpError } from 'sluice-store';
+import { messageOf } from '../../../shared/errors.js';
+import { leaveIfSignedOut } from '../session.js';
+import { changes, noteChange } from '../store.js';
+
+export interface Loading<Data> {
+  data?: Data;
+  error?: unknown;
+}
+
+/** Loads again after each change, when `version` differs, and every `everyMs`. What it has stays on show meanwhile. */
+export function useLoad<Data>(load: () => Promise<Data>, { everyMs = 0, version = 0 } = {}): Loading<Data> {
+  const [state, setState] = useState<Loading<Data>>({});
+  const changeCount = changes.use();
+  useEffect(() => {
+    const stopped = new AbortController();
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    async function run(): Promise<void> {
+      const news = await load().then(
+        (data) => ({ data, error: undefined }),
+        (error: unknown) => ({ error }),
+      );
+      if (stopped.signal.aborted) return;
+      leaveIfSignedOut(news.error);
+      setState((before) => ({ ...before, ...news }));
+      if (everyMs > 0) timer = setTimeout(() => void run(), everyMs);
+    }
+    void run();
+    return () => {
+      stopped.abort();
+      clearTimeout(timer);
+    };
+  }, [changeCount, version]);
+  return state;
+}
+
+export function Failure({ error, children }: { error: unknown; children?: ComponentChildren }): VNode {
+  const { serverMessage, requestId }: Partial<SluiceHttpError> = error instanceof SluiceHttpError ? error : {};
+  return (
+    <div class="failure" role="alert">
+      <p>{serverMessage ?? messageOf(error)}</p>
+      {requestId && (
+        <small>
+          Request <code>{requestId}</code>
+        </small>
+      )}
+      {children}
+    </div>
+  );
+}
+
+export function Loaded<Data>({
+  of: { data, error },
+  children,
+}: {
+  of: Loading<Data>;
+  children: (data: Data) => ComponentChildren;
+}): VNode {
+  return (
+    <>
+      {error !== undefined && (
+        <Failure error={error}>
+          <button onClick={noteChange}>Try again</button>
+        </Failure>
+      )}
+      {data !== undefined
+        ? children(data)
+        : error === undefined && (
+            <p class="loading" role="status">
+              Loading…
+            </p>
+          )}
+    </>
+  );
+}
+
+export async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
+  const all: Item[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}

@@ -1,0 +1,81 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import { Loaded, useLoad } from './loading.js';
+
+/** By heading. `Select` and `Actions` are read out, and not shown. */
+export type Columns<Item> = Record<string, (item: Item) => ComponentChildren>;
+
+interface Layout<Item> {
+  columns: Columns<Item>;
+  empty: string;
+}
+
+export type LoadPage<Item> = (page: { after: string | undefined }) => Promise<{ items: Item[]; next: string | null }>;
+
+const UNSEEN = ['Select', 'Actions'];
+
+export function Table<Item>({ items, columns, empty }: Layout<Item> & { items: readonly Item[] }): VNode {
+  if (items.length === 0) return <p class="empty">{empty}</p>;
+  const entries = Object.entries(columns);
+  return (
+    <div class="table" tabIndex={0}>
+      <table>
+        <thead>
+          <tr>
+            {entries.map(([heading]) => (
+              <th scope="col">{UNSEEN.includes(heading) ? <span class="unseen">{heading}</span> : heading}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {items.map((item) => (
+            <tr>
+              {entries.map(([heading, cell]) => (
+                <td data-column={heading}>{cell(item)}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+/** Shows a listing from its start, a page more at a time. A reload keeps as many pages, each as it is now. */
+export function Listing<Item>({
+  load,
+  everyMs = 0,
+  ...layout
+}: Layout<Item> & { load: LoadPage<Item>; everyMs?: number }): VNode {
+  const [pages, setPages] = useState(1);
+  const state = useLoad(
+    async () => {
+      const items: Item[] = [];
+      let after: string | undefined;
+      // A filtered page may be empty although more follow.
+      for (let loaded = 0; loaded < pages;) {
+        const page = await load({ after });
+        items.push(...page.items);
+        after = page.next ?? undefined;
+        if (after === undefined) break;
+        if (page.items.length > 0) loaded++;
+      }
+      return { items, hasMore: after !== undefined };
+    },
+    { everyMs, version: pages },
+  );
+  return (
+    <Loaded of={state}>
+      {({ items, hasMore }) => (
+        <>
+          <Table items={items} {...layout} />
+          {hasMore && (
+            <button class="more" onClick={() => setPages(pages + 1)}>
+              Show more
+            </button>
+          )}
+        </>
+      )}
+    </Loaded>
+  );
+}
