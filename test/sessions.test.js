@@ -211,7 +211,8 @@ t.test('a session that fills its quota exactly can repeat parts, and be repeated
 
 t.test("a session must fit the store's free space, and its parts grow to fit 10,000", async (t) => {
   const create = (fields) => admin.post(`${R}/uploads`, { target: { kind: 'asset', path: 'huge' }, ...fields });
-  t.equal(outcome(await create({ size: 39_000 * GiB })), '507 storage_full');
+  // S3 does not tell its free space.
+  if (!process.env.TEST_S3) t.equal(outcome(await create({ size: 39_000 * GiB })), '507 storage_full');
   t.equal(outcome(await create({ size: 40_001 * GiB })), '400 invalid_request');
   t.equal(outcome(await create({ partSize: 1000 })), '400 invalid_request');
   t.equal((await create({ size: 1 })).body.partSize, String(32 * MiB));

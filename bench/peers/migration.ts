@@ -24,7 +24,7 @@ interface Run {
   output: string;
 }
 
-type Trip = Record<'import' | 'again' | 'export' | 'backup' | 'verify' | 'restore', Run>;
+type Trip = Record<'import' | 'again' | 'export', Run> & Partial<Record<'backup' | 'verify' | 'restore', Run>>;
 
 interface Tree {
   root: string;
@@ -112,11 +112,12 @@ async function roundTrip(workspace: Workspace, name: string, { root, files, byte
   expect(again.output, '"sentBytes": "0"');
   const exported = await run(['export', 'releases', out]);
   await shell('diff -rq -x ".sluice*" "$ROOT" "$OUT"; rm -r "$OUT"; sync', { ROOT: root, OUT: out });
+  const imported = { ...rest, seconds: killed.seconds + rest.seconds, mib: Math.max(killed.mib, rest.mib) };
+  if (files === FILES.many) return stop().then(() => ({ import: imported, again, export: exported }));
   const backup = await run(['backup', 'create', vault, '--data', data]);
   await stop();
   const verify = await run(['backup', 'verify', vault]);
   const restore = await run(['backup', 'restore', vault, '--data', restored]);
-  const imported = { ...rest, seconds: killed.seconds + rest.seconds, mib: Math.max(killed.mib, rest.mib) };
   return { import: imported, again, export: exported, backup, verify, restore };
 }
 
@@ -144,7 +145,9 @@ export function migration(): Promise<Section> {
     } as const;
     const rows = (['import', 'again', 'export', 'backup', 'verify', 'restore'] as const).map((work) => [
       works[work],
-      ...trips.map(({ tree, [work]: { seconds, mib } }) => {
+      ...trips.map(({ tree, [work]: run }) => {
+        if (!run) return 'not run';
+        const { seconds, mib } = run;
         const rate =
           tree.files === LARGE_FILES
             ? `${Math.round(tree.bytes / MiB / seconds)} MiB/s`

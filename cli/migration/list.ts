@@ -34,6 +34,11 @@ async function* textOf(file: string): AsyncGenerator<string, void> {
   }
 }
 
+/** A list may have been pasted from Markdown. */
+function withoutFence(line: string): string {
+  return /^```\w*\s*$/.test(line) ? '' : line;
+}
+
 export async function* linesOf(file: string): AsyncGenerator<string, void> {
   let rest = '';
   for await (const text of textOf(file)) {
@@ -43,9 +48,9 @@ export async function* linesOf(file: string): AsyncGenerator<string, void> {
     const lines = all.slice(0, all.length - held.length).split(LINE_BREAK);
     rest = (lines.pop() ?? '') + held;
     if (rest.length > MAX_JSON_BYTES) throw usageError(`${file} has a line of more than ${MAX_JSON_BYTES} characters.`);
-    yield* lines;
+    yield* lines.map(withoutFence);
   }
-  if (rest !== '') yield rest.replace(/\r$/, '');
+  if (rest !== '') yield withoutFence(rest.replace(/\r$/, ''));
 }
 
 function rowAt(place: string, read: () => unknown): Listed {
@@ -150,9 +155,9 @@ export async function* readList(file: string, note: (line: string) => void): Asy
     note(`${file}: "${name}" is ignored. To keep it, name it metadata.${name.trim()}.`),
   );
   const first = firstLines.find((line) => !/^\s*(\/\/|#|$)/.test(line)) ?? '';
-  if (/^\s*\{/.test(first) || /\.(jsonl|ndjson)$/i.test(file)) return yield* jsonRows(file, columns);
   if (/^\s*\[\s*(\{|$)/.test(first))
     throw usageError(`${file} is a JSON array. Write one object to a line: jq -c '.[]'`);
+  if (/^\s*\{/.test(first) || /\.(jsonl|ndjson)$/i.test(file)) return yield* jsonRows(file, columns);
   const layout = layoutOf(firstLines);
   const isCsv = /\.[ct]sv$/i.test(file);
   const above = firstLines.slice(0, (layout?.line ?? 1) - 1).filter((line) => !/^[\s,;|]*(#|$)/.test(line));

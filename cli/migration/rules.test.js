@@ -91,7 +91,9 @@ t.test('an older copy never replaces a newer one', async (t) => {
   t.notOk(isHeld(500, ours, { followsInList: true }), "a list's order beats times");
 });
 
-t.test('no row is lost in silence', async (t) => {
+t.test('no row is lost or invented in silence', async (t) => {
+  t.same(await read('fenced.csv', '```csv\nsource\na\n```'), [{ source: 'a' }]);
+  await t.rejects(read('array.jsonl', '[\n{"source":"a"}\n]'), /is a JSON array/);
   t.same(await read('plain.txt', 'a\nsrc\nb\n'), [{ source: 'a' }, { source: 'src' }, { source: 'b' }]);
   t.match(await read('quote.csv', 'source,metadata.n\na,"5 inch\nb,y\nc,"z"\n'), [/line 4: A quote .* never closed/]);
   t.same(await read('break.csv', 'source,metadata.n\n\na, "x\n""y"" z"\n'), [
