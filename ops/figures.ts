@@ -21,7 +21,11 @@ export function verdict(target: string, met: boolean): string {
 }
 
 /** Replaces what stands between the section's two marks in a page of the docs. */
-export async function writeSection(page: string, name: string, { lines, facts = [] }: Omit<Section, 'met'>): Promise<void> {
+export async function writeSection(
+  page: string,
+  name: string,
+  { lines, facts = [] }: Omit<Section, 'met'>,
+): Promise<void> {
   const file = new URL(page, DOCS);
   const hardware = `${availableParallelism()} ${machine()} cores, ${Math.round(totalmem() / GiB)} GiB of memory, ${type()}`;
   const machineLine = `Measured on ${[hardware, `Node ${process.versions.node}`, ...facts].join('; ')}.`;
