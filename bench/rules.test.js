@@ -4,7 +4,7 @@ import { Content } from '#bench/load/content.js';
 import { Growth, parseSamples } from '#bench/probes/metrics.js';
 import { bottleneckOf } from '#bench/sizing/bottleneck.js';
 import { planFor } from '#bench/sizing/model.js';
-import { parseSize } from '#cli/arguments.js';
+import { parseSize } from '#shared/sizes.js';
 import { duration, percentage, rate, size } from '#cli/quantities.js';
 import { LiveLimits } from '#shared/api/admin.js';
 import { GiB, MiB } from '#shared/limits.js';
