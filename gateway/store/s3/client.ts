@@ -7,6 +7,7 @@ import { codeOf, messageOf, SluiceError } from '../../../shared/errors.js';
 import { trusting } from '../../../shared/node/tls.js';
 import type { S3Address } from '../../../shared/node/store-address.js';
 import { storeUnavailable } from '../stamp.js';
+import { type RangeAnswer, RangePool } from './ranges.js';
 import { errorCodeOf, type Listed, parseListing } from './xml.js';
 
 const CONNECT_TIMEOUT_MS = 5000;
@@ -96,6 +97,7 @@ export async function persist<Value>(
 /** Signed requests to one bucket, below one prefix. */
 export class S3Client {
   readonly #agent: Agent;
+  readonly #ranges: RangePool;
   readonly #signingKeys = new Map<string, ArrayBuffer>();
 
   constructor(private readonly address: S3Address) {
@@ -106,32 +108,30 @@ export class S3Client {
       keepAliveTimeout: KEEP_ALIVE_MS,
       keepAliveMaxTimeout: KEEP_ALIVE_MS,
     });
+    const timeouts = { connectMs: CONNECT_TIMEOUT_MS, silenceMs: SILENCE_MS, keepAliveMs: KEEP_ALIVE_MS };
+    this.#ranges = new RangePool(new URL(address.bucketUrl), address.ca, timeouts);
   }
 
   /** One attempt. The caller must read or destroy the answer's body. */
-  async send({ method, path, query, headers, payload, signal }: S3Request): Promise<Dispatcher.ResponseData> {
-    const { bucketUrl, prefix, region, credentials } = this.address;
-    const url = new URL(path === undefined ? '' : prefix + path, bucketUrl);
-    url.search = new URLSearchParams(query).toString();
-    const signed = await new AwsV4Signer({
-      ...credentials,
-      method,
-      url: url.href,
-      headers: { ...headers, 'x-amz-content-sha256': payload?.sha256 ?? EMPTY_SHA256 },
-      service: 's3',
-      region,
-      cache: this.#signingKeys,
-    }).sign();
+  async send(request: S3Request): Promise<Dispatcher.ResponseData> {
+    const { method, payload, signal } = request;
+    const { url, headers } = await this.#sign(request);
     const answer = await this.#agent.request({
       method,
       origin: url.origin,
       path: url.pathname + url.search,
-      headers: { ...Object.fromEntries(signed.headers), ...(payload && { 'content-length': String(payload.size) }) },
+      headers: { ...Object.fromEntries(headers), ...(payload && { 'content-length': String(payload.size) }) },
       body: payload?.open() ?? null,
       signal,
     });
     if (answer.statusCode < 300) return answer;
     throw new S3Refusal(answer.statusCode, errorCodeOf(await answer.body.text()));
+  }
+
+  /** One attempt at a range of an object, as "FIRST-LAST". */
+  async getRange(path: string, range: string): Promise<RangeAnswer> {
+    const { url, headers } = await this.#sign({ method: 'GET', path, headers: { range: `bytes=${range}` } });
+    return this.#ranges.get(url, headers);
   }
 
   /** A request whose answer is small, tried until it succeeds or may not. */
@@ -150,5 +150,21 @@ export class S3Client {
       for (const object of objects) yield { ...object, path: object.path.slice(prefix.length) };
       query = next === undefined ? undefined : { ...first, 'continuation-token': next };
     }
+  }
+
+  async #sign({ method, path, query, headers, payload }: S3Request): Promise<{ url: URL; headers: Headers }> {
+    const { bucketUrl, prefix, region, credentials } = this.address;
+    const url = new URL(path === undefined ? '' : prefix + path, bucketUrl);
+    url.search = new URLSearchParams(query).toString();
+    const signed = await new AwsV4Signer({
+      ...credentials,
+      method,
+      url: url.href,
+      headers: { ...headers, 'x-amz-content-sha256': payload?.sha256 ?? EMPTY_SHA256 },
+      service: 's3',
+      region,
+      cache: this.#signingKeys,
+    }).sign();
+    return { url, headers: signed.headers };
   }
 }

@@ -1,20 +1,24 @@
 import { damaged } from '../../../shared/errors.js';
-import { KiB } from '../../../shared/limits.js';
+import { KiB, MiB } from '../../../shared/limits.js';
 import { type PlacedSegment, segmentAt, sizeOf } from '../segments.js';
 import type { BlobReader } from '../store.js';
 import { persist, type S3Client, S3Refusal } from './client.js';
 import { pathOfPiece, PIECE_BYTES } from './pieces.js';
+import type { RangeAnswer } from './ranges.js';
 
 /** A reader that jumps about, as the archive check does, fetches little more than it uses. */
 const FIRST_WINDOW_BYTES = 256 * KiB;
 const WINDOW_GROWTH = 4;
+/** Only fast streams read this much at a time. They keep more requests open, so that S3 never waits to be asked. */
+const FAST_READ_BYTES = MiB;
+const FAST_WINDOWS_AHEAD = 2;
 
-/** One GET: a range of the blob that lies within one piece. It holds one chunk, and the rest waits in the socket. */
+/** One GET: a range of the blob that lies within one piece. What has not been asked for waits in the socket. */
 class Window {
   readonly end: number;
   readonly #piece: { path: string; start: number; size: number };
-  #answer: { chunks: Promise<AsyncIterator<Buffer, undefined>>; cut: AbortController } | undefined;
-  #chunk: Buffer = Buffer.alloc(0);
+  #answer: Promise<RangeAnswer> | undefined;
+  #checked: Promise<RangeAnswer> | undefined;
 
   constructor(
     private readonly client: S3Client,
@@ -33,60 +37,48 @@ class Window {
 
   /** Gives how much of `target` it has filled. After a cut it asks for the rest. */
   async fill(target: Uint8Array): Promise<number> {
-    const wanted = Math.min(target.length, this.end - this.position);
-    // `copy` moves shared memory word by word, and `fill` uses memcpy.
-    const bytes = Buffer.from(target.buffer, target.byteOffset, wanted);
-    for (let done = 0; done < wanted;) {
-      if (this.#chunk.length === 0) this.#chunk = await persist(() => this.#nextChunk());
-      const length = Math.min(wanted - done, this.#chunk.length);
-      bytes.fill(this.#chunk, done, done + length);
-      this.#chunk = this.#chunk.subarray(length);
-      this.position += length;
-      done += length;
-    }
-    return wanted;
+    const filled = await persist(async () => {
+      try {
+        return await (await this.#ask()).fill(target);
+      } catch (error) {
+        this.close();
+        throw error;
+      }
+    });
+    this.position += filled;
+    return filled;
   }
 
   close(): void {
-    this.#answer?.cut.abort();
-    this.#answer = undefined;
+    this.#answer?.then(
+      (answer) => answer.close(),
+      () => undefined,
+    );
+    this.#answer = this.#checked = undefined;
   }
 
-  async #nextChunk(): Promise<Buffer> {
-    try {
-      const { value } = await (await this.#ask()).next();
-      if (!value) throw new Error('The answer ended early');
-      return value;
-    } catch (error) {
-      this.close();
-      throw error instanceof S3Refusal && error.status === 416 ? damaged('a file in the store was cut short') : error;
-    }
+  #ask(): Promise<RangeAnswer> {
+    return (this.#checked ??= this.#request());
   }
 
-  #ask(): Promise<AsyncIterator<Buffer, undefined>> {
-    if (!this.#answer) {
-      const cut = new AbortController();
-      this.#answer = { chunks: this.#request(cut.signal), cut };
-    }
-    return this.#answer.chunks;
-  }
-
-  async #request(signal: AbortSignal): Promise<AsyncIterator<Buffer, undefined>> {
+  async #request(): Promise<RangeAnswer> {
     const { path, start, size } = this.#piece;
-    const range = `${this.position - start}-${this.end - start - 1}`;
-    const { headers, body } = await this.client.send({
-      method: 'GET',
-      path,
-      headers: { range: `bytes=${range}` },
-      signal,
-    });
-    // Nobody listens until the first chunk is wanted, and then the iterator reports it.
-    body.on('error', () => undefined);
-    const [, given, total] = /^bytes (\d+-\d+)\/(\d+)$/.exec(String(headers['content-range'])) ?? [];
+    const [range, length] = [`${this.position - start}-${this.end - start - 1}`, this.end - this.position];
+    const answer = await (this.#answer = this.client.getRange(path, range));
+    const head = await answer.head;
+    if (head.status === 416) throw damaged('a file in the store was cut short');
+    if (head.status >= 300) {
+      const refusal = new S3Refusal(head.status, '');
+      if (refusal.isTemporary) throw refusal;
+      // The reason is in the body, which an ordinary request knows how to read.
+      await this.client.call({ method: 'GET', path, headers: { range: 'bytes=0-0' } });
+    }
+    const [, given, total] = /^bytes (\d+-\d+)\/(\d+)$/.exec(head.headers.get('content-range') ?? '') ?? [];
     if (total !== undefined && Number(total) !== size)
       throw damaged(`a file in the store has ${total} bytes, not ${size}`);
-    if (given !== range) throw new Error(`S3 did not answer with the bytes ${range}`);
-    return body[Symbol.asyncIterator]();
+    if (head.status < 200 || head.status >= 300 || given !== range || head.length !== length)
+      throw new Error(`S3 did not answer with the bytes ${range} and their length`);
+    return answer;
   }
 }
 
@@ -94,7 +86,7 @@ class Window {
 export class S3Reader implements BlobReader {
   readonly size: number;
   #current: Window | undefined;
-  #next: Window | undefined;
+  readonly #ahead: Window[] = [];
 
   constructor(
     private readonly client: S3Client,
@@ -107,6 +99,7 @@ export class S3Reader implements BlobReader {
   async read(target: Uint8Array, position: number): Promise<void> {
     for (let done = 0; done < target.length;) {
       const window = this.#windowAt(position + done, target.length - done);
+      this.#askAhead(window, target.length >= FAST_READ_BYTES);
       done += await window.fill(target.subarray(done)).catch(this.store.explain);
     }
   }
@@ -114,8 +107,8 @@ export class S3Reader implements BlobReader {
   close(): Promise<void> {
     if (this.#current) this.store.onOpen(-1);
     this.#current?.close();
-    this.#next?.close();
-    this.#current = this.#next = undefined;
+    this.#current = undefined;
+    for (const window of this.#ahead.splice(0)) window.close();
     return Promise.resolve();
   }
 
@@ -126,11 +119,17 @@ export class S3Reader implements BlobReader {
       window = new Window(this.client, this.segments, position, Math.max(wanted, FIRST_WINDOW_BYTES));
       this.store.onOpen(1);
     } else if (position === window.end) {
-      [window, this.#next] = [this.#next ?? this.#after(window), undefined];
-    } else if (window.end - position <= window.most / 2 && window.end < this.size) {
-      this.#next ??= this.#after(window);
+      window.close();
+      window = this.#ahead.shift() ?? this.#after(window);
     }
     return (this.#current = window);
+  }
+
+  #askAhead(current: Window, isFast: boolean): void {
+    const isHalfRead = current.end - current.position <= current.most / 2;
+    const wanted = isFast && current.most >= PIECE_BYTES ? FAST_WINDOWS_AHEAD : Number(isHalfRead);
+    const last = this.#ahead.at(-1) ?? current;
+    if (this.#ahead.length < wanted && last.end < this.size) this.#ahead.push(this.#after(last));
   }
 
   #after({ end, most }: Window): Window {
