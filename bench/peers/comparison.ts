@@ -1,4 +1,5 @@
 import { MiB } from '../../shared/limits.js';
+import { calmest } from './calm.js';
 
 export interface Side {
   name: string;
@@ -40,14 +41,12 @@ export async function mibPerSecond(bytes: number, work: () => Promise<unknown>):
 
 /** Runs both sides in pairs, taking turns to go first, after one pair that only warms them up. */
 export async function compare({ ours, peer, ...comparison }: Comparison, rounds: number): Promise<Result> {
-  const pairs: { ours: number; peer: number }[] = [];
-  for (let round = 0; round <= rounds; round++) {
-    const pair =
-      round % 2 === 0
-        ? { ours: await ours(round), peer: await peer.run(round) }
-        : { peer: await peer.run(round), ours: await ours(round) };
-    if (round > 0) pairs.push(pair);
-  }
+  const runPair = async (round: number): Promise<{ ours: number; peer: number }> =>
+    round % 2 === 0
+      ? { ours: await ours(round), peer: await peer.run(round) }
+      : { peer: await peer.run(round), ours: await ours(round) };
+  await runPair(0);
+  const pairs = await calmest(rounds, runPair);
   return {
     ...comparison,
     peerName: peer.name,

@@ -7,6 +7,7 @@ import { type Section, table, verdict } from '../../ops/figures.js';
 import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
 import { type Server, shell } from '../../ops/processes/programs.js';
+import { calmest } from './calm.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
 import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
@@ -110,16 +111,15 @@ async function measureSize(stage: Stage, size: number): Promise<{ put: number; g
     SIZE: String(size),
   });
   const gateway = await joinGateway(stage, 'http');
-  const runs: { put: number; get: number }[] = [];
   try {
-    for (let round = 0; round < ROUNDS; round++) {
-      await withScratch(stage, async (repository) => {
+    const runs = await calmest(ROUNDS, () =>
+      withScratch(stage, async (repository) => {
         const URL = `${gateway.url}/api/v1/repositories/${repository}/raw/sized`;
         const put = await timeUpload(stage, size, () => curl(stage, '-T "$FILE" "$URL"', { URL, FILE }));
         await timeDownloads(stage, URL, 1, size);
-        runs.push({ put: KiB / put, get: KiB / (await timeDownloads(stage, URL, 1, size)) });
-      });
-    }
+        return { put: KiB / put, get: KiB / (await timeDownloads(stage, URL, 1, size)) };
+      }),
+    );
     return {
       put: median(runs.map(({ put }) => put)),
       get: median(runs.map(({ get }) => get)),
