@@ -75,8 +75,9 @@ export const publicRoutes: Route[] = [
   inventoryRoute,
 ];
 
+export const lineRoutes: InternalRoute[] = [lookupRoute];
+
 export const internalRoutes: InternalRoute[] = [
-  lookupRoute,
   ...wholeWriteRoutes,
   ...partRoutes,
   finishUploadRoute,

@@ -11,8 +11,9 @@ import { startChores } from './chores.js';
 import { Database } from './database/database.js';
 import { migrate } from './database/migrate.js';
 import { internalListener } from './http/internal.js';
+import { Lines } from './http/lines.js';
 import { readInstallationId } from './installation.js';
-import { internalRoutes } from './routes.js';
+import { internalRoutes, lineRoutes } from './routes.js';
 import { OidcVerifier } from './sign-in/oidc.js';
 import { Courier } from './webhooks/courier.js';
 
@@ -51,12 +52,15 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
       settings,
       (req, res) => void (req.url?.startsWith('/internal/') ? handleInternal : handle)(req, res),
     );
+    const lines = new Lines(lineRoutes, services);
+    server.on('upgrade', (req, socket) => lines.accept(req, socket));
     const address = await listen(server, settings.listen);
     const chores = startChores(services);
     return {
       url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
       async stop() {
         database.signals.close();
+        lines.close();
         await Promise.all([chores.stop(), drain(server, settings.drainTimeoutMs)]);
         await courier.stop();
         await Promise.all([oidc.close(), database.close()]);

@@ -1,6 +1,5 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
-import { lookup } from '../shared/internal/lookup.js';
 import {
   beginWrites,
   type Claim,
@@ -32,7 +31,6 @@ import { HeadStarts } from './uploads/head-start.js';
 import { Sweeper } from './uploads/sweeper.js';
 import { Workers } from './workers/workers.js';
 
-const LOOKUP_DEADLINE_MS = 2000;
 export const WRITE_DEADLINE_MS = 15_000;
 
 /** The parts of a gateway that all its requests share. */
@@ -82,7 +80,7 @@ export class Gateway {
       log,
     });
     this.sweeper = new Sweeper(control, store, this.storeWatch, this.lease, this.id, log);
-    this.locator = new Locator(new Batcher((batch) => control.post(lookup, batch, LOOKUP_DEADLINE_MS)), this.lease);
+    this.locator = new Locator(new Batcher((batch) => control.lookUp(batch)), this.lease);
     this.guards = new Guards(control, settings.trustedProxies);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS));
     this.commits = new Batcher((batch) => control.post(commitWrites, batch, WRITE_DEADLINE_MS));

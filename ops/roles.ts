@@ -20,7 +20,8 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
   }
   const settings = gatewaySettings(env, listen);
   // V8 would let garbage reach four times the live heap, which under 1,100 slow streams cost 100 MiB of RSS.
-  setFlagsFromString('--heap-growing-percent=50');
+  // With less room than its young generation has, it would mark without pause.
+  setFlagsFromString('--heap-growing-percent=100');
   const { startGateway } = await import('../gateway/start.js');
   return startGateway(settings, log);
 }

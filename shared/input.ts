@@ -26,7 +26,7 @@ export function parseInput<Schema extends z.ZodType>(schema: Schema, input: unkn
 /** Percent-decodes once. Unlike `URLSearchParams` it refuses what it cannot decode, which would name another file. */
 export function percentDecode(text: string, what: 'path' | 'query'): string {
   try {
-    return decodeURIComponent(text);
+    return text.includes('%') ? decodeURIComponent(text) : text;
   } catch {
     const message = `The URL's ${what} is not percent-encoded UTF-8. Write a literal "%" as %25.`;
     throw new SluiceError(what === 'path' ? 'invalid_path' : 'invalid_request', message);
@@ -35,6 +35,7 @@ export function percentDecode(text: string, what: 'path' | 'query'): string {
 
 /** A name that is given several times has an array, which only a schema that expects one lets through. */
 export function parseQuery(search: string): Record<string, string | string[]> {
+  if (search === '') return {};
   const query = new Map<string, string | string[]>();
   for (const pair of search.replaceAll('+', ' ').split('&')) {
     if (pair === '') continue;

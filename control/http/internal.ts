@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { z } from 'zod';
-import { errorResponse, routeNotFound } from '../../shared/error-response.js';
+import { type ErrorResponse, errorResponse, routeNotFound } from '../../shared/error-response.js';
 import { SluiceError } from '../../shared/errors.js';
 import {
   type Answer,
@@ -59,6 +59,22 @@ function requireOwnGateway({ headers }: IncomingMessage, { clusterSecret, instal
   }
 }
 
+/** The route that one of this installation's gateways asks for. */
+export function routeFor(req: IncomingMessage, routes: readonly InternalRoute[], services: Services): InternalRoute {
+  requireOwnGateway(req, services);
+  const route = routes.find(({ path }) => path === req.url);
+  if (!route) throw routeNotFound();
+  return route;
+}
+
+export function refusalOf(thrown: unknown, req: IncomingMessage, { log }: Services): ErrorResponse {
+  const error = explain(thrown);
+  const requestId = crypto.randomUUID();
+  if (error.cause !== undefined)
+    log.error({ requestId, path: req.url, reason: error.reason, err: error.cause }, 'call failed');
+  return errorResponse(error, requestId);
+}
+
 function readText(req: IncomingMessage): Promise<string> {
   return new Promise((resolve, reject) => {
     let text = '';
@@ -70,15 +86,11 @@ function readText(req: IncomingMessage): Promise<string> {
   });
 }
 
-/**
- * Serves the gateways' calls on plain `node:http`. Every small download waits for one, and the web Request, Headers
- * and Response that Hono works with cost more than a whole batch of lookups does.
- */
+/** Serves the gateways' calls on plain `node:http`: the web Request and Response that Hono works with cost more than most. */
 export function internalListener(
   routes: readonly InternalRoute[],
   services: Services,
 ): (req: IncomingMessage, res: ServerResponse) => Promise<void> {
-  const byPath = new Map(routes.map((route) => [route.path, route]));
   return async (req, res) => {
     function signal(): AbortSignal {
       const gone = new AbortController();
@@ -86,17 +98,11 @@ export function internalListener(
       return gone.signal;
     }
     try {
-      requireOwnGateway(req, services);
-      const route = req.method === 'POST' ? byPath.get(req.url ?? '') : undefined;
-      if (!route) throw routeNotFound();
+      const route = routeFor(req, req.method === 'POST' ? routes : [], services);
       const body = JSON.stringify(await route.handle(JSON.parse(await readText(req)), { services, signal }));
       res.setHeader('Content-Type', 'application/json').end(body);
     } catch (thrown) {
-      const error = explain(thrown);
-      const requestId = crypto.randomUUID();
-      if (error.cause !== undefined)
-        services.log.error({ requestId, path: req.url, reason: error.reason, err: error.cause }, 'call failed');
-      const { status, headers, body } = errorResponse(error, requestId);
+      const { status, headers, body } = refusalOf(thrown, req, services);
       res.writeHead(status, headers).end(body);
     }
   };

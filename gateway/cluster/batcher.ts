@@ -11,26 +11,32 @@ interface Waiter<Value> {
   reject: (error: unknown) => void;
 }
 
+interface Asked<Value> {
+  key: string;
+  json: string;
+  waiters: Waiter<Value>[];
+}
+
 /**
  * Sends the questions that arrive while one call is in flight together in the next, identical ones merged. None
  * joins a call that began before it arrived, so an answer is never older than its question.
  */
 export class Batcher<Question, Value> {
-  /** By the question's JSON, in order of arrival. */
-  readonly #waiting = new Map<string, Waiter<Value>[]>();
+  /** In order of arrival. */
+  #waiting = new Map<string, Asked<Value>>();
   #waiters = 0;
   #running = false;
 
   /** `send` takes a JSON array, and answers its items in order. */
   constructor(private readonly send: (batch: string) => Promise<Answer<Value>[]>) {}
 
-  ask(question: Question): Promise<Value> {
+  /** Questions with the same `key` must be the same. One that is at hand spares the merged ones their JSON. */
+  ask(question: Question, key = JSON.stringify(question)): Promise<Value> {
     return new Promise((resolve, reject) => {
       if (this.#waiters >= MAX_WAITING) throw new SluiceError('overloaded', 'The gateway is busy. Try again shortly.');
-      const json = JSON.stringify(question);
-      const same = this.#waiting.get(json);
-      if (same) same.push({ resolve, reject });
-      else this.#waiting.set(json, [{ resolve, reject }]);
+      const same = this.#waiting.get(key);
+      if (same) same.waiters.push({ resolve, reject });
+      else this.#waiting.set(key, { key, json: JSON.stringify(question), waiters: [{ resolve, reject }] });
       this.#waiters++;
       if (!this.#running) this.#startSoon();
     });
@@ -45,34 +51,32 @@ export class Batcher<Question, Value> {
     });
   }
 
-  #take(json: string): Waiter<Value>[] {
-    const waiters = this.#waiting.get(json) ?? [];
-    this.#waiting.delete(json);
-    this.#waiters -= waiters.length;
-    return waiters;
-  }
-
-  #takeBatch(): Map<string, Waiter<Value>[]> {
-    const batch = new Map<string, Waiter<Value>[]>();
+  /** The first questions, while `fits` says so. */
+  #take(fits: (count: number, characters: number) => boolean): Asked<Value>[] {
+    const taken: Asked<Value>[] = [];
     let characters = 0;
-    for (const json of this.#waiting.keys()) {
-      if (batch.size === MAX_BATCH_ITEMS || characters > MAX_BATCH_CHARACTERS) break;
-      characters += json.length;
-      batch.set(json, this.#take(json));
+    for (const asked of this.#waiting.values()) {
+      if (!fits(taken.length, characters)) break;
+      characters += asked.json.length;
+      this.#waiters -= asked.waiters.length;
+      taken.push(asked);
     }
-    return batch;
+    // A Map that lives long keeps what was deleted from it until a full collection.
+    if (this.#waiters === 0) this.#waiting = new Map();
+    else for (const { key } of taken) this.#waiting.delete(key);
+    return taken;
   }
 
   async #sendNext(): Promise<void> {
-    const batch = this.#takeBatch();
-    const backlog = [...this.#waiting.keys()];
+    const batch = this.#take((count, characters) => count < MAX_BATCH_ITEMS && characters <= MAX_BATCH_CHARACTERS);
+    const backlog = this.#waiting.size;
     try {
-      const answers = await this.send(`[${[...batch.keys()].join(',')}]`);
-      for (const [index, waiters] of [...batch.values()].entries()) settle(waiters, answers[index]);
+      const answers = await this.send(`[${batch.map(({ json }) => json).join(',')}]`);
+      for (const [index, { waiters }] of batch.entries()) settle(waiters, answers[index]);
     } catch (error) {
       // Those that did not fit have waited just as long. They fail too, so no wait lasts beyond two deadlines.
-      for (const json of backlog) batch.set(json, this.#take(json));
-      for (const waiter of [...batch.values()].flat()) waiter.reject(error);
+      const failed = [...batch, ...this.#take((count) => count < backlog)];
+      for (const waiter of failed.flatMap(({ waiters }) => waiters)) waiter.reject(error);
     }
     if (this.#waiting.size > 0) this.#startSoon();
     else this.#running = false;

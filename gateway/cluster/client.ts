@@ -7,13 +7,16 @@ import {
   INSTALLATION_HEADER,
   type InternalCall,
 } from '../../shared/internal/call.js';
+import { lookup } from '../../shared/internal/lookup.js';
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
 import { trusting } from '../../shared/node/tls.js';
 import { ClientGone } from '../http/exchange.js';
-import { post } from './post.js';
+import { HungUp, Line } from './line.js';
+import { post, type Posted } from './post.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
+const LOOKUP_DEADLINE_MS = 2000;
 /** Long polls have as many places again, so that a long queue of pollers leaves the API open. */
 const MAX_FORWARDED_CALLS = 4096;
 /** These fail before a byte of the request has left, so another control may be asked whatever the request is. */
@@ -48,6 +51,7 @@ export class ControlClient {
   readonly #headers: Record<string, string>;
   readonly #proof: string;
   #current = 0;
+  #line: Line | undefined;
   readonly #forwarding = { calls: 0, polls: 0 };
 
   constructor(
@@ -75,32 +79,29 @@ export class ControlClient {
     return this.post<C['response']>(call, JSON.stringify(request), deadlineMs, signal);
   }
 
-  async post<Response extends z.ZodType>(
+  post<Response extends z.ZodType>(
     { path, response }: { path: string; response: Response },
     body: string,
     deadlineMs: number,
     signal?: AbortSignal,
   ): Promise<z.output<Response>> {
-    try {
-      const { status, text, index } = await this.#withFailover(async (origin, index) => ({
-        ...(await post(
-          this.#agent,
-          { origin, method: 'POST', path, headers: this.#headers, body },
-          deadlineMs,
-          signal,
-        )),
-        index,
-      }));
-      const json: unknown = JSON.parse(text);
-      if (status === 200) return z.parse(response, json);
-      const failure = FailureBody.parse(json);
-      if (OWN_TROUBLES.includes(failure.reason)) this.#leave(index);
-      throw failure.reason === 'cluster_secret_invalid'
-        ? new GatewayRefused(failure.message)
-        : SluiceError.fromFailure(failure);
-    } catch (error) {
-      throw error instanceof SluiceError ? error : controlUnavailable(error);
-    }
+    return this.#ask(response, (origin) =>
+      post(this.#agent, { origin, method: 'POST', path, headers: this.#headers, body }, deadlineMs, signal),
+    );
+  }
+
+  /** Calls must not overlap. */
+  lookUp(batch: string): Promise<z.output<typeof lookup.response>> {
+    return this.#ask(lookup.response, async (origin) => {
+      try {
+        if (this.#line?.origin === origin && !this.#line.isClosed) return await this.#line.ask(batch);
+      } catch (error) {
+        if (!(error instanceof HungUp)) throw error;
+      }
+      this.#line?.close();
+      this.#line = new Line(this.#agent, origin, lookup.path, this.#headers, LOOKUP_DEADLINE_MS);
+      return this.#line.ask(batch);
+    });
   }
 
   async forward(
@@ -129,7 +130,30 @@ export class ControlClient {
   }
 
   close(): Promise<void> {
+    this.#line?.close();
     return this.#agent.destroy();
+  }
+
+  async #ask<Response extends z.ZodType>(
+    response: Response,
+    send: (origin: string) => Promise<Posted>,
+  ): Promise<z.output<Response>> {
+    try {
+      let asked = this.#current;
+      const { status, text } = await this.#withFailover((origin, index) => {
+        asked = index;
+        return send(origin);
+      });
+      const json: unknown = JSON.parse(text);
+      if (status === 200) return z.parse(response, json);
+      const failure = FailureBody.parse(json);
+      if (OWN_TROUBLES.includes(failure.reason)) this.#leave(asked);
+      throw failure.reason === 'cluster_secret_invalid'
+        ? new GatewayRefused(failure.message)
+        : SluiceError.fromFailure(failure);
+    } catch (error) {
+      throw error instanceof SluiceError ? error : controlUnavailable(error);
+    }
   }
 
   /** Calls that fail together move on only once. */

@@ -5,7 +5,7 @@ export interface Posted {
   text: string;
 }
 
-/** One whole exchange. Dispatching spares each lookup the stream and the AbortController that `request` would make. */
+/** One whole exchange. Dispatching spares each call the stream and the AbortController that `request` would make. */
 export function post(
   dispatcher: Dispatcher,
   options: Dispatcher.DispatchOptions,

@@ -8,7 +8,7 @@ import { ClientGone, type Exchange } from '../http/exchange.js';
 import { SMALL_BLOB_BYTES } from '../store/blobs.js';
 import { Stream } from '../streams/stream.js';
 import { isIntact } from '../uploads/publication.js';
-import { fileHeaders, identityHeaders } from './headers.js';
+import { fileHeaders, identityHeaders, partHeaders } from './headers.js';
 import { type ByteRange, parseByteRange } from './range.js';
 import { send, sendCached } from './send.js';
 
@@ -60,7 +60,10 @@ export async function download(
   repository: string,
   selector: Selector,
 ): Promise<void> {
-  const located = await gateway.locator.locate({ credential: exchange.requireCredential(), repository, selector });
+  const credential = exchange.requireCredential();
+  // Neither holds a space, and together they are the whole question.
+  const key = `${credential} ${exchange.req.url ?? ''}`;
+  const located = await gateway.locator.locate({ credential, repository, selector }, key);
   const { artifact, blob, pass } = located;
   exchange.principal = pass.principal;
   if (exchange.gone) throw new ClientGone();
@@ -74,10 +77,8 @@ export async function download(
 
   const range = choice === 'whole' ? { start: 0, end: blob.size } : choice;
   const begin = (): void => {
-    const headers = fileHeaders(artifact);
-    headers['Content-Length'] = range.end - range.start;
-    if (choice !== 'whole') headers['Content-Range'] = `bytes ${range.start}-${range.end - 1}/${blob.size}`;
-    exchange.writeHead(choice === 'whole' ? 200 : 206, headers);
+    if (choice === 'whole') exchange.writeHead(200, fileHeaders(artifact));
+    else exchange.writeHead(206, partHeaders(artifact, choice));
   };
 
   if (exchange.req.method === 'HEAD') {

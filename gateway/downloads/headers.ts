@@ -2,6 +2,7 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { API } from '../../shared/api/fields.js';
 import { contentTag } from '../../shared/etags.js';
+import type { ByteRange } from './range.js';
 
 /** The URL whose bytes never change. */
 export function contentUrl({ repository, id }: Artifact): string {
@@ -37,7 +38,7 @@ export function identityHeaders(artifact: Artifact): OutgoingHttpHeaders {
   return headers;
 }
 
-export function fileHeaders(artifact: Artifact): OutgoingHttpHeaders {
+function describe(artifact: Artifact): OutgoingHttpHeaders {
   const digest = Buffer.from(artifact.sha256, 'hex').toString('base64');
   return Object.assign(identityHeaders(artifact), {
     'Content-Type': 'application/octet-stream',
@@ -48,5 +49,19 @@ export function fileHeaders(artifact: Artifact): OutgoingHttpHeaders {
     'Repr-Digest': `sha-256=:${digest}:`,
     Digest: `SHA-256=${digest}`,
     'X-Accel-Buffering': 'no',
+    'Content-Length': artifact.size,
   });
+}
+
+let last: { artifact: Artifact; headers: OutgoingHttpHeaders } | undefined;
+
+/** Those of the whole file. Merged questions get the same artifact, and are answered one after another. */
+export function fileHeaders(artifact: Artifact): OutgoingHttpHeaders {
+  if (last?.artifact !== artifact) last = { artifact, headers: describe(artifact) };
+  return last.headers;
+}
+
+export function partHeaders(artifact: Artifact, { start, end }: ByteRange): OutgoingHttpHeaders {
+  const part = { 'Content-Length': end - start, 'Content-Range': `bytes ${start}-${end - 1}/${artifact.size}` };
+  return Object.assign(describe(artifact), part);
 }

@@ -19,11 +19,12 @@ export class Locator {
     private readonly lease: Lease,
   ) {}
 
-  locate(question: Question): Promise<Located> {
-    return isTransferToken(question.credential) ? this.#locateByToken(question) : this.lookups.ask(question);
+  /** Questions with the same `key` are asked once. */
+  locate(question: Question, key: string): Promise<Located> {
+    return isTransferToken(question.credential) ? this.#locateByToken(question, key) : this.lookups.ask(question, key);
   }
 
-  async #locateByToken(question: Question): Promise<Located> {
+  async #locateByToken(question: Question, key: string): Promise<Located> {
     // A token whose signing key is newer than our last renewal is left to control.
     const claims = await this.#verifier.verify(question.credential, this.lease.publicKeys);
     if (claims) requireUnexpired(claims);
@@ -33,7 +34,7 @@ export class Locator {
         : undefined;
 
     try {
-      return (this.lease.isCutOff ? vouched() : undefined) ?? (await this.lookups.ask(question));
+      return (this.lease.isCutOff ? vouched() : undefined) ?? (await this.lookups.ask(question, key));
     } catch (error) {
       const located = error instanceof SluiceError && error.code === 'unavailable' ? vouched() : undefined;
       if (located) return located;

@@ -135,10 +135,10 @@ class Sender {
 
   async #sendFromFile(sendfile: Sendfile, extent: Extent): Promise<void> {
     const { exchange, flow } = this.stream;
-    const most = this.#paid || (flow.allows(BLOCKS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : BLOCK_BYTES);
+    const most = flow.allows(BLOCKS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : this.#paid || BLOCK_BYTES;
     const length = Math.min(most, extent.length, this.#left);
-    if (this.#paid === 0 && !flow.allows(Infinity)) {
-      if (!flow.takeNow(length)) return this.#sendSmall();
+    if (this.#paid < length && !flow.allows(Infinity)) {
+      if (!flow.takeNow(length - this.#paid)) return this.#sendSmall();
       this.#paid = length;
     }
     const sent = await sendfile(exchange.req.socket, { ...extent, length });

@@ -50,7 +50,7 @@ async function load(name: string): Promise<File> {
 export async function answerConsole(
   _gateway: Gateway,
   exchange: Exchange,
-  { path = '' }: Record<string, string>,
+  [, path = '']: RegExpExecArray,
 ): Promise<void> {
   const name = path || 'index.html';
   const type = TYPES.get(name);

@@ -21,12 +21,18 @@ interface Route {
   id: string;
   method: ByteOperation['method'];
   pattern: RegExp;
-  serve: (gateway: Gateway, exchange: Exchange, params: Record<string, string>) => Promise<void> | void;
+  serve: (gateway: Gateway, exchange: Exchange, match: RegExpExecArray) => Promise<void> | void;
 }
 
 /** Matches the URL as it was sent. A URL parser would resolve "..", and so name another file instead of refusing. */
 function patternOf(path: string): RegExp {
-  return new RegExp(`^${path.replace('{path}', '(?<path>.*)').replace(/\{(\w+)\}/g, '(?<$1>[^/]+)')}$`);
+  return new RegExp(`^${path.replace('{path}', '(.*)').replace(/\{\w+\}/g, '([^/]+)')}$`);
+}
+
+function withoutToken(query: Exchange['query']): Exchange['query'] {
+  if (query.token === undefined) return query;
+  const { token, ...rest } = query;
+  return rest;
 }
 
 function bytes<O extends ByteOperation>(
@@ -38,19 +44,20 @@ function bytes<O extends ByteOperation>(
     query: z.output<O['query']>,
   ) => Promise<void>,
 ): Route {
+  const names = operation.path.match(/(?<=\{)\w+/g) ?? [];
   return {
     id: Object.entries<ByteOperation>(byteOperations).find(([, each]) => each === operation)?.[0] ?? '',
     method: operation.method,
     pattern: patternOf(operation.path),
-    serve(gateway, exchange, params) {
+    serve(gateway, exchange, match) {
       exchange.requireCredential();
-      const { token, ...query } = exchange.query;
-      const decoded = Object.entries(params).map(([name, text]) => [name, percentDecode(text, 'path')]);
+      const params: Record<string, string> = {};
+      for (const [index, name] of names.entries()) params[name] = percentDecode(match[index + 1] ?? '', 'path');
       return serve(
         gateway,
         exchange,
-        parseInput<O['params']>(operation.params, Object.fromEntries(decoded), 'URL'),
-        parseInput<O['query']>(operation.query, query, 'query'),
+        parseInput<O['params']>(operation.params, params, 'URL'),
+        parseInput<O['query']>(operation.query, withoutToken(exchange.query), 'query'),
       );
     },
   };
@@ -105,7 +112,7 @@ function isForControl(path: string): boolean {
   return path.startsWith(`${API}/`) && new URL(path, 'http://control').pathname.startsWith(`${API}/`);
 }
 
-export async function route(gateway: Gateway, exchange: Exchange): Promise<void> {
+export function route(gateway: Gateway, exchange: Exchange): Promise<void> | void {
   const method = exchange.req.method === 'HEAD' ? 'GET' : exchange.req.method;
   const allowed: string[] = [];
   const { jobsOnly } = gateway.settings;
@@ -114,7 +121,7 @@ export async function route(gateway: Gateway, exchange: Exchange): Promise<void>
     if (!match) continue;
     if (candidate.method === method) {
       exchange.operation = candidate.id;
-      return candidate.serve(gateway, exchange, match.groups ?? {});
+      return candidate.serve(gateway, exchange, match);
     }
     allowed.push(candidate.method === 'GET' ? 'GET, HEAD' : candidate.method);
   }

@@ -32,12 +32,12 @@ export class TrafficMetrics {
     if (this.#timed.size === 0 || !this.#timed.delete(stream)) this.#timeFirstByte(stream);
   }
 
-  families(open: ReadonlySet<Stream>): Family[] {
+  families(open: readonly Stream[]): Family[] {
     for (const stream of open) if (!this.#timed.has(stream) && this.#timeFirstByte(stream)) this.#timed.add(stream);
     const series = <Value>(read: (tally: Tally, streams: Stream[]) => Value): [Labels, Value][] =>
       KINDS_OF_TRAFFIC.map((kind) => {
         const tally = this.#tallies[kind.direction][kind.class];
-        const streams = [...open].filter((stream) => this.#tallyOf(stream) === tally);
+        const streams = open.filter((stream) => this.#tallyOf(stream) === tally);
         return [kind, read(tally, streams)];
       });
     return [

@@ -7,7 +7,8 @@ import { RateMeter, type Stream } from './stream.js';
 
 /** The gateway's streams: it admits them, reports them to control, and ends them on control's word. */
 export class Streams {
-  readonly #open = new Set<Stream>();
+  /** Not a Set: V8 chains the tables that one outgrows, which carried every small request into the old generation. */
+  readonly #open: Stream[] = [];
   readonly #movedByClosed = { download: 0, upload: 0 };
   readonly #meters = { download: new RateMeter(performance.now()), upload: new RateMeter(performance.now()) };
 
@@ -17,22 +18,22 @@ export class Streams {
   ) {}
 
   get size(): number {
-    return this.#open.size;
+    return this.#open.length;
   }
 
-  get open(): ReadonlySet<Stream> {
+  get open(): readonly Stream[] {
     return this.#open;
   }
 
   /** Waits for the stream's slot, if it needs one, and holds it while `work` moves the bytes. */
   async run<Result>(stream: Stream, work: () => Promise<Result>): Promise<Result> {
-    this.#open.add(stream);
+    this.#open.push(stream);
     try {
       await this.admission.enter(stream)?.finally(() => this.metrics.waited(stream));
       return await work();
     } finally {
       this.admission.leave(stream);
-      this.#open.delete(stream);
+      this.#open.splice(this.#open.lastIndexOf(stream), 1);
       this.#movedByClosed[stream.facts.direction] += stream.moved;
       this.metrics.ended(stream);
     }
@@ -49,7 +50,7 @@ export class Streams {
     const now = performance.now();
     const rate = (direction: Direction): number => this.#meters[direction].read(this.moved(direction), now);
     return {
-      streams: [...this.#open].map((stream) => stream.report(now)),
+      streams: this.#open.map((stream) => stream.report(now)),
       bytesPerSecond: { download: rate('download'), upload: rate('upload') },
     };
   }

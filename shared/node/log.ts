@@ -1,4 +1,4 @@
-import { destination, type DestinationStream, type Logger, pino, stdTimeFunctions } from 'pino';
+import { destination, type DestinationStream, type Logger, pino } from 'pino';
 
 export type { Logger };
 
@@ -18,13 +18,22 @@ function gathering(output: DestinationStream): DestinationStream {
   };
 }
 
+let stamp = { at: 0, text: '' };
+
+/** A busy gateway logs many lines in one millisecond, and formatting a date costs as much as the rest of a line. */
+function isoTime(): string {
+  const at = Date.now();
+  if (at !== stamp.at) stamp = { at, text: `,"time":"${new Date(at).toISOString()}"` };
+  return stamp.text;
+}
+
 /** JSON lines on stderr. Callers log named fields and never a header, a query or a body, which may hold secrets. */
 export function createLogger(role: string, level: string): Logger {
   return pino(
     {
       level,
       base: { role, pid: process.pid },
-      timestamp: stdTimeFunctions.isoTime,
+      timestamp: isoTime,
       formatters: { level: (label) => ({ level: label }) },
     },
     gathering(destination({ fd: 2, sync: true })),

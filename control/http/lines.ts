@@ -1,0 +1,61 @@
+import type { IncomingMessage } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { LINE_PROTOCOL, onMessage } from '../../shared/node/line.js';
+import type { Services } from './context.js';
+import { type InternalRoute, refusalOf, routeFor } from './internal.js';
+
+const SWITCHING = `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${LINE_PROTOCOL}\r\n\r\n`;
+const PROBE_AFTER_MS = 60_000;
+const STRANGER_MS = 5000;
+
+/** The gateways' upgraded connections. A message is a call's JSON, and its answer a status, a space and JSON. */
+export class Lines {
+  readonly #open = new Set<Duplex>();
+  #isClosed = false;
+
+  /** A gateway repeats a call whose line is cut, so these routes must be safe to run again. */
+  constructor(
+    private readonly routes: readonly InternalRoute[],
+    private readonly services: Services,
+  ) {}
+
+  accept(req: IncomingMessage, socket: Duplex): void {
+    if (this.#isClosed) return void socket.destroy();
+    const gone = new AbortController();
+    this.#open.add(socket);
+    socket
+      .on('error', () => socket.destroy())
+      .on('end', () => socket.destroy())
+      .on('close', () => {
+        this.#open.delete(socket);
+        gone.abort();
+      })
+      .write(SWITCHING);
+    req.socket.setKeepAlive(true, PROBE_AFTER_MS);
+
+    const refusal = (thrown: unknown): string => {
+      const { status, body } = refusalOf(thrown, req, this.services);
+      return `${status} ${body}`;
+    };
+    try {
+      const route = routeFor(req, this.routes, this.services);
+      const context = { services: this.services, signal: () => gone.signal };
+      const answer = async (text: string): Promise<string> =>
+        `200 ${JSON.stringify(await route.handle(JSON.parse(text), context))}\n`;
+      onMessage(socket, (text) => {
+        void answer(text)
+          .catch(refusal)
+          .then((message) => socket.write(message));
+      });
+    } catch (thrown) {
+      // The refusal answers the first call, and nothing that a stranger sends is kept.
+      socket.once('data', () => socket.end(refusal(thrown)));
+      setTimeout(() => socket.destroy(), STRANGER_MS).unref();
+    }
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    for (const socket of this.#open) socket.destroy();
+  }
+}
