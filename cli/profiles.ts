@@ -1,9 +1,8 @@
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { unlessMissing } from '../sdk/node/files.js';
 import { Name } from '../shared/api/fields.js';
-import { codeOf } from '../shared/errors.js';
+import { codeOf, unlessMissing } from '../shared/errors.js';
 import type { Environment } from '../shared/node/variables.js';
 import { usageError } from './exit.js';
 import { userDirectory, writePrivateJson } from './user-files.js';

@@ -3,11 +3,12 @@ import { newKeySecret } from '../control/access/secrets.js';
 import { withInstallation } from '../control/installation.js';
 import { openFolder } from '../gateway/store/open.js';
 import { readStamp, RESTORE_FILE, rethrowAtStart, stampStore } from '../gateway/store/stamp.js';
+import { unlessMissing } from '../shared/errors.js';
 import type { DatabaseAddress } from '../shared/node/settings.js';
 import type { StoreAddress } from '../shared/node/store-address.js';
 import { SettingsError } from '../shared/node/variables.js';
 import { databaseProblem } from './database-problem.js';
-import { ifPresent, writeSecretFile } from '../shared/node/files.js';
+import { writeSecretFile } from '../shared/node/files.js';
 
 const KEY_SECRET = /^sluice_[\w-]{43}$/;
 
@@ -47,7 +48,7 @@ async function bindStore(address: StoreAddress, installationId: string, seeded: 
 
 /** A key that is in the file already was left by a run that was cut short, or opens something else: it is kept. */
 async function adminSecret(tokenFile: string): Promise<string> {
-  const saved = (await ifPresent(readFile(tokenFile, 'utf8')))?.trim();
+  const saved = (await unlessMissing(readFile(tokenFile, 'utf8')))?.trim();
   if (saved) {
     if (KEY_SECRET.test(saved)) return saved;
     throw new SettingsError(`${tokenFile} exists and holds no Sluice key. Move it away, so that the key can go there.`);

@@ -9,7 +9,7 @@ import { isKey, listedName, pathOfKey, SHARDS } from '../gateway/store/segments.
 import { readStamp, STAMP_FILE, stampStore } from '../gateway/store/stamp.js';
 import type { Folder, Store } from '../gateway/store/store.js';
 import { eachAtOnce } from '../shared/each.js';
-import { ifPresent } from '../shared/node/files.js';
+import { unlessMissing } from '../shared/errors.js';
 import type { S3Address } from '../shared/node/store-address.js';
 import { SettingsError } from '../shared/node/variables.js';
 import { chunksOf, hashObject, type Reading, writeObject } from './copy.js';
@@ -58,7 +58,7 @@ class Move {
       let looked = 0;
       let withdrawing: Promise<void> | undefined;
       await eachAtOnce(here, OBJECTS_AT_ONCE, async (key) => {
-        const file = await ifPresent(stat(join(this.options.directory, pathOfKey(key))));
+        const file = await unlessMissing(stat(join(this.options.directory, pathOfKey(key))));
         if (!file || (there.has(key) && file.ctimeMs < verifiedBefore)) return;
         if (file.ctimeMs < verifiedBefore) {
           // The bucket has lost it. The earlier pass must not vouch for a new copy that is cut short.

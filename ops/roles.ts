@@ -1,4 +1,3 @@
-import { setFlagsFromString } from 'node:v8';
 import { createLogger, type Logger } from '../shared/node/log.js';
 import type { RunningRole } from '../shared/node/role.js';
 import { controlSettings, gatewaySettings } from '../shared/node/settings.js';
@@ -19,9 +18,6 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
     });
   }
   const settings = gatewaySettings(env, listen);
-  // V8 would let garbage reach four times the live heap, which under 1,100 slow streams cost 100 MiB of RSS.
-  // With less room than its young generation has, it would mark without pause.
-  setFlagsFromString('--heap-growing-percent=100');
   const { startGateway } = await import('../gateway/start.js');
   return startGateway(settings, log);
 }

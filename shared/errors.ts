@@ -163,3 +163,13 @@ export function outcomeUnknown(cause?: unknown): SluiceError {
 export function isDamage(error: unknown): boolean {
   return error instanceof SluiceError && (error.reason === 'blob_damaged' || error.reason === 'store_failed');
 }
+
+/** Gives undefined when the file that `work` needs is not there. */
+export async function unlessMissing<Value>(work: Promise<Value>): Promise<Value | undefined> {
+  try {
+    return await work;
+  } catch (error) {
+    if (codeOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}

@@ -32,6 +32,10 @@ export function hasEnded(state: UploadState): boolean {
   return NEXT_STATES[state].length === 0;
 }
 
+export function hasEndedInVain(state: UploadState): boolean {
+  return hasEnded(state) && state !== 'available';
+}
+
 export function takesParts(state: UploadState): boolean {
   return mayBecome(state, 'verifying');
 }

@@ -1,8 +1,8 @@
 import { isUtf8 } from 'node:buffer';
 import { readdir, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { unlessMissing } from '../../sdk/node/files.js';
 import { isStagingName } from '../../sdk/node/staging.js';
+import { unlessMissing } from '../../shared/errors.js';
 import { CliError, usageError } from '../exit.js';
 import { matchesPath, parsePattern } from './patterns.js';
 

@@ -1,8 +1,8 @@
 import { stat } from 'node:fs/promises';
 import { join, sep } from 'node:path';
 import type { SluiceClient } from '../../sdk/node/client.js';
-import { unlessMissing } from '../../sdk/node/files.js';
 import type { Artifact } from '../../shared/api/catalog.js';
+import { unlessMissing } from '../../shared/errors.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { STANDARD_STREAM } from '../arguments.js';

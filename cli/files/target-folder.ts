@@ -1,7 +1,6 @@
 import { lstat, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { unlessMissing } from '../../sdk/node/files.js';
-import { codeOf } from '../../shared/errors.js';
+import { codeOf, unlessMissing } from '../../shared/errors.js';
 import { CliError } from '../exit.js';
 import { checkLocalName, foldName, unusableName } from './local-names.js';
 

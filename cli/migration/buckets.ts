@@ -2,7 +2,7 @@ import { appendFileSync } from 'node:fs';
 import { mkdtemp, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { crc32 } from 'node:zlib';
-import { unlessMissing } from '../../sdk/node/files.js';
+import { unlessMissing } from '../../shared/errors.js';
 
 const COUNT = 256;
 const BUFFERED_CHARACTERS = 4096;

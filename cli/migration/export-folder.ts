@@ -2,11 +2,10 @@ import { lstat, mkdir, realpath, rename, rm, utimes, writeFile } from 'node:fs/p
 import { dirname, join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { SluiceClient } from '../../sdk/node/client.js';
-import { unlessMissing } from '../../sdk/node/files.js';
 import { discard, stagingOf } from '../../sdk/node/staging.js';
 import type { TransferOptions } from '../../sdk/options.js';
 import type { Artifact } from '../../shared/api/catalog.js';
-import { codeOf } from '../../shared/errors.js';
+import { codeOf, unlessMissing } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { CliError } from '../exit.js';
 import { localNameProblem } from '../files/local-names.js';

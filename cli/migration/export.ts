@@ -2,10 +2,9 @@ import { access, appendFile, mkdir, readFile, rename, rm, writeFile } from 'node
 import { join } from 'node:path';
 import { z } from 'zod';
 import type { SluiceClient } from '../../sdk/node/client.js';
-import { unlessMissing } from '../../sdk/node/files.js';
 import { Artifact } from '../../shared/api/catalog.js';
 import { eachAtOnce } from '../../shared/each.js';
-import { codeOf } from '../../shared/errors.js';
+import { codeOf, unlessMissing } from '../../shared/errors.js';
 import { pacer } from '../../shared/node/pacer.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';

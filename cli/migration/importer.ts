@@ -4,6 +4,7 @@ import type { RetryOptions } from '../../sdk/options.js';
 import { MAX_WHOLE_BYTES } from '../../sdk/uploads/put.js';
 import type { Published } from '../../sdk/uploads/session.js';
 import type { Artifact } from '../../shared/api/catalog.js';
+import { contentTag } from '../../shared/etags.js';
 import type { Pace } from '../../shared/node/pacer.js';
 import { CliError } from '../exit.js';
 import { Checkpoint } from '../uploads/checkpoint.js';
@@ -266,7 +267,7 @@ export class Importer {
       if (!flags.dryRun && artifact.kind === 'asset')
         await client.api.deleteAsset(
           { repository, path: artifact.path },
-          { ...options, ifMatch: `"sha256:${artifact.sha256}"` },
+          { ...options, ifMatch: contentTag(artifact.sha256) },
         );
       this.counts.deleted++;
     } catch (error) {

@@ -1,7 +1,7 @@
 import { access, lstat, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { unlessMissing } from '../../sdk/node/files.js';
 import { eachAtOnce } from '../../shared/each.js';
+import { unlessMissing } from '../../shared/errors.js';
 import { EXIT } from '../exit.js';
 import { packageTarget } from '../uploads/existing.js';
 import { Buckets } from './buckets.js';

@@ -4,6 +4,7 @@ import { SluiceClientError, SluiceHttpError } from '../../sdk/errors.js';
 import { sleep } from '../../sdk/timers.js';
 import type { Upload, UploadDescriptor } from '../../shared/api/uploads.js';
 import { codeOf } from '../../shared/errors.js';
+import { hasEndedInVain } from '../../shared/upload-rules.js';
 import { failureOf } from '../exit.js';
 import type { Checkpoint, Saved } from './checkpoint.js';
 import { abandon, type Job, retrying, sessionOf, type Uploaded } from './job.js';
@@ -11,7 +12,6 @@ import { abandon, type Job, retrying, sessionOf, type Uploaded } from './job.js'
 const SWEEP_WAIT_MS = 10_000;
 const SWEEP_POLL_MS = 500;
 
-const FRUITLESS_STATES: readonly string[] = ['failed', 'cancelled', 'expired'];
 /** Answers about the request itself, unlike those about the key or the server's health. */
 const REFUSALS = ['invalid_input', 'forbidden', 'not_found', 'conflict', 'invalid_package', 'capacity_exceeded'];
 
@@ -120,7 +120,7 @@ async function start(job: Job, checkpoint: Checkpoint, descriptor: UploadDescrip
 /** Says why a session of an earlier run cannot serve this one. */
 function whyStale(job: Job, earlier: Upload, { size }: UploadDescriptor, isNameHidden: boolean): string | undefined {
   const { id, state, error, target } = earlier;
-  if (FRUITLESS_STATES.includes(state)) return `The upload ${id} is ${state}.${error ? ` ${error.message}` : ''}`;
+  if (hasEndedInVain(state)) return `The upload ${id} is ${state}.${error ? ` ${error.message}` : ''}`;
   // Its bytes are known not to be what the name holds now.
   if (state === 'available' && !(isNameHidden && earlier.artifact)) return `The upload ${id} is over.`;
   const isSame = earlier.size === String(size) && isDeepStrictEqual(target, job.target);

@@ -14,7 +14,7 @@ import { RepositoryPage } from './catalog/repository.js';
 import { Search } from './catalog/search.js';
 import { Monitor } from './monitor/monitor.js';
 import { link, place } from './place.js';
-import { learnWhatIsReadOnly, session, signOut, user } from './session.js';
+import { loadRepositories, session, signOut, user } from './session.js';
 import { SignIn } from './sign-in.js';
 import { noteChange } from './store.js';
 import { Tray } from './transfers/tray.js';
@@ -74,7 +74,7 @@ function Nowhere(): VNode {
 
 function Shell(): VNode {
   const { page, query } = place.use();
-  useLoad(learnWhatIsReadOnly);
+  useLoad(loadRepositories);
   const main = useRef<HTMLElement>(null);
   const address = `${page}?${String(query)}`;
   // A keyboard or a screen reader goes on from the new page, as after a real navigation.

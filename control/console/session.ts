@@ -1,4 +1,11 @@
-import { type Action, type Artifact, type Principal, SluiceClient, SluiceHttpError } from 'sluice-store';
+import {
+  type Action,
+  type Artifact,
+  type Principal,
+  type Repository,
+  SluiceClient,
+  SluiceHttpError,
+} from 'sluice-store';
 import { holds, objectOf, type Scope } from '../access/rights.js';
 import { Store } from './store.js';
 
@@ -59,15 +66,21 @@ export function mayChangeKeys(): boolean {
 const CHANGES: readonly Action[] = ['upload', 'overwrite', 'delete', 'annotate'];
 let readOnly = new Set<string>();
 
-export async function learnWhatIsReadOnly(): Promise<Set<string>> {
-  const names = new Set<string>();
-  for await (const repository of client.all.listRepositories()) if (repository.readOnly) names.add(repository.name);
-  return (readOnly = names);
+/** Also tells `may` which are read-only. */
+export async function loadRepositories(): Promise<Repository[]> {
+  const all: Repository[] = [];
+  for await (const repository of client.all.listRepositories()) all.push(repository);
+  readOnly = new Set(all.filter((repository) => repository.readOnly).map(({ name }) => name));
+  return all;
+}
+
+export function isReadOnly(repository: string): boolean {
+  return readOnly.has(repository);
 }
 
 /** Only decides what is offered. The server checks again. */
 export function may(action: Action, repository: string, scope: Scope = 'anywhere'): boolean {
-  if (readOnly.has(repository) && CHANGES.includes(action)) return false;
+  if (isReadOnly(repository) && CHANGES.includes(action)) return false;
   const grants = user()
     .grants.filter((grant) => [repository, '*'].includes(grant.repository))
     .map(({ actions, pathPrefix = null }) => ({ repositoryId: null, actions, pathPrefix }));

@@ -2,7 +2,8 @@ import { execFile, type SpawnOptions } from 'node:child_process';
 import { chmod, mkdtemp, readdir, readFile, rm, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { ifPresent, renameDurably } from '../../shared/node/files.js';
+import { unlessMissing } from '../../shared/errors.js';
+import { renameDurably } from '../../shared/node/files.js';
 import { tether } from '../processes/tether.js';
 import { type Account, checkReachable, giveTo, isRoot, unprivilegedAccount } from './account.js';
 import { findPrograms, type Programs } from './programs.js';
@@ -51,7 +52,7 @@ async function create(cluster: Cluster): Promise<void> {
 }
 
 async function accountFor(directory: string): Promise<Account> {
-  const owner = await ifPresent(stat(directory));
+  const owner = await unlessMissing(stat(directory));
   const account = owner && owner.uid !== 0 ? { uid: owner.uid | 0, gid: owner.gid | 0 } : await unprivilegedAccount();
   await checkReachable(dirname(directory), account);
   // A copy that root made.
@@ -62,7 +63,7 @@ async function accountFor(directory: string): Promise<Account> {
 /** Opens the cluster in `directory`, a real path whose parent exists, and creates it if there is none. */
 export async function openCluster(directory: string): Promise<Cluster> {
   const account = isRoot() ? await accountFor(directory) : undefined;
-  const version = await ifPresent(readFile(join(directory, 'PG_VERSION'), 'utf8'));
+  const version = await unlessMissing(readFile(join(directory, 'PG_VERSION'), 'utf8'));
   const programs = await findPrograms(account, version === undefined ? undefined : Number(version));
   const cluster = { directory, programs, account };
   if (version === undefined) await create(cluster);

@@ -3,9 +3,8 @@ import { readFile, rm } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { codeOf } from '../../shared/errors.js';
+import { codeOf, unlessMissing } from '../../shared/errors.js';
 import type { Logger } from '../../shared/node/log.js';
-import { ifPresent } from '../../shared/node/files.js';
 
 /** Nothing listens on this port: it only names the socket file. */
 export const PORT = 5432;
@@ -24,7 +23,7 @@ export interface Postmaster {
 }
 
 export async function readPostmaster(directory: string): Promise<Postmaster | undefined> {
-  const lines = (await ifPresent(readFile(join(directory, PID_FILE), 'utf8')))?.split('\n');
+  const lines = (await unlessMissing(readFile(join(directory, PID_FILE), 'utf8')))?.split('\n');
   if (!lines) return undefined;
   const [pid, ownDirectory = '', , , socketDirectory = '', , , status] = lines;
   return { pid: Number(pid), directory: ownDirectory, socketDirectory, ready: status?.trim() === 'ready' };

@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { parseEnv } from 'node:util';
+import { unlessMissing } from '../../shared/errors.js';
 import { type Environment, SettingsError } from '../../shared/node/variables.js';
-import { ifPresent, writeSecretFile } from '../../shared/node/files.js';
+import { writeSecretFile } from '../../shared/node/files.js';
 
 /**
  * What means the same to `env $(cat FILE)`, to a shell's `.` and to `node --env-file`. The first knows no quoting,
@@ -32,7 +33,7 @@ export function joinVariables({ controlUrl, clusterSecret, store }: JoinSettings
 }
 
 export async function readGatewayEnv(path: string): Promise<Environment> {
-  return { ...parseEnv((await ifPresent(readFile(path, 'utf8'))) ?? '') };
+  return { ...parseEnv((await unlessMissing(readFile(path, 'utf8'))) ?? '') };
 }
 
 export function writeGatewayEnv(path: string, variables: Record<string, string>): Promise<void> {

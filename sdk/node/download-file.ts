@@ -1,11 +1,12 @@
 import type { Stats } from 'node:fs';
 import { lstat, mkdir, open, rename, rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { unlessMissing } from '../../shared/errors.js';
 import type { Download } from '../download.js';
 import { SluiceClientError, SluiceIntegrityError } from '../errors.js';
 import type { TransferOptions } from '../options.js';
 import { appendDurably } from './append.js';
-import { fileSource, unlessMissing } from './files.js';
+import { fileSource } from './files.js';
 import { lock } from './lock.js';
 import { discard, savedStart, type Staging, stagingOf, startAfresh } from './staging.js';
 

@@ -1,18 +1,8 @@
 import type { Stats } from 'node:fs';
 import { type FileHandle, open, stat } from 'node:fs/promises';
-import { codeOf } from '../../shared/errors.js';
+import { unlessMissing } from '../../shared/errors.js';
 import { CHUNK_BYTES, fileChanged, type Source } from '../source.js';
 import { borrowBlock, type Filled, giveBack, KeptBlocks } from './blocks.js';
-
-/** Gives undefined when the file that `work` needs is not there. */
-export async function unlessMissing<Value>(work: Promise<Value>): Promise<Value | undefined> {
-  try {
-    return await work;
-  } catch (error) {
-    if (codeOf(error) === 'ENOENT') return undefined;
-    throw error;
-  }
-}
 
 /** Only the change time shows a write that put the old modification time back, as `cp -p` does. */
 async function isAsSeen(path: string, file: FileHandle, seen: Stats): Promise<boolean> {

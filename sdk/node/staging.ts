@@ -2,9 +2,10 @@ import { createHash } from 'node:crypto';
 import { lstat, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
+import { unlessMissing } from '../../shared/errors.js';
 import type { Target } from '../download.js';
 import type { Source } from '../source.js';
-import { fileSource, unlessMissing } from './files.js';
+import { fileSource } from './files.js';
 
 const SUFFIXES = { part: '.sluice-part', checkpoint: '.sluice-download.json', lock: '.sluice-lock' };
 const MAX_STEM_BYTES = 255 - SUFFIXES.checkpoint.length;

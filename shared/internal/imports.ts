@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { Bytes, type InternalCall, StoredBlob } from './call.js';
-import { Hold } from './jobs.js';
+import { Bytes, type InternalCall } from './call.js';
+import { Hold, Recording } from './jobs.js';
 import { Claim, Content } from './writes.js';
 
 const item = { hold: Hold, index: z.int() };
@@ -16,10 +16,7 @@ export const beginImportItem = {
 export const finishImportItem = {
   path: '/internal/imports/item',
   request: z.object({ ...item, result: z.union([z.object({ content: Content }), z.object({ problem: z.string() })]) }),
-  response: z.discriminatedUnion('outcome', [
-    z.object({ outcome: z.literal('recorded') }),
-    z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
-  ]),
+  response: Recording,
 } as const satisfies InternalCall;
 
 /** Ends one job's share of an import. */

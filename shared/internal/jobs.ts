@@ -74,13 +74,16 @@ export const Finding = z.discriminatedUnion('found', [
 ]);
 export type Finding = z.output<typeof Finding>;
 
+/** Control's answer to a job's bytes. With `duplicate` the name holds them already, in this blob. */
+export const Recording = z.discriminatedUnion('outcome', [
+  z.object({ outcome: z.literal('recorded') }),
+  z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
+]);
+
 export const finishUpload = {
   path: '/internal/uploads/finish',
   request: z.object({ hold: Hold, finding: Finding }),
-  response: z.discriminatedUnion('outcome', [
-    z.object({ outcome: z.literal('recorded') }),
-    z.object({ outcome: z.literal('duplicate'), blob: StoredBlob }),
-  ]),
+  response: Recording,
 } as const satisfies InternalCall;
 
 export const finishScrub = {

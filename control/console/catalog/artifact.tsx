@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import type { ArtifactDetails } from 'sluice-store';
+import { contentTag } from '../../../shared/etags.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { go, link, param } from '../place.js';
@@ -40,7 +41,7 @@ function Actions({ artifact }: { artifact: ArtifactDetails }): VNode {
   }
   async function remove(): Promise<void> {
     if (path !== undefined && !isEarlier)
-      await api.deleteAsset({ repository, path }, { ifMatch: `"sha256:${artifact.sha256}"` });
+      await api.deleteAsset({ repository, path }, { ifMatch: contentTag(artifact.sha256) });
     else await api.deleteArtifact({ repository, id });
     go(trailOf(artifact).at(-1)?.[1] ?? '');
   }

@@ -1,16 +1,16 @@
 import type { VNode } from 'preact';
 import type { Artifact, ArtifactDetails } from 'sluice-store';
 import { Status } from '../../../shared/api/catalog.js';
-import { api, client, may, mayOn } from '../session.js';
+import { api, isReadOnly, loadRepositories, may, mayOn } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import { Field, type Values } from '../ui/form.js';
 import { Card, Facts } from '../ui/layout.js';
-import { collect, Loaded, useLoad } from '../ui/loading.js';
+import { Loaded, useLoad } from '../ui/loading.js';
 import { State, Tags } from '../ui/values.js';
 import { ArtifactLink, nameOf } from './names.js';
 
 function Target({ artifact }: { artifact: Artifact }): VNode {
-  const repositories = useLoad(() => collect(client.all.listRepositories()));
+  const repositories = useLoad(loadRepositories);
   return (
     <Loaded of={repositories}>
       {(items) => {
@@ -68,7 +68,7 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
               />
               <Field name="reason" label="Reason" hint="For the audit log." />
             </Ask>
-            {stages && (
+            {stages && !isReadOnly(repository) && (
               <Ask label="Stage" run={(values) => api.stageVersion({ repository, id, stage: values.text('stage') })}>
                 <Field
                   name="stage"
@@ -78,7 +78,7 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
                 />
               </Ask>
             )}
-            {stages?.[0] && (
+            {stages?.[0] && !isReadOnly(repository) && (
               <Ask
                 label="Unstage"
                 run={(values) => api.unstageVersion({ repository, id, stage: values.text('stage') })}

@@ -2,12 +2,12 @@ import type { VNode } from 'preact';
 import type { Repository } from 'sluice-store';
 import { formatBytes } from '../../../shared/sizes.js';
 import { go, link } from '../place.js';
-import { api, client, may, user } from '../session.js';
+import { api, client, loadRepositories, may, user } from '../session.js';
 import { DropZone } from '../transfers/drop-zone.js';
 import { Ask } from '../ui/dialog.js';
 import { Field, type Values } from '../ui/form.js';
 import { Card, Page } from '../ui/layout.js';
-import { collect, Loaded, useLoad } from '../ui/loading.js';
+import { Loaded, useLoad } from '../ui/loading.js';
 import { Table } from '../ui/table.js';
 import { Copyable, State, When } from '../ui/values.js';
 
@@ -50,9 +50,9 @@ export function Used({ of: { usedBytes, quotaBytes } }: { of: Pick<Repository, '
 }
 
 export function Repositories(): VNode {
-  const repositories = useLoad(() => collect(client.all.listRepositories()));
+  const repositories = useLoad(loadRepositories);
   const isEmpty = repositories.data?.every(({ usedBytes }) => usedBytes === '0');
-  const first = repositories.data?.find(({ name, readOnly }) => !readOnly && may('upload', name, 'everywhere'));
+  const first = repositories.data?.find(({ name }) => may('upload', name, 'everywhere'));
   return (
     <Page
       title="Repositories"

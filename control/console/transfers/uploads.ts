@@ -1,6 +1,7 @@
 import type { Upload } from 'sluice-store';
 import { z } from 'zod';
 import { codeOf } from '../../../shared/errors.js';
+import { hasEndedInVain } from '../../../shared/upload-rules.js';
 import { client, user } from '../session.js';
 import { noteChange } from '../store.js';
 import { Transfer, transfers, type Work } from './queue.js';
@@ -13,8 +14,6 @@ const Target = z.object({
   size: z.number(),
 });
 type Target = z.output<typeof Target>;
-
-const ENDED: readonly Upload['state'][] = ['cancelled', 'expired', 'failed'];
 
 const targets = new WeakMap<Transfer, { target: Target; sessionId: string | undefined }>();
 
@@ -42,7 +41,7 @@ function workOf(target: Target, session: { sessionId: string | undefined }, file
     const found = session.sessionId
       ? await client.status(repository, session.sessionId).catch(ignoreMissing)
       : undefined;
-    return found && ENDED.includes(found.state) ? undefined : found;
+    return found && hasEndedInVain(found.state) ? undefined : found;
   }
   return {
     direction: 'upload',

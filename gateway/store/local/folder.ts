@@ -1,13 +1,14 @@
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { ifPresent, syncDirectory, writeSecretFile } from '../../../shared/node/files.js';
+import { unlessMissing } from '../../../shared/errors.js';
+import { syncDirectory, writeSecretFile } from '../../../shared/node/files.js';
 import type { Folder } from '../store.js';
 
 export class LocalFolder implements Folder {
   constructor(readonly name: string) {}
 
   read(name: string): Promise<Buffer | undefined> {
-    return ifPresent(readFile(join(this.name, name)));
+    return unlessMissing(readFile(join(this.name, name)));
   }
 
   async write(name: string, text: string): Promise<void> {
@@ -16,7 +17,7 @@ export class LocalFolder implements Folder {
   }
 
   async list(prefix: string): Promise<string[]> {
-    const entries = (await ifPresent(readdir(this.name, { withFileTypes: true }))) ?? [];
+    const entries = (await unlessMissing(readdir(this.name, { withFileTypes: true }))) ?? [];
     return entries.flatMap((entry) => (entry.isFile() && entry.name.startsWith(prefix) ? entry.name : [])).sort();
   }
 

@@ -1,8 +1,8 @@
 import { type FileHandle, mkdir, open, opendir, rm, stat, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
-import { codeOf } from '../../../shared/errors.js';
-import { ifPresent, syncDirectory } from '../../../shared/node/files.js';
+import { codeOf, unlessMissing } from '../../../shared/errors.js';
+import { syncDirectory } from '../../../shared/node/files.js';
 import { listedName, pathOfKey, type PlacedSegment, SHARDS } from '../segments.js';
 import { explainMissing } from '../stamp.js';
 import type { BlobReader, Folder, ObjectFacts, Store, StoreLocation, Writer } from '../store.js';
@@ -52,7 +52,7 @@ export class LocalStore implements Store {
   }
 
   async inspect(key: string): Promise<ObjectFacts | undefined> {
-    const found = await ifPresent(stat(this.#pathOf(key))).catch(rethrowStoreError);
+    const found = await unlessMissing(stat(this.#pathOf(key))).catch(rethrowStoreError);
     return found && { size: found.size, tag: `${found.ino} ${found.ctimeMs}` };
   }
 
