@@ -159,7 +159,7 @@ export function migration(): Promise<Section> {
     ]);
     const [share, growth] = [
       many.again.seconds / many.import.seconds,
-      Math.max(many.import.mib / few.import.mib, many.export.mib / few.export.mib),
+      Math.max(...(['import', 'again', 'export'] as const).map((work) => many[work].mib / few[work].mib)),
     ];
     const head = trees.map(
       ({ files, bytes }) => `${files.toLocaleString('en')} files, ${(bytes / GiB).toFixed(1)} GiB`,

@@ -14,7 +14,7 @@ interface Call {
   reject: (error: unknown) => void;
 }
 
-/** A connection to control for one kind of call, made one at a time. It spares each call HTTP, a third of its cost. */
+/** A connection to control for one kind of call, made one at a time. It spares each call the cost of HTTP. */
 export class Line {
   readonly #closing = new AbortController();
   readonly #deadline: NodeJS.Timeout;
