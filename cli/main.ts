@@ -1,12 +1,11 @@
-import { setFlagsFromString } from 'node:v8';
 import { CommanderError } from 'commander';
 import { codeOf } from '../shared/errors.js';
+import { boundGarbage } from '../shared/node/heap.js';
 import { EXIT, exitCodeOf } from './exit.js';
 import { createProgram } from './program.js';
 import { printError } from './terminal/print.js';
 
-// V8 would let garbage reach four times the live heap: 100 MiB more in a crowded gateway, and 50 in a long export.
-setFlagsFromString('--heap-growing-percent=50');
+boundGarbage();
 
 // A failed write of a result is reported to its callback.
 process.stdout.on('error', () => undefined);

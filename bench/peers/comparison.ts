@@ -1,10 +1,10 @@
 import { MiB } from '../../shared/limits.js';
-import { calmest } from './calm.js';
+import { calmRounds } from './calm.js';
 
 export interface Side {
   name: string;
   /** One run's rate. It throws when the bytes were not right. */
-  run: (round: number) => Promise<number>;
+  run: () => Promise<number>;
 }
 
 export interface Comparison {
@@ -21,6 +21,7 @@ export interface Result extends Omit<Comparison, 'ours' | 'peer'> {
   ours: number;
   peer: number;
   ratio: number;
+  stolen: number;
 }
 
 /** Prepares something when it is first needed, so that a run of a few rows skips what the others need. */
@@ -42,13 +43,12 @@ export async function mibPerSecond(bytes: number, work: () => Promise<unknown>):
 /** Runs both sides in pairs, taking turns to go first, after one pair that only warms them up. */
 export async function compare({ ours, peer, ...comparison }: Comparison, rounds: number): Promise<Result> {
   const runPair = async (round: number): Promise<{ ours: number; peer: number }> =>
-    round % 2 === 0
-      ? { ours: await ours(round), peer: await peer.run(round) }
-      : { peer: await peer.run(round), ours: await ours(round) };
+    round % 2 === 0 ? { ours: await ours(), peer: await peer.run() } : { peer: await peer.run(), ours: await ours() };
   await runPair(0);
-  const pairs = await calmest(rounds, runPair);
+  const { results: pairs, stolen } = await calmRounds(rounds, runPair);
   return {
     ...comparison,
+    stolen,
     peerName: peer.name,
     ours: median(pairs.map((pair) => pair.ours)),
     peer: median(pairs.map((pair) => pair.peer)),

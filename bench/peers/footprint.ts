@@ -7,7 +7,7 @@ import { type Section, table, verdict } from '../../ops/figures.js';
 import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
 import { type Server, shell } from '../../ops/processes/programs.js';
-import { calmest } from './calm.js';
+import { calmRounds, describeStolen } from './calm.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
 import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
@@ -103,7 +103,10 @@ async function measureCrowd(stage: Stage): Promise<Finding> {
 }
 
 /** Seconds for each GiB in and out, and the peak memory of a gateway that did nothing else. */
-async function measureSize(stage: Stage, size: number): Promise<{ put: number; get: number; mib: number }> {
+async function measureSize(
+  stage: Stage,
+  size: number,
+): Promise<{ put: number; get: number; mib: number; stolen: number }> {
   const FILE = join(stage.directory, 'sized');
   await shell('head -c "$SIZE" <(while cat "$LARGE"; do :; done) > "$FILE"', {
     FILE,
@@ -112,7 +115,7 @@ async function measureSize(stage: Stage, size: number): Promise<{ put: number; g
   });
   const gateway = await joinGateway(stage, 'http');
   try {
-    const runs = await calmest(ROUNDS, () =>
+    const { results: runs, stolen } = await calmRounds(ROUNDS, () =>
       withScratch(stage, async (repository) => {
         const URL = `${gateway.url}/api/v1/repositories/${repository}/raw/sized`;
         const put = await timeUpload(stage, size, () => curl(stage, '-T "$FILE" "$URL"', { URL, FILE }));
@@ -124,6 +127,7 @@ async function measureSize(stage: Stage, size: number): Promise<{ put: number; g
       put: median(runs.map(({ put }) => put)),
       get: median(runs.map(({ get }) => get)),
       mib: await peakMiB(gateway),
+      stolen,
     };
   } finally {
     await gateway.stop();
@@ -131,21 +135,26 @@ async function measureSize(stage: Stage, size: number): Promise<{ put: number; g
   }
 }
 
-async function measureGrowth(stage: Stage): Promise<Finding> {
+async function measureGrowth(stage: Stage): Promise<Finding & { fact: string }> {
   const [small, large] = [await measureSize(stage, SIZES[0]), await measureSize(stage, SIZES[1])];
   const both = (figure: 'put' | 'get'): string => `${small[figure].toFixed(2)} and ${large[figure].toFixed(2)} s`;
   return {
     work: 'A file of 512 MiB, and one of 5 GiB',
     measured: `${small.mib} and ${large.mib} MiB of RSS; for each GiB, PUT ${both('put')}, GET ${both('get')}`,
     target: 'The same, within a quarter',
+    fact: describeStolen([small, large]),
     met: large.mib <= small.mib * SAME && large.put <= small.put * SAME && large.get <= small.get * SAME,
   };
 }
 
 export function footprint(): Promise<Section> {
   return withStage(async (stage) => {
-    const findings = [await measureCrowd(stage), await measureGrowth(stage)];
+    const findings = [await measureCrowd(stage), await measureGrowth(stage)] as const;
     const rows = findings.map(({ work, measured, target, met }) => [work, measured, verdict(target, met)]);
-    return { lines: table(['One gateway', 'Measured', 'Target'], rows), met: findings.every(({ met }) => met) };
+    return {
+      lines: table(['One gateway', 'Measured', 'Target'], rows),
+      met: findings.every(({ met }) => met),
+      facts: [findings[1].fact],
+    };
   });
 }

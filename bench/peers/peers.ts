@@ -1,5 +1,6 @@
 import { type Section, table, verdict } from '../../ops/figures.js';
 import { shell } from '../../ops/processes/programs.js';
+import { describeStolen } from './calm.js';
 import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
@@ -28,7 +29,7 @@ export function sectionOf(results: Result[], facts: string[]): Section {
   return {
     lines: table(['Work', 'Sluice', 'Peer', 'Ratio', 'Target'], results.map(cellsOf)),
     met: results.every(isMet),
-    facts,
+    facts: [...facts, describeStolen(results)],
   };
 }
 

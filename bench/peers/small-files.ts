@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { mkdir, realpath, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
@@ -87,7 +87,7 @@ export function smallFileComparisons(stage: Stage): Comparison[] {
       work: '4 KiB PUT, 50 connections',
       unit: 'a second',
       target: 0.05,
-      ours: (round) => requestsPerSecond(stage, `${raw}/round-${round}/`, A_NEW_PATH_EACH_TIME),
+      ours: () => requestsPerSecond(stage, `${raw}/${randomUUID()}/`, A_NEW_PATH_EACH_TIME),
       peer: { name: "pgbench's single-row inserts", run: () => insertsPerSecond(stage) },
     },
   ];

@@ -24,7 +24,7 @@ export interface Certificate {
   key: string;
 }
 
-/** Sluice and its peers, side by side on loopback and on one disk. Both hold the large file under the name `large`. */
+/** Sluice and its peers, side by side on loopback and on one disk. Both serve one large file under the name `large`. */
 export interface Stage extends Workspace {
   sluice: Instance;
   admin: SluiceClient;
@@ -100,9 +100,13 @@ export function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promi
     const nginx = adopt(await startNginx(join(directory, 'nginx'), log, certificate));
     const large = await writeLargeFile(join(directory, 'large'));
     const authorization = `Authorization: Bearer ${sluice.token}`;
-    for (const URL of [`${sluice.url}${RELEASES}/raw/large`, `${nginx.url}/large`]) {
-      await shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"; sync', { AUTH: authorization, FILE: large.file, URL });
-    }
+    const env = { AUTH: authorization, FILE: large.file, URL: `${sluice.url}${RELEASES}/raw/large` };
+    await shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"; sync', env);
+    // On a virtual machine one copy of a file can be read three times as fast as another, by where its pages lie.
+    await shell('ln "$(find "$BLOBS" -type f -size +1G)" "$LINK"; chmod a+r "$LINK"', {
+      BLOBS: join(directory, 'sluice', 'blobs'),
+      LINK: join(nginx.root, 'large'),
+    });
     const admin = new SluiceClient(sluice.url, () => sluice.token);
     return use({ directory, log, sluice, admin, nginx, large, certificate, authorization, adopt });
   });

@@ -5,6 +5,7 @@ import type { Services } from './context.js';
 import { type InternalRoute, refusalOf, routeFor } from './internal.js';
 
 const SWITCHING = `HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ${LINE_PROTOCOL}\r\n\r\n`;
+const NO_OTHER = 'HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\nAsk again without an Upgrade header.\n';
 const PROBE_AFTER_MS = 60_000;
 const STRANGER_MS = 5000;
 
@@ -20,17 +21,18 @@ export class Lines {
   ) {}
 
   accept(req: IncomingMessage, socket: Duplex): void {
-    if (this.#isClosed) return void socket.destroy();
     const gone = new AbortController();
-    this.#open.add(socket);
     socket
       .on('error', () => socket.destroy())
       .on('end', () => socket.destroy())
       .on('close', () => {
         this.#open.delete(socket);
         gone.abort();
-      })
-      .write(SWITCHING);
+      });
+    if (this.#isClosed) return void socket.destroy();
+    if (req.headers.upgrade !== LINE_PROTOCOL) return void socket.end(NO_OTHER, () => socket.destroy());
+    this.#open.add(socket);
+    socket.write(SWITCHING);
     req.socket.setKeepAlive(true, PROBE_AFTER_MS);
 
     const refusal = (thrown: unknown): string => {

@@ -12,7 +12,7 @@ import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js'
 import type { GatewaySettings } from '../../shared/node/settings.js';
 import { trusting } from '../../shared/node/tls.js';
 import { ClientGone } from '../http/exchange.js';
-import { HungUp, Line } from './line.js';
+import { Line, NoAnswer } from './line.js';
 import { post, type Posted } from './post.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
@@ -35,6 +35,10 @@ const OWN_TROUBLES: readonly Reason[] = ['database_unavailable', 'shutting_down'
 type Request = Omit<Dispatcher.RequestOptions, 'origin' | 'headers'> & {
   headers: Record<string, string | string[] | undefined>;
 };
+
+function wasNeverSent(error: unknown): boolean {
+  return NEVER_SENT.has(codeOf(error) ?? '');
+}
 
 export function controlUnavailable(cause?: unknown): SluiceError {
   return new SluiceError('control_unavailable', 'The gateway cannot reach control. Try again shortly.', { cause });
@@ -90,18 +94,20 @@ export class ControlClient {
     );
   }
 
-  /** Calls must not overlap. */
+  /** Calls must not overlap. A lookup changes nothing, so it is asked again unless its time is up. */
   lookUp(batch: string): Promise<z.output<typeof lookup.response>> {
-    return this.#ask(lookup.response, async (origin) => {
+    const mayRepeat = (error: unknown): boolean => !(error instanceof NoAnswer);
+    const send = async (origin: string): Promise<Posted> => {
       try {
         if (this.#line?.origin === origin && !this.#line.isClosed) return await this.#line.ask(batch);
       } catch (error) {
-        if (!(error instanceof HungUp)) throw error;
+        if (!mayRepeat(error)) throw error;
       }
       this.#line?.close();
       this.#line = new Line(this.#agent, origin, lookup.path, this.#headers, LOOKUP_DEADLINE_MS);
       return this.#line.ask(batch);
-    });
+    };
+    return this.#ask(lookup.response, send, mayRepeat);
   }
 
   async forward(
@@ -137,13 +143,14 @@ export class ControlClient {
   async #ask<Response extends z.ZodType>(
     response: Response,
     send: (origin: string) => Promise<Posted>,
+    mayRepeat = wasNeverSent,
   ): Promise<z.output<Response>> {
     try {
       let asked = this.#current;
       const { status, text } = await this.#withFailover((origin, index) => {
         asked = index;
         return send(origin);
-      });
+      }, mayRepeat);
       const json: unknown = JSON.parse(text);
       if (status === 200) return z.parse(response, json);
       const failure = FailureBody.parse(json);
@@ -161,7 +168,10 @@ export class ControlClient {
     if (this.#current === index) this.#current = (index + 1) % this.settings.controlUrls.length;
   }
 
-  async #withFailover<Answer>(ask: (origin: string, index: number) => Promise<Answer>): Promise<Answer> {
+  async #withFailover<Answer>(
+    ask: (origin: string, index: number) => Promise<Answer>,
+    mayRepeat = wasNeverSent,
+  ): Promise<Answer> {
     const { controlUrls } = this.settings;
     for (let untried = controlUrls.length - 1; ; untried--) {
       const index = this.#current;
@@ -169,7 +179,7 @@ export class ControlClient {
         return await ask(controlUrls[index] ?? '', index);
       } catch (error) {
         if (!(error instanceof ClientGone)) this.#leave(index);
-        if (untried <= 0 || !NEVER_SENT.has(codeOf(error) ?? '')) throw error;
+        if (untried <= 0 || !mayRepeat(error)) throw error;
       }
     }
   }

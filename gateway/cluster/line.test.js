@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, get } from 'node:http';
 import t from 'tap';
 import { Lines } from '#control/http/lines.js';
 import { ControlClient } from '#gateway/cluster/client.js';
@@ -22,12 +22,11 @@ async function startControl(t) {
     lines.accept(req, socket);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  function stop() {
+  t.teardown(() => {
     lines.close();
     server.close();
-  }
-  t.teardown(stop);
-  return Object.assign(control, { url: `http://127.0.0.1:${server.address().port}`, stop });
+  });
+  return Object.assign(control, { url: `http://127.0.0.1:${server.address().port}`, lines });
 }
 
 function clientOf(t, controls, settings = {}) {
@@ -59,11 +58,17 @@ t.test("a stranger, or another installation's gateway, is told why and gets no a
   for (const text of ['a', 'b']) await t.rejects(foreign.say(text), { reason: 'store_unavailable' });
 });
 
-t.test('a call that a stopping control cuts is answered by the next', async (t) => {
+t.test('any other upgrade gets a plain refusal', async (t) => {
+  const { url } = await startControl(t);
+  const [answer] = await once(get(url, { headers: { connection: 'upgrade', upgrade: 'h2c' } }), 'response');
+  t.equal(answer.resume().statusCode, 400);
+});
+
+t.test('a call that a stopping control cuts is answered by the next, even while the first still listens', async (t) => {
   const controls = [await startControl(t), await startControl(t)];
   const client = clientOf(t, controls);
   await client.say('a');
-  controls[0].handle = () => new Promise(controls[0].stop);
+  controls[0].handle = () => new Promise(() => controls[0].lines.close());
   t.equal(await client.say('b'), 'b');
 });
 

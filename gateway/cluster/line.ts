@@ -3,9 +3,8 @@ import type { Dispatcher } from 'undici';
 import { LINE_PROTOCOL, onMessage } from '../../shared/node/line.js';
 import type { Posted } from './post.js';
 
-/** Control closed the connection, as it does when it stops. */
-export class HungUp extends Error {
-  override readonly name = 'HungUp';
+export class NoAnswer extends Error {
+  override readonly name = 'NoAnswer';
 }
 
 interface Call {
@@ -29,7 +28,7 @@ export class Line {
     deadlineMs: number,
   ) {
     this.#deadline = setTimeout(() => {
-      if (this.#call) this.close(new Error(`No answer to ${path} in ${deadlineMs} ms`));
+      if (this.#call) this.close(new NoAnswer(`No answer to ${path} in ${deadlineMs} ms`));
     }, deadlineMs);
     const options = { origin, path, headers, protocol: LINE_PROTOCOL, signal: this.#closing.signal };
     dispatcher.upgrade(options).then(
@@ -59,7 +58,7 @@ export class Line {
   }
 
   #opened(socket: Duplex): void {
-    const hangUp = (cause?: unknown): void => this.close(new HungUp('Control closed the connection', { cause }));
+    const hangUp = (cause?: unknown): void => this.close(new Error('Control closed the connection', { cause }));
     this.#socket = socket.on('error', hangUp).on('end', hangUp);
     if (this.isClosed) return this.close();
     onMessage(socket, (message) => {

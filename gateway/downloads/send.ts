@@ -106,7 +106,7 @@ class Sender {
   async #sendSmall(): Promise<void> {
     const { exchange, flow } = this.stream;
     let bytes = this.#small.subarray(0, this.#left);
-    await this.source.read(bytes, this.#position);
+    await this.source.read(bytes, this.#position, this.range.end);
     await this.#sending;
     while (bytes.length > 0 && !exchange.gone) {
       const paid = Math.min(this.#paid, bytes.length);
@@ -124,7 +124,7 @@ class Sender {
     const bytes = block.subarray(0, this.#left);
     let isGoing = false;
     try {
-      await this.source.read(bytes, this.#position);
+      await this.source.read(bytes, this.#position, this.range.end);
       isGoing = (!this.#sending || (await endsQuickly(this.#sending))) && this.stream.flow.takeNow(bytes.length);
     } finally {
       if (!isGoing) blocks.giveBack(block);
@@ -135,10 +135,10 @@ class Sender {
 
   async #sendFromFile(sendfile: Sendfile, extent: Extent): Promise<void> {
     const { exchange, flow } = this.stream;
-    const most = flow.allows(BLOCKS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : this.#paid || BLOCK_BYTES;
+    const most = this.#paid || (flow.allows(BLOCKS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : BLOCK_BYTES);
     const length = Math.min(most, extent.length, this.#left);
-    if (this.#paid < length && !flow.allows(Infinity)) {
-      if (!flow.takeNow(length - this.#paid)) return this.#sendSmall();
+    if (this.#paid === 0 && !flow.allows(Infinity)) {
+      if (!flow.takeNow(length)) return this.#sendSmall();
       this.#paid = length;
     }
     const sent = await sendfile(exchange.req.socket, { ...extent, length });

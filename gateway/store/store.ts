@@ -17,8 +17,8 @@ export interface Extent {
 /** Reads across segments, and finds it when one is missing or has another length. Calls must not overlap. */
 export interface BlobReader {
   readonly size: number;
-  /** Fills all of `target`, or throws. */
-  read(target: Uint8Array, position: number): Promise<void>;
+  /** Fills all of `target`, or throws. A store that reads ahead stops at `end`. */
+  read(target: Uint8Array, position: number, end?: number): Promise<void>;
   /** Where segments are files: from `position` to the end of its segment. The descriptor is good until the next call. */
   extentAt?(position: number): Promise<Extent>;
   close(): Promise<void>;

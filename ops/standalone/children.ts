@@ -8,9 +8,6 @@ import { type Environment, setting, SettingsError } from '../../shared/node/vari
 import { ending } from '../processes/ending.js';
 import { type Run, supervise, type Supervised } from '../processes/supervise.js';
 
-/** Node and V8 flags for every gateway that serve starts. */
-export const GATEWAY_NODE_FLAGS: string[] = [];
-
 const PROGRAM = fileURLToPath(new URL('role-process.js', import.meta.url));
 const STDIO = ['ignore', 'ignore', 'inherit', 'ipc'] satisfies StdioOptions;
 /** Beyond its drain timeout, a child gets this long to exit before it is killed. */
@@ -67,7 +64,7 @@ export function superviseGateways({ count, listen, env, onListening }: GatewayGr
   cluster.setupPrimary({
     exec: PROGRAM,
     args: ['gateway', formatAddress(listen)],
-    execArgv: GATEWAY_NODE_FLAGS,
+    execArgv: [],
     stdio: STDIO,
   });
 

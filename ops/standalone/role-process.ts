@@ -1,5 +1,6 @@
 // The program of serve's children: role-process.js ROLE HOST:PORT
 import { messageOf } from '../../shared/errors.js';
+import { boundGarbage } from '../../shared/node/heap.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { stopRequested } from '../processes/signals.js';
 import { runRole } from '../roles.js';
@@ -15,6 +16,7 @@ if (!process.connected) process.exit(1);
 
 void stopRequested().then(() => report({ state: 'draining' }));
 
+boundGarbage();
 const [role, listen] = process.argv.slice(2);
 try {
   await runRole(role === 'control' || role === 'backup' ? role : 'gateway', listen, () => report({ state: 'ready' }));

@@ -71,6 +71,18 @@ t.test('the next piece is asked for before this one ends, also across segments',
   await reader.close();
 });
 
+t.test('a range is read without asking for a byte beyond it', async (t) => {
+  const raw = '/api/v1/repositories/releases/raw/long';
+  const { bytes } = await cluster.admin.publishRandom(raw, 50 * MiB);
+  const lasts = [];
+  relay.decide = ({ url, headers }) => {
+    const piece = Number(/\.(\d+)$/.exec(url)?.[1] ?? 0);
+    if (headers.range) lasts.push(piece * 16 * MiB + Number(headers.range.split('-')[1]));
+  };
+  t.ok((await cluster.admin.get(raw, { range: `bytes=0-${20 * MiB}` })).bytes.equals(bytes.subarray(0, 20 * MiB + 1)));
+  t.equal(Math.max(...lasts), 20 * MiB);
+});
+
 t.test('a wrong key or bucket is an outage, never damage', async (t) => {
   const env = s3Variables();
   const { location } = await newStore(env);

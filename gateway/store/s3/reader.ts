@@ -25,12 +25,13 @@ class Window {
     segments: readonly PlacedSegment[],
     public position: number,
     readonly most: number,
+    limit: number,
   ) {
     const segment = segmentAt(segments, position);
     const index = Math.floor((position - segment.start) / PIECE_BYTES);
     const size = Math.min(PIECE_BYTES, segment.size - index * PIECE_BYTES);
     this.#piece = { path: pathOfPiece(segment.key, index), start: segment.start + index * PIECE_BYTES, size };
-    this.end = Math.min(position + most, this.#piece.start + size);
+    this.end = Math.min(position + most, this.#piece.start + size, limit);
     // `fill` reports it.
     this.#ask().catch(() => undefined);
   }
@@ -85,6 +86,7 @@ class Window {
 /** Asks for more each time while the reading goes straight on, and for the next window before this one ends. */
 export class S3Reader implements BlobReader {
   readonly size: number;
+  #limit = 0;
   #current: Window | undefined;
   readonly #ahead: Window[] = [];
 
@@ -96,7 +98,8 @@ export class S3Reader implements BlobReader {
     this.size = sizeOf(segments);
   }
 
-  async read(target: Uint8Array, position: number): Promise<void> {
+  async read(target: Uint8Array, position: number, end = this.size): Promise<void> {
+    this.#limit = Math.max(end, position + target.length);
     for (let done = 0; done < target.length;) {
       const window = this.#windowAt(position + done, target.length - done);
       this.#askAhead(window, target.length >= FAST_READ_BYTES);
@@ -116,7 +119,7 @@ export class S3Reader implements BlobReader {
     let window = this.#current;
     if (window?.position !== position) {
       void this.close();
-      window = new Window(this.client, this.segments, position, Math.max(wanted, FIRST_WINDOW_BYTES));
+      window = new Window(this.client, this.segments, position, Math.max(wanted, FIRST_WINDOW_BYTES), this.#limit);
       this.store.onOpen(1);
     } else if (position === window.end) {
       window.close();
@@ -129,10 +132,10 @@ export class S3Reader implements BlobReader {
     const isHalfRead = current.end - current.position <= current.most / 2;
     const wanted = isFast && current.most >= PIECE_BYTES ? FAST_WINDOWS_AHEAD : Number(isHalfRead);
     const last = this.#ahead.at(-1) ?? current;
-    if (this.#ahead.length < wanted && last.end < this.size) this.#ahead.push(this.#after(last));
+    if (this.#ahead.length < wanted && last.end < Math.min(this.#limit, this.size)) this.#ahead.push(this.#after(last));
   }
 
   #after({ end, most }: Window): Window {
-    return new Window(this.client, this.segments, end, Math.min(WINDOW_GROWTH * most, PIECE_BYTES));
+    return new Window(this.client, this.segments, end, Math.min(WINDOW_GROWTH * most, PIECE_BYTES), this.#limit);
   }
 }
