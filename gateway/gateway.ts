@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
+import type { Located, Question } from '../shared/internal/lookup.js';
 import {
   beginWrites,
   type Claim,
@@ -19,6 +20,7 @@ import { Lease } from './cluster/lease.js';
 import { Locator } from './downloads/locator.js';
 import type { Sendfile } from './downloads/sendfile.js';
 import { Guards } from './guards/guards.js';
+import { RequestLog } from './http/request-log.js';
 import { ProcessMetrics } from './metrics/process.js';
 import { RequestMetrics } from './metrics/requests.js';
 import { TrafficMetrics } from './metrics/traffic.js';
@@ -50,6 +52,7 @@ export class Gateway {
   readonly begins: Batcher<WriteRequest & { claim: Claim }, Reservation>;
   readonly commits: Batcher<Commit, Publication>;
   readonly guards: Guards;
+  readonly requestLog: RequestLog;
   readonly metrics = { traffic: new TrafficMetrics(), requests: new RequestMetrics(), process: new ProcessMetrics() };
   draining = false;
   /** Known once it listens. */
@@ -80,7 +83,13 @@ export class Gateway {
       log,
     });
     this.sweeper = new Sweeper(control, store, this.storeWatch, this.lease, this.id, log);
-    this.locator = new Locator(new Batcher((batch) => control.lookUp(batch)), this.lease);
+    this.requestLog = new RequestLog(log);
+    const lookups = new Batcher<Question, Located>((batch) => {
+      const answers = control.lookUp(batch);
+      this.requestLog.flush();
+      return answers;
+    });
+    this.locator = new Locator(lookups, this.lease);
     this.guards = new Guards(control, settings.trustedProxies);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS));
     this.commits = new Batcher((batch) => control.post(commitWrites, batch, WRITE_DEADLINE_MS));
@@ -92,5 +101,6 @@ export class Gateway {
     await Promise.all([this.lease.stop(), this.shaper.stop()]);
     await this.control.close();
     this.metrics.process.stop();
+    this.requestLog.flush();
   }
 }

@@ -21,9 +21,6 @@ const OPTIONS = {
 };
 
 const PROXY_REQUEST_ID = /^[\w-]{8,64}$/;
-/** People paste a key where its id belongs. */
-const API_KEY = /sluice_[\w-]{43}/g;
-const CLIENT_CLOSED = 499;
 
 function openExchange(
   { settings }: Gateway,
@@ -36,30 +33,6 @@ function openExchange(
   const kept = typeof given === 'string' && PROXY_REQUEST_ID.test(given) && isTrusted(peer, settings.trustedProxies);
   const address = clientAddress(peer, forwardedFor?.toString(), settings.trustedProxies);
   return new Exchange(req, res, kept ? given : randomUUID(), address, expectsContinue);
-}
-
-/** Logs the path without its query, and no header: either may hold a credential. */
-function logExchange({ log }: Gateway, exchange: Exchange, error: SluiceError | undefined): void {
-  const { req, res, requestId, address, principal, received, sent, startedAt, reason } = exchange;
-  const path = exchange.path.replace(API_KEY, '[key]');
-  const status = res.headersSent ? res.statusCode : CLIENT_CLOSED;
-  const ms = Math.round(performance.now() - startedAt);
-  const record = {
-    requestId,
-    method: req.method,
-    path,
-    status,
-    ms,
-    address,
-    principal,
-    received,
-    sent,
-    reason,
-  };
-  if (error?.code === 'internal' || error?.cause !== undefined)
-    log.error({ ...record, err: error.cause ?? error }, 'request');
-  else if (path.startsWith('/health/')) log.debug(record, 'request');
-  else log.info(record, 'request');
 }
 
 async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
@@ -80,7 +53,7 @@ async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
   }
   gateway.guards.settle(exchange);
   gateway.metrics.requests.count(exchange);
-  logExchange(gateway, exchange, error);
+  gateway.requestLog.add(exchange, error);
 }
 
 function refusalOf(error: Error): SluiceError | undefined {
