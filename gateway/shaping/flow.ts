@@ -7,6 +7,8 @@ export interface FlowSource {
   readonly scheduler: Scheduler;
   waitBegan(flow: Flow): void;
   waitEnded(flow: Flow): void;
+  /** Someone of whom control has not been told is held back. */
+  hurry(now: number): void;
 }
 
 /** One stream's way to its allowance. It has one `take` under way at a time. */
@@ -29,7 +31,10 @@ export class Flow {
   allows(bytes: number): boolean {
     const now = performance.now();
     const lane = this.source.scheduler.lane(this.direction, now);
-    return !lane.shapes(this.party) || lane.available(this.party, now) >= bytes;
+    if (!lane.shapes(this.party) || lane.available(this.party, now) >= bytes) return true;
+    // Under a high cap the floor feeds a small buffer with no wait, and nothing else would ask for more.
+    if (bytes < Infinity && lane.isNewcomer(this.party, now)) this.source.hurry(now);
+    return false;
   }
 
   /** Takes all of this at once, or nothing. */

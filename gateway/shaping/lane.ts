@@ -68,6 +68,10 @@ export class Lane {
     return this.#queue.some(({ reported }) => !reported);
   }
 
+  isNewcomer(party: Party, now: number): boolean {
+    return !this.#accountOf(party, now).reported;
+  }
+
   setLimited(principalIds: readonly number[]): void {
     this.#limited = new Set(principalIds);
   }

@@ -46,7 +46,11 @@ export class Scheduler {
   /** Serves those who wait, and says whether a newcomer among them needs a renewal before its time. */
   tick(now: number): boolean {
     for (const direction of DIRECTIONS) this.lane(direction, now).serve(now);
-    return now - this.#sent.at >= RENEWAL_MS.urgent && DIRECTIONS.some((direction) => this.#lanes[direction].hasNews);
+    return this.mayHurry(now) && DIRECTIONS.some((direction) => this.#lanes[direction].hasNews);
+  }
+
+  mayHurry(now: number): boolean {
+    return now - this.#sent.at >= RENEWAL_MS.urgent;
   }
 
   request(now: number): BudgetRequest {

@@ -52,6 +52,12 @@ export class Shaper implements FlowSource {
     this.#waiting.delete(flow);
   }
 
+  hurry(now: number): void {
+    if (this.#hurrying || !this.scheduler.mayHurry(now)) return;
+    this.#hurrying = true;
+    void this.renewSoon();
+  }
+
   /** Returns the lease. If control does not hear that, it lapses. */
   async stop(): Promise<void> {
     this.#stopping.abort();
@@ -67,9 +73,8 @@ export class Shaper implements FlowSource {
       this.#ticker = undefined;
     } else if (!this.scheduler.hasLease(now)) {
       for (const flow of this.#waiting) flow.close(controlUnavailable());
-    } else if (this.scheduler.tick(now) && !this.#hurrying) {
-      this.#hurrying = true;
-      void this.renewSoon();
+    } else if (this.scheduler.tick(now)) {
+      this.hurry(now);
     }
   }
 
