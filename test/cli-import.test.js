@@ -6,7 +6,7 @@ import { createServer } from 'node:http';
 import { dirname, join } from 'node:path';
 import t from 'tap';
 import { MiB } from '#shared/limits.js';
-import { faultProxy, PARTS, partsSeen, shell } from '#test/cli.js';
+import { altered, faultProxy, PARTS, partsSeen, shell } from '#test/cli.js';
 import { startCluster } from '#test/cluster.js';
 import { expectSuccess, outcome, sha256 } from '#test/http.js';
 import { eventually } from '#test/processes.js';
@@ -117,6 +117,54 @@ t.test('a second run is the delta: changes, nothing older, and deletions only wh
   t.has(await again('--delete'), { status: 1, deleted: 0 }, 'an empty source deletes nothing');
 });
 
+t.test('newer bytes stay: beside a source that was only touched, and behind a later row that fails', async (t) => {
+  const { R, name } = await admin.repository();
+  let modified = new Date(1000);
+  const remote = (req, res) => res.writeHead(200, { 'last-modified': modified.toUTCString() }).end('1');
+  const { url } = await serveFiles(t, { remote });
+  const rows = `source,path\nlocal,local\n${url}/remote,remote\nv1,doc\nv2,doc\n`;
+  const folder = tree({ local: '1', v2: '2', v1: '1', 'list.csv': rows });
+  const again = () => run(['import', join(folder, 'list.csv'), name]);
+  t.has(await again(), { status: 0, added: 3 });
+
+  for (const path of ['local', 'remote']) await admin.put(`${R}/raw/${path}`, 'newer');
+  modified = new Date(Date.now() + 60_000);
+  for (const file of ['local', 'v1']) fs.utimesSync(join(folder, file), modified, modified);
+  fs.rmSync(join(folder, 'v2'));
+  t.has(await again(), { replaced: 0, heldBack: 3, failed: 1 });
+  const texts = ['local', 'remote', 'doc'].map(async (path) => (await admin.get(`${R}/raw/${path}`)).text);
+  t.same(await Promise.all(texts), ['newer', 'newer', '2']);
+});
+
+t.test('what is published while an import runs stays, also while a large file is on its way', async (t) => {
+  for (const [size, pattern] of [
+    [1, /content\?path=x/],
+    [9 * MiB, /\/asset\?path=x/],
+    [9 * MiB, PARTS.applies],
+  ]) {
+    const { R, name } = await admin.repository();
+    let overtaking;
+    async function overtake(...request) {
+      await (overtaking ??= admin.put(`${R}/raw/x`, 'newer'));
+      return altered(() => undefined)(...request);
+    }
+    const proxy = await faultProxy(t, cluster.url, () => overtake, { applies: pattern });
+    const result = await run(['import', tree({ x: randomBytes(size) }), name], sluice, {
+      env: { SLUICE_BASE_URL: proxy.url },
+    });
+    t.has(result, { status: 5, added: 0, heldBack: 1 }, String(pattern));
+    t.equal((await admin.get(`${R}/raw/x`)).text, 'newer');
+  }
+});
+
+t.test('--delete with no journal says that it cannot delete', async (t) => {
+  const { name } = await admin.repository();
+  const source = tree({ a: '1', b: '1' });
+  await run(['import', source, name]);
+  fs.rmSync(join(source, 'b'));
+  t.match(await run(['import', source, name, '--delete'], shell(env)), { status: 5, deleted: 0, stderr: /No journal/ });
+});
+
 t.test('--delete spares what is still in the source under another address, unreadable, or behind a link', async (t) => {
   const { R, name } = await admin.repository();
   const { url } = await serveFiles(t, { 'app.upack': app, a: Buffer.from('a') });
@@ -145,7 +193,8 @@ t.test('a killed import goes on within a large file, and one that changes meanwh
   const bytes = randomBytes(33 * MiB);
   const source = tree({ large: bytes });
   let onSecond = () => killed.child.kill('SIGKILL');
-  const hasFirst = async () => (await cluster.sql`select from upload_parts`).length > 0;
+  const earlier = await cluster.sql`select from upload_parts`;
+  const hasFirst = async () => (await cluster.sql`select from upload_parts`).length > earlier.length;
   const proxy = await faultProxy(
     t,
     cluster.url,
@@ -310,9 +359,28 @@ t.test("a killed export still knows its files, and no other repository's export 
   const [changed, deleted] = fs.readdirSync(out).filter((file) => file.length === 1);
   await admin.put(`${R}/raw/${changed}`, 'new');
   await admin.delete(`${R}/asset?path=${deleted}`);
+  t.match(await run(['import', out, 'releases']), { status: 2, stderr: /export that has not ended/ });
   t.match(await run(['export', 'releases', out]), { status: 5, stderr: /holds an export of/ });
   t.has(await run(['export', name, out, '--delete']), { status: 0, written: 2, deleted: 1 });
   t.same([fs.readFileSync(join(out, changed), 'utf8'), fs.existsSync(join(out, deleted))], ['new', false]);
+});
+
+t.test("export --delete keeps a moved file, and refuses another server's repository of the same name", async (t) => {
+  const { R, name } = await admin.repository();
+  const names = Array.from({ length: 6 }, (_, n) => String(n).repeat(300));
+  await admin.put(`${R}/raw/${names[0]}`, 'x');
+  const out = scratchDirectory();
+  for (const [index, from] of names.entries()) {
+    t.has(await run(['export', name, out, '--delete']), { status: 0 });
+    t.equal(fs.readdirSync(join(out, '.sluice-files')).length, 1);
+    await admin.post(`${R}/assets/move`, { from, to: names[index + 1] ?? 'last' });
+  }
+
+  const other = await startCluster(t);
+  await other.admin.post('/api/v1/repositories', { name });
+  const there = { env: { SLUICE_BASE_URL: other.url, SLUICE_TOKEN: other.token } };
+  t.match(await run(['export', name, out, '--delete'], sluice, there), { status: 5, stderr: /export of another/ });
+  t.equal(fs.readdirSync(join(out, '.sluice-files')).length, 1);
 });
 
 t.test('a tree that is imported and exported is the same tree', async (t) => {

@@ -1,5 +1,6 @@
 import { access, appendFile, mkdir, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { crc32 } from 'node:zlib';
 import { z } from 'zod';
 import type { SluiceClient } from '../../sdk/node/client.js';
 import { Artifact } from '../../shared/api/catalog.js';
@@ -18,12 +19,10 @@ import { ExportFolder, isUnusableName } from './export-folder.js';
 import { readJsonLines, writeJsonLines } from './json-lines.js';
 import { assetName, describe, nameOf, packageName, parseIdentity } from './names.js';
 import { Report } from './report.js';
-import { INDEX_FILE, SPARE_FOLDER } from './rows.js';
+import { INDEX_FILE, SPARE_FOLDER, WRITTEN_FILE } from './rows.js';
 import type { Stored } from './rules.js';
 
 const STATE_FILE = '.sluice-export.json';
-/** Index lines of a run that has not ended. */
-const WRITTEN_FILE = '.sluice-written.jsonl';
 const SCRATCH_FOLDER = '.sluice-scratch';
 
 /** A line of the index, as far as a later export needs it. */
@@ -94,7 +93,9 @@ class Exporter {
     const taken = new Set(
       facts.flatMap((fact) => ('earlier' in fact && !fact.earlier.deleted ? fact.earlier.source : [])),
     );
-    for (const name of new Set(facts.map((fact) => fact.name))) {
+    // Where a disk ignores case, a name that is gone may stand for the file of one that lives. So it is settled first.
+    const living = new Set(facts.flatMap((fact) => ('live' in fact ? fact.name : [])));
+    for (const name of new Set([...facts.map((fact) => fact.name).filter((each) => !living.has(each)), ...living])) {
       const own = facts.filter((fact) => fact.name === name);
       const live = own.findLast((fact) => 'live' in fact)?.live;
       const earlier = own.findLast((fact) => 'earlier' in fact)?.earlier;
@@ -114,21 +115,22 @@ class Exporter {
   async #write({ artifact, metadata, stages }: Live, earlier: Line | undefined, taken: Set<string>): Promise<Line> {
     const { client, folder, flags, options } = this;
     const line = lineOf(artifact);
-    const spare = `${SPARE_FOLDER}/${artifact.id}`;
+    // A move keeps the id, and the old name's file may be removed.
+    const spare = `${SPARE_FOLDER}/${artifact.id}-${crc32(line.source)}`;
     const isOurs = earlier !== undefined && (await folder.holds(earlier.source, earlier));
     const isFree = !line.source.startsWith('.sluice') && (earlier?.source === line.source || !taken.has(line.source));
+    // On a disk that ignores case, the file in the way may be one of this very group.
+    const hasSibling = [...taken].some((source) => source !== earlier?.source);
     const write = (source: string): Promise<boolean> =>
       folder.write(client, artifact, source, {
         ...options,
         isOutdated: earlier !== undefined && earlier.sha256 !== artifact.sha256,
-        force: flags.force ?? (isOurs && earlier.source === source),
+        force: (flags.force === true && !hasSibling) || (isOurs && earlier.source === source),
       });
 
     let source = isOurs ? earlier.source : isFree ? line.source : spare;
     const isWritten = await write(source).catch((error: unknown) => {
-      // On a disk that ignores case, the file in the way may be one of this very group.
-      if (!isUnusableName(error) && !(codeOf(error) === 'file_exists' && taken.size > Number(earlier !== undefined)))
-        throw error;
+      if (!isUnusableName(error) && !(codeOf(error) === 'file_exists' && hasSibling)) throw error;
       return write((source = spare));
     });
     taken.add(source);
@@ -154,14 +156,25 @@ class Exporter {
   }
 }
 
+/** Every installation has a `releases`. The time tells them apart, and outlives a restore. */
+const Owner = z.object({ repository: z.string(), createdAt: z.string() });
+type Owner = z.output<typeof Owner>;
+
+function writeState({ root }: ExportFolder, owner: Owner, cursor?: string): Promise<void> {
+  return writeFile(join(root, STATE_FILE), `${JSON.stringify({ format: 1, ...owner, cursor })}\n`);
+}
+
 /** An export replaces and removes what its index names, so a folder serves one repository. */
-async function claim({ root }: ExportFolder, repository: string): Promise<void> {
-  const file = join(root, STATE_FILE);
-  const text = await unlessMissing(readFile(file, 'utf8'));
-  const owner = text ? z.object({ repository: z.string() }).parse(JSON.parse(text)).repository : undefined;
-  if (owner === undefined) await writeFile(file, `${JSON.stringify({ format: 1, repository })}\n`);
-  else if (owner !== repository)
-    throw new CliError('file_exists', `${root} holds an export of ${owner}. Choose another folder.`);
+async function claim(folder: ExportFolder, wanted: Owner): Promise<void> {
+  const text = await unlessMissing(readFile(join(folder.root, STATE_FILE), 'utf8'));
+  if (!text) return writeState(folder, wanted);
+  const { repository, createdAt } = Owner.parse(JSON.parse(text));
+  if (repository === wanted.repository && createdAt === wanted.createdAt) return;
+  const which = repository === wanted.repository ? `another ${repository}, created at ${createdAt}` : repository;
+  throw new CliError(
+    'file_exists',
+    `${folder.root} holds an export of ${which}. Check the server, or choose another folder.`,
+  );
 }
 
 /** Writes a repository's current files and all its versions as plain files, with an index that import reads. */
@@ -175,11 +188,11 @@ export async function exportTo(
   const client = await context.connect(undefined, { background: true });
   const options = context.patiently;
   const report = new Report((line) => status.note(line), signal);
-  await client.api.getRepository({ repository }, options);
+  const owner = { repository, createdAt: (await client.api.getRepository({ repository }, options)).createdAt };
   // Taken first, so that what changes during this run is in the next.
   const { next: cursor } = await client.api.listEvents({ from: 'end' }, options);
   const folder = await ExportFolder.open(directory);
-  await claim(folder, repository);
+  await claim(folder, owner);
   const [index, written, scratch] = [
     join(folder.root, INDEX_FILE),
     join(folder.root, WRITTEN_FILE),
@@ -237,8 +250,7 @@ export async function exportTo(
     const { counts, receivedBytes } = exporter;
     const { failed } = report.counts;
     // After a failure the next run must begin where this one did.
-    if (failed === 0)
-      await writeFile(join(folder.root, STATE_FILE), `${JSON.stringify({ format: 1, repository, cursor })}\n`);
+    if (failed === 0) await writeState(folder, owner, cursor);
     return {
       value: {
         ...counts,

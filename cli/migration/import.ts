@@ -85,6 +85,10 @@ export async function importFrom(
     await eachAtOnce(later.groups(), flags.jobs, (facts) => importer.settleAbsent(facts));
 
     const { counts, sentBytes } = importer;
+    if (deletes && !totals.isRepeat && totals.deletions === 0 && counts.onlyInRepository > 0) {
+      const spared = `It has ${counted(counts.onlyInRepository, 'name')} that the source lacks.`;
+      report.remark('heldBack', repository, `${spared} No journal says that this import brought them, so they stay.`);
+    }
     const { failed, heldBack, collision: collisions, skipped } = report.counts;
     const tally = `added ${counts.added}, replaced ${counts.replaced}, annotated ${counts.annotated}, deleted ${counts.deleted}, held back ${heldBack}, failed ${failed}, unchanged ${counts.unchanged}`;
     const value = {

@@ -3,6 +3,7 @@ import { SluiceHttpError } from '../../sdk/errors.js';
 import type { RetryOptions } from '../../sdk/options.js';
 import { MAX_WHOLE_BYTES } from '../../sdk/uploads/put.js';
 import type { Published } from '../../sdk/uploads/session.js';
+import { type Conditions, fitsQuery } from '../../sdk/uploads/whole.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { contentTag } from '../../shared/etags.js';
 import type { Pace } from '../../shared/node/pacer.js';
@@ -13,6 +14,7 @@ import { packageTarget } from '../uploads/existing.js';
 import { type Fact, isUnnamed, type Item } from './inventory.js';
 import type { Noted } from './journal.js';
 import { describe, nameOf } from './names.js';
+import { Overtaken, unlessOvertaken } from './overtaking.js';
 import type { Report } from './report.js';
 import { isUrl } from './rows.js';
 import { propertyChanges, statusChange, type Stored, whyHeldBack } from './rules.js';
@@ -85,17 +87,22 @@ export class Importer {
       report.counts.collision++;
       return;
     }
-    await this.#apply(items, notes, stored);
+    await this.#apply(
+      items,
+      notes,
+      stored,
+      facts.some((fact) => 'unsure' in fact),
+    );
   }
 
   /** Starts after the last item that the repository has reached, so that a second run replays no history. */
-  async #apply(items: Item[], notes: Noted[], before: Stored | undefined): Promise<void> {
+  async #apply(items: Item[], notes: Noted[], before: Stored | undefined, lacksSource: boolean): Promise<void> {
     const { report, flags, onExpected, onLater, onBytes } = this.parts;
     const failed = new Set<Item>();
     let reached = items.length - 1;
     for (let item; before && (item = items[reached]); reached--) {
       try {
-        if (await this.#holds(item, before)) break;
+        if (await this.#holds(item, before, notes)) break;
       } catch (error) {
         failed.add(item);
         report.fail(item.place, error);
@@ -110,6 +117,13 @@ export class Importer {
         if (index < reached && item.known !== before?.artifact.sha256 && item.path === undefined)
           report.remark('heldBack', item.place, 'A later source has the same version.');
         else if (index <= reached) this.counts.unchanged++;
+        else if (
+          before?.artifact.kind === 'asset' &&
+          (lacksSource || items.slice(index).some((later) => failed.has(later)))
+        ) {
+          report.remark('heldBack', item.place, 'Another source for this path has failed, and may be the newer one.');
+          continue;
+        }
         const now = index > reached ? await this.#send(item, stored, notes, last !== undefined) : undefined;
         if (now) [stored, last] = [now, item];
         if (stored && item === last && (now || index === items.length - 1)) await this.#annotate(item, stored, !now);
@@ -126,10 +140,11 @@ export class Importer {
     else this.#lacksPackage = true;
   }
 
-  /** A local file that the journal does not know is hashed, if its size leaves the question open. */
-  async #holds(item: Item, { artifact }: Stored): Promise<boolean> {
+  /** A local file that the journal does not know is hashed, if its size leaves the question open or it may only have been touched. */
+  async #holds(item: Item, { artifact }: Stored, notes: Noted[]): Promise<boolean> {
     const { client, sources, options } = this.parts;
-    if (item.known === undefined && item.size === Number(artifact.size) && !isUrl(item.source)) {
+    const isWorthHashing = item.size === Number(artifact.size) || notes.some(({ source }) => source === item.source);
+    if (item.known === undefined && isWorthHashing && !isUrl(item.source)) {
       const sha256 = await sources.withFile(item, (file) => client.hashFile(file, options));
       if (sha256 === artifact.sha256) this.#note(item, artifact);
       item.known = sha256;
@@ -153,9 +168,12 @@ export class Importer {
     followsInList: boolean,
   ): Promise<Stored | undefined> {
     const { sources, report, flags, onBytes } = this.parts;
-    const isNoted = notes.some(({ source, sha256 }) => source === item.source && sha256 === item.known);
-    const objection =
-      stored && !flags.overwrite ? whyHeldBack(stored.artifact, { ...item, isNoted, followsInList }, notes) : undefined;
+    const objectionTo = (hash: string | undefined): string | undefined => {
+      const isNoted = notes.some(({ source, sha256 }) => source === item.source && sha256 === hash);
+      const why = stored && whyHeldBack(stored.artifact, { ...item, isNoted, followsInList }, notes);
+      return why === undefined || flags.overwrite ? undefined : `${why} --overwrite replaces it.`;
+    };
+    const objection = objectionTo(item.known);
     const holdBack = (message: string): Stored | undefined => {
       report.remark('heldBack', item.place, message);
       onBytes(item.size ?? 0);
@@ -163,7 +181,7 @@ export class Importer {
     };
     // Only its bytes can show whether a URL with no hash differs at all.
     const mayBeSame = item.known === undefined && item.sha256 === undefined && isUrl(item.source) && !flags.dryRun;
-    if (objection !== undefined && !mayBeSame) return holdBack(`${objection} --overwrite replaces it.`);
+    if (objection !== undefined && !mayBeSame) return holdBack(objection);
     if (flags.dryRun) {
       this.counts[stored || followsInList ? 'replaced' : 'added']++;
       this.sentBytes += item.size ?? 0;
@@ -173,11 +191,12 @@ export class Importer {
     return sources.withFile(item, async (file, fetched) => {
       if (fetched !== undefined && fetched !== (item.sha256 ?? fetched)) throw wrongHash(item.sha256 ?? '', fetched);
       const isSame = stored !== undefined && fetched === stored.artifact.sha256;
-      if (objection !== undefined && !isSame) return holdBack(`${objection} --overwrite replaces it.`);
+      const lateObjection = objection ?? objectionTo(fetched);
+      if (lateObjection !== undefined && !isSame) return holdBack(lateObjection);
       try {
         const { created, ...artifact } = isSame
           ? { ...stored.artifact, created: false }
-          : await this.#upload(item, file);
+          : await this.#upload(item, file, stored);
         this.#note(item, artifact);
         this.counts[created ? (stored ? 'replaced' : 'added') : 'unchanged']++;
         if (created) return { artifact, metadata: item.metadata ?? {} };
@@ -187,15 +206,20 @@ export class Importer {
           metadata: (await client.api.getProperties({ repository, id: artifact.id }, options)).metadata,
         };
       } catch (error) {
-        if (error instanceof SluiceHttpError && error.reason === 'version_exists') return holdBack(error.message);
+        if (error instanceof Overtaken || (error instanceof SluiceHttpError && error.reason === 'version_exists'))
+          return holdBack(error.message);
         throw error;
       }
     });
   }
 
   /** A large file goes through a session with a checkpoint, so that the next run goes on within it. */
-  async #upload({ path, size = Infinity, source, sha256, labels, metadata }: Item, file: string): Promise<Published> {
-    const { client, repository, options: patiently, pace, onBytes } = this.parts;
+  async #upload(
+    { path, size = Infinity, source, sha256, labels, metadata }: Item,
+    file: string,
+    stored: Stored | undefined,
+  ): Promise<Published> {
+    const { client, repository, options: patiently, flags, pace, onBytes } = this.parts;
     let reported = 0;
     const onProgress = ({ phase, doneBytes }: { phase: string; doneBytes: number }): void => {
       if (phase !== 'sending' || doneBytes <= reported) return;
@@ -206,24 +230,33 @@ export class Importer {
     if (actual !== sha256) throw wrongHash(sha256 ?? '', actual ?? '');
     const options = { ...patiently, labels, metadata, sha256, onProgress, pace };
 
-    let published: Published;
-    if (file === source && size > MAX_WHOLE_BYTES) {
+    async function send(conditions: Conditions): Promise<Published> {
+      if (file !== source || size <= MAX_WHOLE_BYTES) {
+        return path === undefined
+          ? client.publishFile(repository, file, options)
+          : client.putFile(repository, path, file, { ...options, ...conditions });
+      }
       const target =
         path === undefined
           ? await packageTarget(file, options.signal)
           : { kind: 'asset' as const, path: path.normalize('NFC') };
       const job = { client, repository, target, source: file, options, note: () => undefined };
-      published = await continueOrStart(
-        job,
-        new Checkpoint(client.baseUrl, repository, target, file),
-        { target, size, sha256, labels, metadata },
-        false,
-      );
-    } else {
-      published = await (path === undefined
-        ? client.publishFile(repository, file, options)
-        : client.putFile(repository, path, file, options));
+      const checkpoint = new Checkpoint(client.baseUrl, repository, target, file);
+      return continueOrStart(job, checkpoint, { target, size, sha256, labels, metadata }, false);
     }
+
+    const takesConditions = size <= MAX_WHOLE_BYTES && fitsQuery(options);
+    const sending = {
+      client,
+      repository,
+      file,
+      options: patiently,
+      expected: stored?.artifact.sha256,
+      takesConditions,
+    };
+    const published = await (path === undefined || flags.overwrite
+      ? send({})
+      : unlessOvertaken({ ...sending, path }, send));
     this.sentBytes += Number(published.size);
     return published;
   }

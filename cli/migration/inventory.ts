@@ -2,7 +2,7 @@ import { access, lstat, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { eachAtOnce } from '../../shared/each.js';
 import { unlessMissing } from '../../shared/errors.js';
-import { EXIT } from '../exit.js';
+import { EXIT, usageError } from '../exit.js';
 import { packageTarget } from '../uploads/existing.js';
 import { Buckets } from './buckets.js';
 import { baseOfList, type Entry, entryOf, walk } from './entries.js';
@@ -11,7 +11,7 @@ import { readJsonLines } from './json-lines.js';
 import { readList } from './list.js';
 import { assetName, packageName, parseIdentity } from './names.js';
 import type { Report } from './report.js';
-import { checkRow, INDEX_FILE, isUrl, type Listed, type Row } from './rows.js';
+import { checkRow, INDEX_FILE, isUrl, type Listed, type Row, WRITTEN_FILE } from './rows.js';
 import type { Sighting, Sources } from './sources.js';
 
 const SIGHTINGS_AT_ONCE = 8;
@@ -35,6 +35,8 @@ export interface Totals {
   deletions: number;
   /** False when a folder or a line could not be read, so that what seems deleted may not be. */
   isWhole: boolean;
+  /** Whether an earlier run has left a journal. */
+  isRepeat: boolean;
 }
 
 type BySource = { entry: Entry; order?: number } | { walked: string } | { noted: Noted } | { gone: Row };
@@ -62,7 +64,7 @@ async function* readIndex(file: string): AsyncGenerator<Listed, void> {
 
 /** Finds out what the source holds, and reads no more of it than it must: a package that the journal does not know. */
 export class Inventory {
-  readonly totals: Totals = { files: 0, bytes: 0, packages: 0, deletions: 0, isWhole: true };
+  readonly totals: Totals = { files: 0, bytes: 0, packages: 0, deletions: 0, isWhole: true, isRepeat: false };
 
   private constructor(
     private readonly parts: Parts,
@@ -74,7 +76,10 @@ export class Inventory {
     const isFolder = (await stat(source)).isDirectory();
     const inventory = new Inventory(parts, isFolder ? resolve(source) : baseOfList(source), isFolder);
     const bySource = await Buckets.within<BySource>(parts.journal.scratch);
-    for await (const noted of parts.journal.read()) bySource.add(noted.source, { noted });
+    for await (const noted of parts.journal.read()) {
+      bySource.add(noted.source, { noted });
+      inventory.totals.isRepeat = true;
+    }
     if (isFolder) await inventory.#gatherFolder(bySource);
     else await inventory.#gatherRows(readList(source, parts.note), bySource, true);
     await eachAtOnce(bySource.groups(), SIGHTINGS_AT_ONCE, (group) => inventory.#examine(group));
@@ -84,6 +89,8 @@ export class Inventory {
 
   async #gatherFolder(bySource: Buckets<BySource>): Promise<void> {
     const { report, signal } = this.parts;
+    if (await unlessMissing(lstat(join(this.base, WRITTEN_FILE))))
+      throw usageError(`${this.base} holds an export that has not ended. Run that export again first.`);
     await this.#gatherRows(readIndex(join(this.base, INDEX_FILE)), bySource, false);
     for await (const found of walk(this.base)) {
       signal.throwIfAborted();

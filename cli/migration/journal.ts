@@ -22,8 +22,8 @@ const Noted = z.object({
 export type Noted = z.output<typeof Noted>;
 
 /**
- * What earlier runs of one import have done. Losing it, or its last lines, costs time: a file that it does not vouch
- * for is hashed and compared.
+ * What earlier runs of one import have done. A file that it does not vouch for is hashed and compared, and
+ * never deleted.
  */
 export class Journal {
   readonly #file: string;

@@ -5,6 +5,8 @@ import { NewProperties } from '../../shared/api/properties.js';
 
 /** An export's list of its files. Import reads it beside them. */
 export const INDEX_FILE = '.sluice-index.jsonl';
+/** Index lines of an export that has not ended. */
+export const WRITTEN_FILE = '.sluice-written.jsonl';
 /** Where an export puts a file whose own name the disk cannot give it. */
 export const SPARE_FOLDER = '.sluice-files';
 
