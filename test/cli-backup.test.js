@@ -132,6 +132,39 @@ t.test("damage in an old point's inventory leaves a new backup complete", async 
   t.equal((await admin.all('/api/v1/admin/backups'))[0].state, 'complete');
 });
 
+t.test('a vault that has gone is not silently begun again', async (t) => {
+  const vault = join(scratchDirectory(), 'mounted');
+  await sluice.json(['backup', 'create', vault]);
+  rmSync(vault, { recursive: true });
+  t.match(await sluice.run(['backup', 'create', vault]), { status: 2, stderr: /is not there/ });
+  t.has(await sluice.json(['backup', 'create', vault, '--new-vault']), { missingBlobs: [] });
+});
+
+t.test('what a verification finds while a backup runs is mended by the next', async (t) => {
+  const vault = scratchDirectory();
+  const { artifact } = await admin.publishRandom(`${R}/raw/fading`, 100);
+  await sluice.json(['backup', 'create', vault]);
+  writeFileSync(await inVault(vault, artifact), Buffer.alloc(100));
+  const slow = await inVault(vault, (await admin.publishRandom(`${R}/raw/slow`, 3_000_000)).artifact);
+  const running = sluice.start(['backup', 'create', vault, '--rate', '2MB/s']);
+  await eventually('it is copying', () => existsSync(slow));
+  running.child.kill('SIGSTOP');
+  t.has(await sluice.run(['backup', 'verify', vault]), { status: 6 });
+  running.child.kill('SIGCONT');
+  await running.done;
+  t.has(await sluice.json(['backup', 'create', vault]), { copiedBlobs: 1 });
+});
+
+t.test("the empty installation that took a lost one's place is never restored unasked", async (t) => {
+  const vault = scratchDirectory();
+  const { point } = await sluice.json(['backup', 'create', vault]);
+  await t.test('it backs itself up', async (t) => {
+    t.has(await shell((await startCluster(t)).env).json(['backup', 'create', vault]), { blobs: 0 });
+  });
+  const refusal = await shell().run(['backup', 'restore', vault, '--data', await emptyData()]);
+  t.match(refusal, { status: 2, stderr: new RegExp(`several installations.*${point}`) });
+});
+
 t.test("a restore fills a cluster's database, and leaves other stores alone", async (t) => {
   const vault = scratchDirectory();
   await sluice.json(['backup', 'create', vault]);

@@ -21,7 +21,11 @@ function shown({ name, takenAt, installationId, blobs, bytes, missing }: Point):
   return { point: name, takenAt, installationId, blobs, bytes: String(bytes), missingBlobs: missing };
 }
 
-async function create(context: Context, given: string, flags: CopyingFlags & { keep?: number }): Promise<Outcome> {
+async function create(
+  context: Context,
+  given: string,
+  flags: CopyingFlags & { keep?: number; newVault?: boolean },
+): Promise<Outcome> {
   const { createBackup } = await import('../../ops/backup/create.js');
   const { reachDatabase } = await import('../../ops/reach-database.js');
   const options = {
@@ -29,6 +33,7 @@ async function create(context: Context, given: string, flags: CopyingFlags & { k
     store: storeOf(flags),
     vault: vaultOf(given),
     keep: flags.keep,
+    newVault: flags.newVault,
   };
   const { point, copiedBlobs, copiedBytes, removedPoints } = await explained(
     reachDatabase(flags.data, process.env, (database) => createBackup({ ...options, database })),
@@ -153,6 +158,7 @@ export function addBackupCommands(program: Command, asClient: (command: Command)
   copyingOptions(backup.command('create <vault>'))
     .description('back up while serving; a later run copies only what is new')
     .option('--keep <count>', 'then remove all but the latest restore points', countUpTo('--keep', MAX_BACKUPS_KEPT))
+    .option('--new-vault', 'begin again where the vault of earlier backups is gone')
     .action(action(create));
   backup.command('list <vault>').alias('ls').description('list restore points').action(action(list));
   backup

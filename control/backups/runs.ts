@@ -40,6 +40,10 @@ export function showBackup(row: BackupRow): Backup {
   };
 }
 
+export async function hasBackedUpTo(sql: Queries, vault: string): Promise<boolean> {
+  return (await sql`select from backups where vault = ${vault} and point is not null limit 1`).length > 0;
+}
+
 /** Whether one was asked for, or the last is too old. After a failure there is a pause. */
 export async function isBackupDue(sql: Queries, everyHours: number | null): Promise<boolean> {
   const since = (seconds: number): PendingQuery<Row[]> => sql`now() - make_interval(secs => ${seconds})`;

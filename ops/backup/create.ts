@@ -1,8 +1,15 @@
-import { beginBackup, endBackup, HOLD_SECONDS, type Progress, renewHold } from '../../control/backups/runs.js';
+import {
+  beginBackup,
+  endBackup,
+  hasBackedUpTo,
+  HOLD_SECONDS,
+  type Progress,
+  renewHold,
+} from '../../control/backups/runs.js';
 import { Database } from '../../control/database/database.js';
 import { requireKnownSchema } from '../../control/database/migrate.js';
 import { readInstallationId } from '../../control/installation.js';
-import { openStore } from '../../gateway/store/open.js';
+import { openFolder, openStore } from '../../gateway/store/open.js';
 import { storeProblem } from '../../gateway/store/stamp.js';
 import type { Store } from '../../gateway/store/store.js';
 import { messageOf, SluiceError } from '../../shared/errors.js';
@@ -18,7 +25,7 @@ import { keysIn, prune, trustedBlobs, UNFINISHED } from './contents.js';
 import { keepingAlive } from './keep-alive.js';
 import { withVaultLock } from './lock.js';
 import { takeSnapshot, withPatientConnection } from './snapshot.js';
-import { type Point, type Snapshot, Vault, writeJson } from './vault.js';
+import { type Point, type Snapshot, Vault, VAULT_FILE, writeJson } from './vault.js';
 
 export interface BackupOptions extends Reading {
   database: DatabaseAddress;
@@ -27,6 +34,8 @@ export interface BackupOptions extends Reading {
   /** How many of this installation's restore points stay. By default all do. */
   keep?: number | undefined;
   scheduled?: boolean;
+  /** Begins a vault where earlier backups went to one that is no longer there. */
+  newVault?: boolean | undefined;
 }
 
 export interface Backed extends Progress {
@@ -61,6 +70,7 @@ async function copyNewBlobs(
     reading.onBytes?.(bytes);
   };
   const missing: string[] = [];
+  const mended = new Set<string>();
   await eachWithCheckpoints(
     blobsIn(vault.objects, inventory, signal),
     async (blob) => {
@@ -69,17 +79,20 @@ async function copyNewBlobs(
       if (!(await copyBlob(store, vault.objects, blob, mayBeThere, { ...reading, onBytes })))
         return void missing.push(blob.id);
       progress.copiedBlobs++;
-      damage.delete(blob.id);
+      if (damage.has(blob.id)) mended.add(blob.id);
     },
     (through) => writeJson(vault.folder, `${UNFINISHED}${inventory.key}.json`, { inventory, through, missing }),
   );
-  await vault.noteDamage([...damage]);
+  await vault.noteDamage([], mended);
   return missing;
 }
 
 /** Only complete points count, and only this installation's: a restored copy must not push out the original's. */
-async function dropOldPoints(vault: Vault, { installationId }: Point, keep: number): Promise<string[]> {
-  const own = (await vault.points()).filter((point) => point.installationId === installationId);
+async function dropOldPoints(vault: Vault, made: Point, keep: number): Promise<string[]> {
+  // The new one is the latest, even if the clock has gone back.
+  const isEarlier = ({ installationId, name }: Point): boolean =>
+    installationId === made.installationId && name !== made.name;
+  const own = [...(await vault.points()).filter(isEarlier), made];
   const oldestKept = own.filter(({ missing }) => missing.length === 0).at(-keep);
   const old = own.slice(0, oldestKept ? own.indexOf(oldestKept) : 0).map(({ name }) => name);
   for (const name of old) await vault.removePoint(name);
@@ -140,6 +153,16 @@ async function tidy(vault: Vault, point: Point, { keep, signal }: BackupOptions)
   }
 }
 
+/** An empty place where backups have gone before is more often a disk that is not mounted. */
+async function openForWriting({ reads }: Database, { vault, newVault }: BackupOptions): Promise<Vault> {
+  const folder = await openFolder(vault);
+  if (!newVault && !(await folder.read(VAULT_FILE)) && (await hasBackedUpTo(reads, folder.name))) {
+    const advice = 'Mount it, or begin again with "sluice backup create --new-vault".';
+    throw new SettingsError(`The vault ${folder.name} of earlier backups is not there. ${advice}`);
+  }
+  return Vault.open(vault, { create: true });
+}
+
 /** One snapshot of the database, and the blobs that it names, while Sluice goes on serving. */
 export async function createBackup(options: BackupOptions): Promise<Backed> {
   const database = new Database(options.database);
@@ -151,7 +174,7 @@ export async function createBackup(options: BackupOptions): Promise<Backed> {
     const store = await openStore({ address: options.store, installationId: await readInstallationId(database.reads) });
     const problem = await storeProblem(store);
     if (problem !== undefined) throw new SettingsError(problem);
-    const vault = await Vault.open(options.vault, { create: true });
+    const vault = await openForWriting(database, options);
     return await withVaultLock(vault.folder, options.signal, async (signal) => {
       const backed = await backUp(database, store, vault, { ...options, signal });
       return { ...backed, removedPoints: await tidy(vault, backed.point, { ...options, signal }) };

@@ -110,7 +110,8 @@ async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored>
   });
   const folder = await openFolder(options.store);
   const begun = await readJson(folder, RESTORE_FILE, Restoring);
-  const point = await vault.point(options.point ?? begun?.point);
+  const wanted = options.point ?? begun?.point;
+  const point = await (wanted === undefined ? vault.obviousPoint() : vault.point(wanted));
   if (point.missing.length > 0 && !options.acceptDamage) {
     const complete = (await vault.points()).findLast(({ missing }) => missing.length === 0);
     const other = complete ? `Take --point ${complete.name}, or add` : 'Add';
@@ -128,9 +129,9 @@ async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored>
   if (existing !== installationId || begun?.point !== point.name) {
     if (existing === installationId) throw notEmpty('The database holds another restore point.');
     await requireEmptyDatabase(sql);
+    const stamp = await readStamp(folder);
+    if (stamp !== undefined && stamp !== existing) throw notEmpty(`${folder.name} belongs to another installation.`);
     if (!begun) {
-      const stamp = await readStamp(folder);
-      if (stamp !== undefined && stamp !== existing) throw notEmpty(`${folder.name} belongs to another installation.`);
       await store.prepare();
       if ((await store.list(1).next()).value?.length) throw notEmpty(`${folder.name} holds objects.`);
     }

@@ -9,7 +9,7 @@ import type { StoreAddress } from '../../shared/node/store-address.js';
 import { SettingsError } from '../../shared/node/variables.js';
 
 const FORMAT = 1;
-const VAULT_FILE = 'sluice-vault.json';
+export const VAULT_FILE = 'sluice-vault.json';
 const DAMAGE_FILE = 'damage.json';
 const POINT_FILE = /^point-(.+)\.json$/;
 
@@ -98,6 +98,20 @@ export class Vault {
     throw new SluiceError('artifact_not_found', `${this.folder.name} holds no ${what}.`);
   }
 
+  /** After the loss of a machine, the latest point may be that of the empty installation that took its place. */
+  async obviousPoint(): Promise<Point> {
+    const latest = new Map<string, Point>();
+    for (const name of await this.pointNames()) {
+      const point = await this.point(name).catch(() => undefined);
+      if (point) latest.set(point.installationId, point);
+    }
+    if (latest.size <= 1) return this.point();
+    const choices = [...latest.values()].map(({ name, blobs }) => `${name} (blobs: ${blobs})`).join(', ');
+    throw new SettingsError(
+      `The vault holds backups of several installations. Choose with --point. The latest of each: ${choices}.`,
+    );
+  }
+
   async points(): Promise<Point[]> {
     const points: Point[] = [];
     for (const name of await this.pointNames()) points.push(await this.point(name));
@@ -119,7 +133,9 @@ export class Vault {
     return (await readJson(this.folder, DAMAGE_FILE, z.array(Id))) ?? [];
   }
 
-  noteDamage(blobIds: readonly string[]): Promise<void> {
-    return blobIds.length > 0 ? writeJson(this.folder, DAMAGE_FILE, blobIds) : this.folder.remove(DAMAGE_FILE);
+  /** Reads the list afresh, since a verification may write it while a backup runs. */
+  async noteDamage(found: readonly string[], mended: ReadonlySet<string> = new Set()): Promise<void> {
+    const ids = [...new Set([...(await this.knownDamage()), ...found])].filter((id) => !mended.has(id));
+    await (ids.length > 0 ? writeJson(this.folder, DAMAGE_FILE, ids) : this.folder.remove(DAMAGE_FILE));
   }
 }

@@ -49,7 +49,6 @@ export async function verifyVault(
 
   const found = verdicts.flatMap(({ damagedBlobs }) => damagedBlobs);
   // A vault that may only be read is verified all the same.
-  if (found.length > 0)
-    await vault.noteDamage([...new Set([...(await vault.knownDamage()), ...found])]).catch(() => undefined);
+  if (found.length > 0) await vault.noteDamage(found).catch(() => undefined);
   return verdicts;
 }
