@@ -101,6 +101,6 @@ export class Gateway {
     await Promise.all([this.lease.stop(), this.shaper.stop()]);
     await this.control.close();
     this.metrics.process.stop();
-    this.requestLog.flush();
+    this.requestLog.close();
   }
 }

@@ -10,7 +10,7 @@ import { type Server, shell } from '../../ops/processes/programs.js';
 import { calmRounds, describeStolen } from './calm.js';
 import { median } from './comparison.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
-import { joinGateway, RELEASES, type Stage, withScratch, withStage } from './stage.js';
+import { joinGateway, RELEASES, shareWithNginx, type Stage, withScratch, withStage } from './stage.js';
 
 const CROWD = { downloads: 1000, uploads: 100, arrivalSeconds: 3, seconds: 40, chunk: 64 * KiB, everyMs: 500 };
 const CROWD_TARGET = { mib: 300, delaySeconds: 0.02 };
@@ -106,7 +106,7 @@ async function measureCrowd(stage: Stage): Promise<Finding> {
 async function measureSize(
   stage: Stage,
   size: number,
-): Promise<{ put: number; get: number; mib: number; stolen: number }> {
+): Promise<{ put: number; get: number; peer: number; mib: number; stolen: number }> {
   const FILE = join(stage.directory, 'sized');
   await shell('head -c "$SIZE" <(while cat "$LARGE"; do :; done) > "$FILE"', {
     FILE,
@@ -119,13 +119,18 @@ async function measureSize(
       withScratch(stage, async (repository) => {
         const URL = `${gateway.url}/api/v1/repositories/${repository}/raw/sized`;
         const put = await timeUpload(stage, size, () => curl(stage, '-T "$FILE" "$URL"', { URL, FILE }));
+        const link = await shareWithNginx(stage, size, 'sized');
         await timeDownloads(stage, URL, 1, size);
-        return { put: KiB / put, get: KiB / (await timeDownloads(stage, URL, 1, size)) };
+        const get = await timeDownloads(stage, URL, 1, size);
+        const peer = await timeDownloads(stage, `${stage.nginx.url}/sized`, 1, size);
+        await rm(link);
+        return { put: KiB / put, get: KiB / get, peer: KiB / peer };
       }),
     );
     return {
       put: median(runs.map(({ put }) => put)),
       get: median(runs.map(({ get }) => get)),
+      peer: median(runs.map(({ peer }) => peer)),
       mib: await peakMiB(gateway),
       stolen,
     };
@@ -137,10 +142,11 @@ async function measureSize(
 
 async function measureGrowth(stage: Stage): Promise<Finding & { fact: string }> {
   const [small, large] = [await measureSize(stage, SIZES[0]), await measureSize(stage, SIZES[1])];
-  const both = (figure: 'put' | 'get'): string => `${small[figure].toFixed(2)} and ${large[figure].toFixed(2)} s`;
+  const both = (figure: 'put' | 'get' | 'peer'): string =>
+    `${small[figure].toFixed(2)} and ${large[figure].toFixed(2)} s`;
   return {
     work: 'A file of 512 MiB, and one of 5 GiB',
-    measured: `${small.mib} and ${large.mib} MiB of RSS; for each GiB, PUT ${both('put')}, GET ${both('get')}`,
+    measured: `${small.mib} and ${large.mib} MiB of RSS; for each GiB, PUT ${both('put')}, GET ${both('get')} (nginx ${both('peer')})`,
     target: 'The same, within a quarter',
     fact: describeStolen([small, large]),
     met: large.mib <= small.mib * SAME && large.put <= small.put * SAME && large.get <= small.get * SAME,

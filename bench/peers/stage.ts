@@ -93,6 +93,20 @@ export async function withScratch<Result>(
   }
 }
 
+/**
+ * Lets nginx serve Sluice's only blob of this size, and gives the link's path. On a virtual machine one copy of a file
+ * can be read three times as fast as another, by where its pages lie.
+ */
+export async function shareWithNginx(
+  { directory, nginx }: Pick<Stage, 'directory' | 'nginx'>,
+  size: number,
+  name: string,
+): Promise<string> {
+  const env = { BLOBS: join(directory, 'sluice', 'blobs'), SIZE: `${size}c`, LINK: join(nginx.root, name) };
+  await shell('ln "$(find "$BLOBS" -type f -size "$SIZE")" "$LINK"; chmod a+r "$LINK"', env);
+  return env.LINK;
+}
+
 export function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promise<Result> {
   return withWorkspace(async ({ directory, log, adopt }) => {
     const certificate = await makeCertificate(directory);
@@ -102,11 +116,7 @@ export function withStage<Result>(use: (stage: Stage) => Promise<Result>): Promi
     const authorization = `Authorization: Bearer ${sluice.token}`;
     const env = { AUTH: authorization, FILE: large.file, URL: `${sluice.url}${RELEASES}/raw/large` };
     await shell('curl -fsS -H "$AUTH" -T "$FILE" "$URL"; sync', env);
-    // On a virtual machine one copy of a file can be read three times as fast as another, by where its pages lie.
-    await shell('ln "$(find "$BLOBS" -type f -size +1G)" "$LINK"; chmod a+r "$LINK"', {
-      BLOBS: join(directory, 'sluice', 'blobs'),
-      LINK: join(nginx.root, 'large'),
-    });
+    await shareWithNginx({ directory, nginx }, large.size, 'large');
     const admin = new SluiceClient(sluice.url, () => sluice.token);
     return use({ directory, log, sluice, admin, nginx, large, certificate, authorization, adopt });
   });

@@ -74,7 +74,7 @@ export class Batcher<Question, Value> {
       const answers = await this.send(`[${batch.map(({ json }) => json).join(',')}]`);
       for (const [index, { waiters }] of batch.entries()) settle(waiters, answers[index]);
     } catch (error) {
-      // Those that did not fit have waited just as long. They fail too, so no wait lasts beyond two deadlines.
+      // Those that did not fit have waited just as long. They fail too, so no wait lasts beyond two calls.
       const failed = [...batch, ...this.#take((count) => count < backlog)];
       for (const waiter of failed.flatMap(({ waiters }) => waiters)) waiter.reject(error);
     }

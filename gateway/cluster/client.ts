@@ -94,7 +94,7 @@ export class ControlClient {
     );
   }
 
-  /** Calls must not overlap. A lookup changes nothing, so it is asked again unless its time is up. */
+  /** Calls must not overlap. A lookup changes nothing, so one whose connection fails is asked again. */
   lookUp(batch: string): Promise<z.output<typeof lookup.response>> {
     const mayRepeat = (error: unknown): boolean => !(error instanceof NoAnswer);
     const send = async (origin: string): Promise<Posted> => {

@@ -15,7 +15,10 @@ export class RequestLog {
   #waiting: object[] = [];
   readonly #timer = setTimeout(() => this.flush(), LONGEST_WAIT_MS).unref();
 
-  constructor(private readonly log: Logger) {}
+  constructor(private readonly log: Logger) {
+    // Before the logger's own listener, which writes what it has.
+    process.prependListener('exit', this.flush);
+  }
 
   add(exchange: Exchange, error: SluiceError | undefined): void {
     const { req, res, requestId, address, principal, received, sent, startedAt, reason } = exchange;
@@ -29,8 +32,13 @@ export class RequestLog {
     else if (this.#waiting.push(record) === 1) this.#timer.refresh();
   }
 
-  flush(): void {
+  readonly flush = (): void => {
     for (const record of this.#waiting) this.log.info(record, 'request');
     this.#waiting = [];
+  };
+
+  close(): void {
+    process.off('exit', this.flush);
+    this.flush();
   }
 }
