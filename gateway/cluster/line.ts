@@ -60,7 +60,7 @@ export class Line {
   #opened(socket: Duplex): void {
     const hangUp = (cause?: unknown): void => this.close(new Error('Control closed the connection', { cause }));
     this.#socket = socket.on('error', hangUp).on('end', hangUp);
-    if (this.isClosed) return this.close();
+    if (this.isClosed) return void socket.destroy();
     onMessage(socket, (message) => {
       this.#call?.resolve({ status: Number(message.slice(0, 3)), text: message.slice(4) });
       this.#call = undefined;
