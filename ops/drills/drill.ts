@@ -2,6 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
 import { messageOf } from '../../shared/errors.js';
+import { RENEWAL_MS } from '../../shared/internal/budget.js';
 import { breaksCap, highestUse, type Operation, type Outcome, recoveryMs, type Stored, violations } from './history.js';
 import { Load } from './load.js';
 import type { Site } from './site.js';
@@ -102,6 +103,8 @@ export async function runDrill(site: Site, drill: Drill): Promise<Result> {
     { retry: true, idempotencyKey: repository },
   );
   await setCap(site, CAP);
+  // Control may still show the last drill's lease for an idle gateway that has not renewed since, and so is not shaped.
+  await sleep(2 * RENEWAL_MS.idle);
 
   const load = new Load(repository, site.token);
   await load.start();
