@@ -36,6 +36,6 @@ export function addClassCommands(program: Command): void {
   classes.command('list', { isDefault: true }).alias('ls').description('list the classes').action(action(list));
   withLimitFlags(classes.command('set'), SETTINGS)
     .addArgument(new Argument('<class>', 'its name').choices(TRAFFIC_CLASSES))
-    .description('change a class, with effect at once')
+    .description('change a class, with effect within about a second')
     .action(action(set));
 }

@@ -35,6 +35,6 @@ export function addLimitsCommands(program: Command): void {
     );
   limits.command('show', { isDefault: true }).description('show the limits').action(action(show));
   withLimitFlags(limits.command('set'), LiveLimits)
-    .description('change limits, with effect at once')
+    .description('change limits, with effect within about a second')
     .action(action(set));
 }

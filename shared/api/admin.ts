@@ -105,7 +105,7 @@ export const adminOperations = {
     ...plain,
     method: 'PATCH',
     path: `${API}/admin/limits`,
-    summary: 'Change limits, with effect at once',
+    summary: 'Change limits, with effect within about a second',
     repeat: 'runs-again',
     conditional: true,
     body: LiveLimits.partial(),
