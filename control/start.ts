@@ -2,11 +2,14 @@ import http, { type RequestListener, type Server } from 'node:http';
 import https from 'node:https';
 import { hostname } from 'node:os';
 import { getRequestListener } from '@hono/node-server';
+import { Agent } from 'undici';
 import { POLLS_PATH } from '../shared/internal/polls.js';
+import { MiB } from '../shared/limits.js';
 import type { Logger } from '../shared/node/log.js';
 import { outboundAgent } from '../shared/node/outbound.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
 import { type ControlSettings, formatAddress } from '../shared/node/settings.js';
+import { trusting } from '../shared/node/tls.js';
 import {
   channelHandlers,
   Channels,
@@ -42,7 +45,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     await database.follow(log);
     database.guard.onBehind = forgetCompiledSchemas;
     const installationId = await readInstallationId(database.reads);
-    const oidc = new OidcVerifier(settings.ca);
+    const oidc = new OidcVerifier(new Agent({ connect: trusting(settings.ca), maxResponseSize: MiB }));
     const { allowedTargets, clusterSecret } = settings;
     const webhookSender = new WebhookSender(database, outboundAgent(allowedTargets, settings.ca), installationId, log);
     const services = { database, installationId, clusterSecret, log };

@@ -6,7 +6,7 @@ import { unescape } from 'node:querystring';
 import type { Status } from '../../shared/api/catalog.js';
 import type { NewProperties } from '../../shared/api/properties.js';
 import { assetPathProblem } from '../../shared/asset-path.js';
-import { withoutSecrets } from '../../shared/node/fetch-url.js';
+import { withoutSecrets } from '../../shared/node/targets.js';
 import { failureOf } from '../exit.js';
 import { isUrl, type Row } from './rows.js';
 

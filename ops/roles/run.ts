@@ -1,4 +1,4 @@
-import { boundGarbage } from '../../shared/node/heap.js';
+import { boundGarbage, returnFreedMemory } from '../../shared/node/heap.js';
 import { createLogger, type Logger } from '../../shared/node/log.js';
 import type { RunningRole } from '../../shared/node/role.js';
 import { controlSettings, gatewaySettings } from '../../shared/node/settings.js';
@@ -15,6 +15,7 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
     const settings = controlSettings(env, listen);
     // 10,000 waiting polls are 85 MiB that turn over with each event. Control peaked at 350 MiB with 50, and at 250 with 15.
     boundGarbage(15);
+    await returnFreedMemory();
     const { startControl } = await import('../../control/start.js');
     return startControl(settings, log).catch((error: unknown) => {
       throw databaseProblem(error);

@@ -17,12 +17,6 @@ export class SourceRefused extends Error {
   }
 }
 
-/** For a message or a listing: a URL's credentials and its query are often secret. */
-export function withoutSecrets(url: string): string {
-  const { origin, pathname } = new URL(url);
-  return origin + pathname;
-}
-
 /** Asks for a file as it is stored. Credentials in the URL go as Basic, and do not follow a redirect to another origin. */
 export async function fetchUrl(
   agent: Dispatcher,

@@ -1,11 +1,9 @@
 import { createRemoteJWKSet, customFetch, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
 import { LRUCache } from 'lru-cache';
-import { Agent } from 'undici';
+import type { Agent } from 'undici';
 import { z } from 'zod';
 import { isSafeKeyUrl, type IssuerSettings, type Rule } from '../../../shared/api/sign-in.js';
 import { SluiceError } from '../../../shared/errors.js';
-import { MiB } from '../../../shared/limits.js';
-import { trusting } from '../../../shared/node/tls.js';
 
 /** Only public-key signatures: with a shared secret, whoever can check a token can make one. */
 const ALGORITHMS = ['RS256', 'RS384', 'RS512', 'PS256', 'PS384', 'PS512', 'ES256', 'ES384', 'ES512', 'EdDSA'];
@@ -21,16 +19,13 @@ export function refusedToken(cause: string): SluiceError {
 
 /** Checks tokens against their issuers' published keys. It fetches only what an admin's settings lead to, and follows no redirect. */
 export class OidcVerifier {
-  readonly #agent: Agent;
   readonly #keySets = new LRUCache<string, JWTVerifyGetKey, IssuerSettings>({
     max: 100,
     ttl: DISCOVERY_MS,
     fetchMethod: (_key, _stale, { context }) => this.#discover(context),
   });
 
-  constructor(ca: string | undefined) {
-    this.#agent = new Agent({ connect: trusting(ca), maxResponseSize: MiB });
-  }
+  constructor(private readonly agent: Agent) {}
 
   async verify(token: string, settings: IssuerSettings): Promise<JWTPayload> {
     const { issuer, audience, jwksUrl } = settings;
@@ -56,13 +51,13 @@ export class OidcVerifier {
   }
 
   close(): Promise<void> {
-    return this.#agent.destroy();
+    return this.agent.destroy();
   }
 
   async #getJson(text: string): Promise<unknown> {
     const { origin, pathname, search } = new URL(text);
     const signal = AbortSignal.timeout(FETCH_TIMEOUT_MS);
-    const { statusCode, body } = await this.#agent.request({ method: 'GET', origin, path: pathname + search, signal });
+    const { statusCode, body } = await this.agent.request({ method: 'GET', origin, path: pathname + search, signal });
     if (statusCode === 200) return body.json();
     await body.dump();
     throw new Error(`${text} answered ${statusCode}`);

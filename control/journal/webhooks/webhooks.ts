@@ -6,7 +6,7 @@ import { operations } from '../../../shared/api/operations.js';
 import type { Webhook } from '../../../shared/api/webhooks.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { MAX_WEBHOOKS } from '../../../shared/limits.js';
-import { checkTarget } from '../../../shared/node/outbound.js';
+import { checkTarget } from '../../../shared/node/targets.js';
 import { type Caller, type Handler, readHandler, requireAdmin, writeHandler } from '../../identity/index.js';
 import { type Actor, type Change, only, pageOfAll, type Queries, type Transaction } from '../../platform/index.js';
 import { cursorAt, endOfFeed, type EventRow, formatCursor, positionOf } from '../feed.js';

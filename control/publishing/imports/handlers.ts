@@ -2,8 +2,7 @@ import type { BlockList } from 'node:net';
 import { z } from 'zod';
 import type { ImportItem } from '../../../shared/api/imports.js';
 import { operations } from '../../../shared/api/operations.js';
-import { withoutSecrets } from '../../../shared/node/fetch-url.js';
-import { checkTarget } from '../../../shared/node/outbound.js';
+import { checkTarget, withoutSecrets } from '../../../shared/node/targets.js';
 import { openRepository } from '../../catalog/index.js';
 import {
   type Handler,
