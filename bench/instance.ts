@@ -13,6 +13,16 @@ export interface Instance extends Server {
   token: string;
 }
 
+export interface InstanceOptions {
+  env?: Environment;
+  /** To listen on. Its `url` is on loopback in any case. */
+  host?: string;
+  flags?: readonly string[];
+}
+
+/** For a benchmark that watches or counts gateways one by one. */
+export const ONE_GATEWAY = ['--gateways', '1'];
+
 async function requireReady(url: string): Promise<void> {
   const answer = await fetch(`${url}/health/ready`, { signal: AbortSignal.timeout(READY_TIMEOUT_MS) });
   const text = await answer.text();
@@ -20,10 +30,10 @@ async function requireReady(url: string): Promise<void> {
 }
 
 /** A throwaway `sluice serve` with its default settings, in `data`. */
-export async function startInstance(data: string, log: number, env: Environment = {}): Promise<Instance> {
-  const listen = `127.0.0.1:${await freePort()}`;
-  const url = `http://${listen}`;
-  const server = await startServer(process.execPath, [SLUICE, 'serve', '--data', data, '--listen', listen], {
+export async function startInstance(data: string, log: number, { env = {}, host = '127.0.0.1', flags = [] }: InstanceOptions = {}): Promise<Instance> {
+  const port = await freePort();
+  const url = `http://127.0.0.1:${port}`;
+  const server = await startServer(process.execPath, [SLUICE, 'serve', '--data', data, '--listen', `${host}:${port}`, ...flags], {
     env,
     log,
     isReady: () => requireReady(url),

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import type { z } from 'zod';
+import { z } from 'zod';
 import { parseInput } from '../shared/input.js';
 import { formatBytes, formatRate, parseSize } from '../shared/sizes.js';
 import { isNone } from './arguments.js';
@@ -13,6 +13,16 @@ function isSize(name: string): boolean {
   return /bytes/i.test(name);
 }
 
+function parseSwitch(name: string, text: string): boolean {
+  if (/^\s*(on|true|yes)\s*$/i.test(text)) return true;
+  if (/^\s*(off|false|no)\s*$/i.test(text)) return false;
+  throw usageError(`--${flagOf(name)} takes "on" or "off".`);
+}
+
+function isSwitch(schema: z.core.$ZodType | undefined): boolean {
+  return schema !== undefined && z.safeParse(schema, true).success;
+}
+
 function parseLimit(name: string, text: string): string | null {
   if (isNone(text)) return null;
   if (!isSize(name)) return text.trim();
@@ -21,7 +31,8 @@ function parseLimit(name: string, text: string): string | null {
   throw usageError(`--${flagOf(name)} takes a number of bytes, or a size such as 10GiB or 2TB.`);
 }
 
-function formatLimit(name: string, value: string | number | null): string {
+function formatLimit(name: string, value: string | number | boolean | null): string {
+  if (typeof value === 'boolean') return value ? 'on' : 'off';
   if (value === null) return 'none';
   if (!isSize(name)) return String(value);
   return name.endsWith('PerSecond') ? formatRate(value) : formatBytes(value);
@@ -36,7 +47,7 @@ export function withLimitFlags(command: Command, limits: { shape: Record<string,
       .replace(/\bnull\b/, 'none')
       .replace(/\bmax[A-Z]\w+/, flagOf);
     const value = `${isSize(name) ? 'size' : 'number'}${schema.safeParse(null).success ? '|none' : ''}`;
-    command.addOption(new Option(`--${flagOf(name)} <${value}>`, about));
+    command.addOption(new Option(`--${flagOf(name)} <${isSwitch(schema) ? 'on|off' : value}>`, about));
   }
   return command;
 }
@@ -44,10 +55,11 @@ export function withLimitFlags(command: Command, limits: { shape: Record<string,
 /** Reads those of a command's flags that `withLimitFlags` gave it. */
 export function parseLimitFlags<Limits extends z.ZodObject>(limits: Limits, flags: object): z.output<Limits> {
   const given = Object.entries(flags).filter(([name]) => name in limits.shape);
-  const values = Object.fromEntries(given.map(([name, text]) => [name, parseLimit(name, String(text))]));
+  const shape: z.ZodRawShape = limits.shape;
+  const values = Object.fromEntries(given.map(([name, text]) => [name, (isSwitch(shape[name]) ? parseSwitch : parseLimit)(name, String(text))]));
   return parseInput<Limits>(limits, values, 'limit');
 }
 
-export function limitRows(values: Record<string, string | number | null>): string[][] {
+export function limitRows(values: Record<string, string | number | boolean | null>): string[][] {
   return Object.entries(values).map(([name, value]) => [flagOf(name), formatLimit(name, value)]);
 }

@@ -13,6 +13,7 @@ import { loadSendfile, type Sendfile } from './downloads/sendfile.js';
 import { JobRunner } from './jobs/runner.js';
 import { Gateway } from './server/gateway.js';
 import { createServer } from './server/server.js';
+import { loadSocketQueues, UNKNOWN_QUEUES } from './streams/socket-queues.js';
 
 const IDENTIFY_DEADLINE_MS = 5000;
 const RETRY_MS = 200;
@@ -48,7 +49,9 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
     await store.prepare();
     control.bindTo(installationId);
     control.carry((await readMarks(store)).map((file) => file.mark));
-    return new Gateway(settings, control, store, settings.sendfile ? await sendfileIfOffered(log) : undefined, log);
+    const sendfile = settings.sendfile ? await sendfileIfOffered(log) : undefined;
+    const queues = await loadSocketQueues().catch(() => UNKNOWN_QUEUES);
+    return new Gateway(settings, control, store, sendfile, queues, log);
   } catch (error) {
     await control.close();
     throw error;

@@ -10,6 +10,10 @@ export interface Party {
   class: TrafficClass;
 }
 
+export function partyKey({ principalId, class: name }: Party): number {
+  return principalId * TRAFFIC_CLASSES.length + TRAFFIC_CLASSES.indexOf(name);
+}
+
 /** Sluice's own reading, such as verification. No principal has this id. */
 export const HOUSEKEEPING: Party = { principalId: 0, class: 'background' };
 

@@ -18,15 +18,18 @@ const NEWCOMERS = 20;
 const NEWCOMER_PAUSE_MS = 250;
 const CATALOG_PAUSE_MS = 10;
 
-/** An installation with a cap, a repository that holds the large file, and two gateways. */
-export interface CappedCluster {
-  cap: number;
+/** An installation with a repository that holds the large file. */
+export interface TwoGateways {
   /** An admin's, to each gateway's root. */
   gateways: readonly Destination[];
   /** Makes a new principal, and gives its destination to the repository through each gateway. */
   addPrincipal: (trafficClass: TrafficClass) => Promise<readonly Destination[]>;
   /** Revokes those principals and waits until their streams have ended. An abandoned upload would drain for seconds. */
   clear: () => Promise<void>;
+}
+
+export interface CappedCluster extends TwoGateways {
+  cap: number;
 }
 
 /** A principal, with its number of connections to each gateway. */

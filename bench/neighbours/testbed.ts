@@ -49,7 +49,7 @@ export async function startTestbed({ directory, log, adopt }: Workspace): Promis
   const data = join(directory, 'sluice');
   const mock = adopt(await startMockServer());
   const env = { SLUICE_ALLOWED_TARGETS: '127.0.0.1/32', SLUICE_DRAIN_TIMEOUT_MS: '2000' };
-  const { url, token, child } = adopt(await startInstance(data, log, env));
+  const { url, token, child } = adopt(await startInstance(data, log, { env }));
   const seed = adopt(await SampleStates.open(data));
   const pool = new Pool(url);
   adopt({ stop: () => pool.destroy() });

@@ -56,7 +56,7 @@ async function growCatalog(
   requests: number,
 ): Promise<Section> {
   const data = join(directory, 'sluice');
-  const sluice = adopt(await startInstance(data, log, { SLUICE_DATABASE_URL: '' }));
+  const sluice = adopt(await startInstance(data, log, { env: { SLUICE_DATABASE_URL: '' } }));
   const { api } = new SluiceClient(sluice.url, () => sluice.token);
 
   async function measure(from: number, size: number): Promise<Map<string, number>> {

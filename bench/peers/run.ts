@@ -1,6 +1,7 @@
 // `npm run bench [-- SECTION...]` rewrites tables of docs/performance.md. Any other word picks rows of the first, and only prints.
 // `npm run bench -- neighbours NAME...` runs only those of its entries, and only prints.
 import { type Section, writeSection } from '../../ops/figures.js';
+import { links } from '../links/index.js';
 import { neighbours } from '../neighbours/index.js';
 import { catalog } from './catalog.js';
 import { collecting } from './collecting.js';
@@ -11,7 +12,7 @@ import { s3 } from './s3.js';
 import { SHARING } from './sharing.js';
 
 const SECTIONS = new Map<string, () => Promise<Section>>(
-  Object.entries({ peers, s3, footprint, ...SHARING, catalog, collecting, migration, neighbours }),
+  Object.entries({ peers, s3, footprint, links, ...SHARING, catalog, collecting, migration, neighbours }),
 );
 
 function print({ lines, met }: Section): void {

@@ -32,14 +32,13 @@ async function top(context: Context, { once }: { once?: boolean }): Promise<Resu
 }
 
 function capAdvice(limits: Limits): string[] {
-  if ((limits.totalBytesPerSecond ?? limits.gatewayBytesPerSecond) !== null) return [];
+  if (limits.fairSharing || (limits.totalBytesPerSecond ?? limits.gatewayBytesPerSecond) !== null) return [];
   const open = (['download', 'upload'] as const).filter((direction) => limits[`${direction}BytesPerSecond`] === null);
   if (open.length === 0) return [];
   return [
     '',
-    `With no cap on ${open.map((direction) => `${direction}s`).join(' and ')}, only slots are shared fairly.`,
-    "Sharing bytes needs a cap a little below the link's speed. For 1 Gbit/s:",
-    `  sluice limits set ${open.map((direction) => `--${direction}-bytes-per-second 110MB`).join(' ')}`,
+    `With no cap on ${open.map((direction) => `${direction}s`).join(' and ')}, and fair sharing off, only slots are shared fairly. To share bytes too:`,
+    '  sluice limits set --fair-sharing on',
   ];
 }
 

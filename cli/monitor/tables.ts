@@ -6,18 +6,23 @@ import type { InstallationStatus, TrafficSnapshot, TrafficSummary } from './snap
 
 const SHARE_HEADER = ['DOWN', 'UP', 'RUNNING', 'QUEUED'];
 
+function holdingNote(heldTo: readonly (string | null)[]): string {
+  const rate = heldTo.reduce((sum, each) => sum + Number(each), 0);
+  return rate === 0 ? '' : `; fair sharing holds the leading principals to ${formatRate(rate)}`;
+}
+
 export function capLines({ limits, gateways }: InstallationStatus): string[] {
   const rate = (direction: Direction): number =>
     gateways.reduce((sum, gateway) => sum + Number(gateway[`${direction}BytesPerSecond`]), 0);
-  const row = (name: string, now: number, cap: string | null): string[] => [
+  const row = (name: string, now: number, cap: string | null, heldTo: (string | null)[] = []): string[] => [
     name,
     formatRate(now),
-    cap === null ? 'no cap' : `${Math.round((100 * now) / Number(cap))}% of ${formatRate(cap)}`,
+    cap === null ? `no cap${holdingNote(heldTo)}` : `${Math.round((100 * now) / Number(cap))}% of ${formatRate(cap)}`,
   ];
   const each = limits.gatewayBytesPerSecond;
   return table([
-    row('Download', rate('download'), limits.downloadBytesPerSecond),
-    row('Upload', rate('upload'), limits.uploadBytesPerSecond),
+    row('Download', rate('download'), limits.downloadBytesPerSecond, gateways.map((gateway) => gateway.heldToDownloadBytesPerSecond)),
+    row('Upload', rate('upload'), limits.uploadBytesPerSecond, gateways.map((gateway) => gateway.heldToUploadBytesPerSecond)),
     row('Total', rate('download') + rate('upload'), limits.totalBytesPerSecond),
     ...(each === null ? [] : [['Each gateway', '', `at most ${formatRate(each)} each way`]]),
   ]);
@@ -48,7 +53,7 @@ function shareCells({
 
 function itemCells(item: Activity): string[] {
   return [
-    item.state,
+    item.heldBack ? 'held back' : item.state,
     item.action,
     item.principal,
     formatRate(item.bytesPerSecond),

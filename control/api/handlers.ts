@@ -35,7 +35,7 @@ import {
   uploadHandlers,
   wholeWriteHandlers,
 } from '../publishing/index.js';
-import { adminHandlers, budgetHandler, slotsHandler } from '../traffic/index.js';
+import { adminHandlers, budgetHandler, slotsHandler, trafficHandler } from '../traffic/index.js';
 import {
   lookupHandler,
   monitorHandlers,
@@ -109,6 +109,7 @@ export function internalHandlers({ database, installationId, log }: Services): G
     slowLookupHandler,
     trackDownloadsHandler,
     budgetHandler(database),
+    trafficHandler(database),
     sweepHandler,
     slotsHandler,
     checkHandler,

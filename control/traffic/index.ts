@@ -6,4 +6,5 @@ export { slotsHandler } from './admission/requests.js';
 export { forgetOldSlots } from './admission/slot-pool.js';
 export { ensureLedger, forgetLapsedLeases, type LeasedRates, readLeasedRates } from './bandwidth/queries.js';
 export { budgetHandler } from './bandwidth/renewals.js';
+export { trafficHandler } from './fair-sharing/handler.js';
 export { adminHandlers } from './handlers.js';

@@ -40,6 +40,7 @@ export function showGateway(
   leased: LeasedRates | undefined,
 ): GatewayStatus {
   const streams = silent ? [] : report.streams;
+  const heldTo = silent ? undefined : report.heldTo;
   const running = streams.filter((stream) => !stream.waiting);
   return {
     id,
@@ -55,6 +56,8 @@ export function showGateway(
     uploadBytesPerSecond: String(silent ? 0 : report.bytesPerSecond.upload),
     leasedDownloadBytesPerSecond: decimalOrNull(leased?.download ?? null),
     leasedUploadBytesPerSecond: decimalOrNull(leased?.upload ?? null),
+    heldToDownloadBytesPerSecond: decimalOrNull(heldTo?.download ?? null),
+    heldToUploadBytesPerSecond: decimalOrNull(heldTo?.upload ?? null),
   };
 }
 
@@ -73,6 +76,7 @@ function withStream(before: Activity | undefined, gateway: GatewayRow, stream: S
     size: decimalOrNull(stream.size ?? null),
     bytes: String(Number(before?.bytes ?? 0) + stream.bytes),
     bytesPerSecond: String(Number(before?.bytesPerSecond ?? 0) + stream.bytesPerSecond),
+    heldBack: before?.heldBack === true || stream.heldBack === true,
     connections: (before?.connections ?? 0) + 1,
     gateways: [...new Set([...(before?.gateways ?? []), gateway.id])],
     since: before && before.since < since ? before.since : since,
@@ -120,6 +124,7 @@ export async function waitingActivity(
     size: decimalOrNull(row.size),
     bytes: '0',
     bytesPerSecond: '0',
+    heldBack: false,
     connections: 0,
     gateways: [],
     since: since.toISOString(),

@@ -33,7 +33,7 @@ export interface HeartbeatParts {
   store: Store;
   storeWatch: StoreWatch;
   streams: RunningStreams;
-  describe: () => Pick<GatewayReport, 'name' | 'draining'>;
+  describe: () => Pick<GatewayReport, 'name' | 'draining' | 'heldTo'>;
   outageGraceMs: number;
   log: Logger;
 }

@@ -29,7 +29,7 @@ export function clusterMetrics(figures: Figures): Registry {
     gauge('sluice_cluster_reserved_bytes', 'Space held for unfinished uploads.', reservedBytes),
     gauge(
       'sluice_cluster_damaged_blobs',
-      'BlobCache in use whose bytes have been found damaged.',
+      'Blobs in use whose bytes have been found damaged.',
       figures.damagedBlobs,
     ),
     gauge(

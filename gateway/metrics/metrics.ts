@@ -4,6 +4,7 @@ import type { Figures } from '../../shared/internal/figures.js';
 import type { StoreWatch } from '../../shared/node/store/watch.js';
 import type { UnprovenConnections } from '../guards/unproven.js';
 import type { Exchange } from '../http/exchange.js';
+import type { Shaper } from '../shaping/shaper.js';
 import type { Stream } from '../streams/stream.js';
 import { clusterMetrics } from './cluster.js';
 import { DURATION_BUCKETS, TrafficMetrics } from './traffic.js';
@@ -16,6 +17,7 @@ const PROBE_MS = 100;
 export interface MetricSources {
   storeWatch: StoreWatch;
   unproven: UnprovenConnections;
+  shaper: Shaper;
   openStreams: () => readonly Stream[];
 }
 
@@ -34,9 +36,9 @@ export class Metrics {
   readonly #errors = this.#byReason('sluice_errors_total', 'Requests that ended in any other error.');
   readonly #probe = this.#probeEventLoop();
 
-  constructor(gatewayId: string, { storeWatch, unproven, openStreams }: MetricSources) {
+  constructor(gatewayId: string, { storeWatch, unproven, shaper, openStreams }: MetricSources) {
     this.#registry.setDefaultLabels({ gateway: gatewayId });
-    this.traffic = new TrafficMetrics(this.#registry, openStreams);
+    this.traffic = new TrafficMetrics(this.#registry, shaper, openStreams);
     this.#gauge('sluice_store_up', 'Whether the store answered with its stamp just now, and takes writes.', () =>
       Number(storeWatch.state === 'writable'),
     );

@@ -1,5 +1,6 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 import { type Direction, DIRECTIONS, TRAFFIC_CLASSES, type TrafficClass } from '../../shared/traffic.js';
+import type { Shaper } from '../shaping/shaper.js';
 import type { Stream } from '../streams/stream.js';
 import type { StreamObserver } from '../streams/streams.js';
 
@@ -22,7 +23,7 @@ export class TrafficMetrics implements StreamObserver {
   /** What scrapes have counted of the streams that are still running. */
   readonly #counted = new Map<Stream, { bytes: number; isTimed: boolean }>();
 
-  constructor(registry: Registry, openStreams: () => readonly Stream[]) {
+  constructor(registry: Registry, shaper: Shaper, openStreams: () => readonly Stream[]) {
     const byKind = { labelNames: ['direction', 'class'] as const, registers: [registry] };
     const countRunning = (): void => {
       for (const stream of openStreams()) this.#counted.set(stream, this.#count(stream));
@@ -65,6 +66,15 @@ export class TrafficMetrics implements StreamObserver {
       });
     gaugeOfStreams('sluice_running_streams', 'Requests that are moving bytes.', false);
     gaugeOfStreams('sluice_waiting_streams', 'Requests that wait for a slot.', true);
+    new Gauge({
+      name: 'sluice_held_to_bytes_per_second',
+      help: 'The rate to which fair sharing limits the principals that it holds back; 0 when there are none.',
+      labelNames: ['direction'],
+      registers: [registry],
+      collect() {
+        for (const direction of DIRECTIONS) this.set({ direction }, shaper.heldToRate(direction) ?? 0);
+      },
+    });
   }
 
   waited(stream: Stream): void {

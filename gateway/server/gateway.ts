@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
+import { inBothDirections } from '../../shared/internal/budget.js';
 import type { Deferred, Located, Question } from '../../shared/internal/lookup.js';
 import {
   beginWrites,
@@ -31,7 +32,10 @@ import { Guards } from '../guards/guards.js';
 import { Metrics } from '../metrics/metrics.js';
 import { Shaper } from '../shaping/shaper.js';
 import { Admission } from '../streams/admission.js';
+import type { SocketQueues } from '../streams/socket-queues.js';
+import type { Stream } from '../streams/stream.js';
 import { Streams } from '../streams/streams.js';
+import { TrafficReporter } from '../streams/traffic-reporter.js';
 import { BufferPool } from '../workers/buffers.js';
 import { Workers } from '../workers/workers.js';
 import { Forwarder } from './forward.js';
@@ -57,6 +61,7 @@ export class Gateway {
   readonly sweeper: Sweeper;
   readonly admission: Admission;
   readonly streams: Streams;
+  readonly trafficReporter: TrafficReporter;
   readonly locator: Locator;
   readonly resumes: ResumeGuard;
   readonly begins: Batcher<WriteRequest & { registration: KeyRegistration }, Reservation>;
@@ -75,6 +80,7 @@ export class Gateway {
     readonly control: ControlClient,
     readonly store: Store,
     readonly sendfile: Sendfile | undefined,
+    readonly queues: SocketQueues,
     readonly log: Logger,
   ) {
     this.cache = new BlobCache(store);
@@ -87,19 +93,18 @@ export class Gateway {
     this.incrementalHashes = new IncrementalHashes(store, this.workers);
     this.admission = new Admission(control, this.id, log);
     this.guards = new Guards(control, settings.trustedProxies);
-    this.metrics = new Metrics(this.id, {
-      storeWatch,
-      unproven: this.guards.unproven,
-      openStreams: () => this.streams.open,
-    });
-    this.streams = new Streams(this.admission, this.metrics.traffic);
+    const { shaper } = this;
+    const openStreams = (): readonly Stream[] => this.streams.open;
+    this.metrics = new Metrics(this.id, { storeWatch, unproven: this.guards.unproven, shaper, openStreams });
+    this.trafficReporter = new TrafficReporter({ gatewayId: this.id, control, scheduler: shaper.scheduler, queues, openStreams, log });
+    this.streams = new Streams(this.admission, this.metrics.traffic, this.trafficReporter);
     this.heartbeat = new Heartbeat({
       gatewayId: this.id,
       control,
       store,
       storeWatch: this.storeWatch,
       streams: this.streams,
-      describe: () => ({ name: `${hostname()} ${this.url} pid ${process.pid}`, draining: this.draining }),
+      describe: () => ({ name: `${hostname()} ${this.url} pid ${process.pid}`, draining: this.draining, heldTo: inBothDirections((direction) => shaper.heldToRate(direction)) }),
       outageGraceMs: settings.outageGraceMs,
       log,
     });
@@ -133,7 +138,7 @@ export class Gateway {
     this.incrementalHashes.stop();
     await Promise.all([this.sweeper.stop(), this.storeWatch.stop(), this.admission.stop(), this.workers.close()]);
     await this.markWriter.stop();
-    await Promise.all([this.heartbeat.stop(), this.shaper.stop()]);
+    await Promise.all([this.heartbeat.stop(), this.shaper.stop(), this.trafficReporter.stop()]);
     await this.control.close();
     this.metrics.stop();
     this.requestLog.close();

@@ -1,12 +1,14 @@
 import {
   type Budgets,
+  BURST_SECONDS,
   ceilingPool,
   type PartyDemand,
   paceOf,
   paceOfLease,
   type Terms,
 } from '../../shared/internal/budget.js';
-import { type Direction, type Party, TRAFFIC_CLASSES } from '../../shared/traffic.js';
+import type { FairLimit } from '../../shared/internal/fair-sharing.js';
+import { type Direction, type Party, partyKey } from '../../shared/traffic.js';
 import { TokenBucket } from './bucket.js';
 import { DemandMeter } from './meter.js';
 
@@ -37,16 +39,14 @@ interface Account {
   reported: boolean;
 }
 
-function keyOf(principalId: number, trafficClass: Party['class']): number {
-  return principalId * TRAFFIC_CLASSES.length + TRAFFIC_CLASSES.indexOf(trafficClass);
-}
-
 /** One direction of a gateway: a token bucket, shared among parties by fair queueing and among their streams in turn. */
 export class FairLimiter {
   readonly #bucket = new TokenBucket();
   readonly #noLease = new TokenBucket();
   readonly #accounts = new Map<number, Account>();
   #ceilings = new Map<number, TokenBucket>();
+  /** By party. */
+  #fairLimits = new Map<number, TokenBucket>();
   #limited: ReadonlySet<number> = new Set();
   #newcomers: Budgets['newcomers'] | undefined;
   /** The accounts that have waiters, by turn. */
@@ -59,8 +59,18 @@ export class FairLimiter {
 
   constructor(private readonly direction: Direction) {}
 
-  shapes({ principalId }: Party): boolean {
-    return this.#bucket.rate < Infinity || this.#limited.has(principalId);
+  shapes(party: Party): boolean {
+    return this.#bucket.rate < Infinity || this.#limited.has(party.principalId) || this.holdsBack(party);
+  }
+
+  holdsBack(party: Party): boolean {
+    return this.#fairLimits.size > 0 && this.#fairLimits.has(partyKey(party));
+  }
+
+  /** The rate to which all the parties that it holds back are limited together; null when there are none. */
+  get heldToRate(): number | null {
+    const buckets = [...this.#fairLimits.values()];
+    return buckets.length === 0 ? null : buckets.reduce((sum, { rate }) => sum + rate, 0);
   }
 
   /** Whether someone waits of whom control has not been told. */
@@ -89,9 +99,18 @@ export class FairLimiter {
     this.#ceilings = ceilings;
   }
 
+  setFairLimits(limits: readonly FairLimit[], now: number): void {
+    const buckets = limits.map((limit) => {
+      const bucket = this.#fairLimits.get(partyKey(limit)) ?? new TokenBucket();
+      bucket.setPace({ rate: limit.rate, burst: BURST_SECONDS * limit.rate }, now);
+      return [partyKey(limit), bucket] as const;
+    });
+    this.#fairLimits = new Map(buckets);
+  }
+
   setBudgets({ parties, newcomers }: Budgets): void {
     this.#newcomers = newcomers;
-    const budgets = new Map(parties.map(([principalId, name, budget]) => [keyOf(principalId, name), budget]));
+    const budgets = new Map(parties.map(([principalId, name, budget]) => [partyKey({ principalId, class: name }), budget]));
     for (const [key, account] of this.#accounts) {
       const budget = Math.max(1, budgets.get(key) ?? newcomers[account.party.class]);
       account.turn = ((account.turn - this.#clock) * account.budget) / budget;
@@ -115,7 +134,7 @@ export class FairLimiter {
   available(party: Party, now: number): number {
     const account = this.#accountOf(party, now);
     if (account.waiters.size > 0) return 0;
-    const tokens = Math.min(this.#tokensFor(account, now), this.#ceilingOf(account)?.tokens(now) ?? Infinity);
+    const tokens = Math.min(this.#tokensFor(account, now), this.#ownTokens(account, now));
     return Math.max(0, Math.floor(this.#contended ? Math.min(tokens, this.#owed(account)) : tokens));
   }
 
@@ -139,7 +158,7 @@ export class FairLimiter {
   }
 
   cancel(waiter: Waiter, now: number): void {
-    const account = this.#accounts.get(keyOf(waiter.party.principalId, waiter.party.class));
+    const account = this.#accounts.get(partyKey(waiter.party));
     if (!account?.waiters.has(waiter)) return;
     this.#release(account, waiter, now);
     if (account.waiters.size === 0) this.#queue.splice(this.#queue.indexOf(account), 1);
@@ -168,7 +187,7 @@ export class FairLimiter {
   }
 
   #accountOf(party: Party, now: number): Account {
-    const key = keyOf(party.principalId, party.class);
+    const key = partyKey(party);
     let account = this.#accounts.get(key);
     if (!account) {
       const budget = Math.max(1, this.#newcomers?.[party.class] ?? 1);
@@ -187,17 +206,24 @@ export class FairLimiter {
     return account;
   }
 
-  #ceilingOf({ party: { principalId } }: Account): TokenBucket | undefined {
-    return this.#limited.has(principalId) ? (this.#ceilings.get(principalId) ?? this.#noLease) : undefined;
+  /** Its principal's ceiling and its fair limit, where it has them. */
+  #ownBuckets({ party }: Account): TokenBucket[] {
+    const { principalId } = party;
+    const ceiling = this.#limited.has(principalId) ? (this.#ceilings.get(principalId) ?? this.#noLease) : undefined;
+    return [ceiling, this.#fairLimits.get(partyKey(party))].filter((bucket) => bucket !== undefined);
+  }
+
+  #ownTokens(account: Account, now: number): number {
+    return Math.min(...this.#ownBuckets(account).map((bucket) => bucket.tokens(now)));
   }
 
   #isAtCeiling(account: Account, piece: number, now: number): boolean {
-    return (this.#ceilingOf(account)?.tokens(now) ?? Infinity) < piece;
+    return this.#ownTokens(account, now) < piece;
   }
 
   #pieceFor(account: Account, wanted: number): number {
-    const ofCeiling = this.#ceilingOf(account)?.piece(account.waiters.size) ?? Infinity;
-    return Math.min(wanted, this.#bucket.piece(this.#waiters), ofCeiling);
+    const own = this.#ownBuckets(account).map((bucket) => bucket.piece(account.waiters.size));
+    return Math.min(wanted, this.#bucket.piece(this.#waiters), ...own);
   }
 
   /** Negative for an account that is ahead. */
@@ -217,7 +243,7 @@ export class FairLimiter {
     account.activeAt = now;
     account.meter.count(bytes);
     this.#bucket.spend(bytes, now);
-    this.#ceilingOf(account)?.spend(bytes, now);
+    for (const bucket of this.#ownBuckets(account)) bucket.spend(bytes, now);
     return bytes;
   }
 

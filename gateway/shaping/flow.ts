@@ -27,6 +27,10 @@ export class Flow {
     return this.#waiting !== undefined;
   }
 
+  get isHeldBack(): boolean {
+    return this.source.scheduler.limiter(this.direction, performance.now()).holdsBack(this.party);
+  }
+
   /** Whether `take` would give all of this at once. Only then is a large buffer worth filling. */
   allows(bytes: number): boolean {
     const now = performance.now();

@@ -8,6 +8,7 @@ import {
   RENEWAL_MS,
   type Terms,
 } from '../../shared/internal/budget.js';
+import { FAIR_LIMIT_LIFE_MS, type FairLimits } from '../../shared/internal/fair-sharing.js';
 import { type Direction, DIRECTIONS } from '../../shared/traffic.js';
 import { FairLimiter } from './fair-limiter.js';
 
@@ -19,6 +20,7 @@ export class Scheduler {
   #terms = NOTHING_ALLOWED;
   /** What the terms become without another grant, soonest first. */
   #lapses: { at: number; terms: Terms }[] = [];
+  #fairLimitsEndAt = Infinity;
   #limitedVersion = '';
   #sequence = 0;
   #sent = { at: -Infinity, terms: NOTHING_ALLOWED };
@@ -28,7 +30,16 @@ export class Scheduler {
   /** The only way to a limiter, so that no byte is allowed under a lease that has lapsed. */
   limiter(direction: Direction, now: number): FairLimiter {
     this.terms(now);
+    if (now >= this.#fairLimitsEndAt) {
+      this.#fairLimitsEndAt = Infinity;
+      for (const each of DIRECTIONS) this.#limiters[each].setFairLimits([], now);
+    }
     return this.#limiters[direction];
+  }
+
+  holdBack(limits: FairLimits['limits'], now: number): void {
+    this.#fairLimitsEndAt = now + FAIR_LIMIT_LIFE_MS;
+    for (const direction of DIRECTIONS) this.#limiters[direction].setFairLimits(limits[direction], now);
   }
 
   terms(now: number): Terms {

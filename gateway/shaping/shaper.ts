@@ -44,6 +44,11 @@ export class Shaper implements FlowSource {
     return new Flow(this, direction, party);
   }
 
+  /** In bytes a second, for all the parties that this gateway holds back; null when there are none. */
+  heldToRate(direction: Direction): number | null {
+    return this.scheduler.limiter(direction, performance.now()).heldToRate;
+  }
+
   waitBegan(flow: Flow): void {
     this.#waiting.add(flow);
     this.#ticker ??= setInterval(() => this.#tick(), TICK_MS).unref();

@@ -9,7 +9,7 @@ import type { Shaper } from '../shaping/shaper.js';
 /** Made once, since every stream ends with it and an error's stack is costly. */
 const CLOSED = new ClientGone();
 
-export type StreamFacts = Omit<StreamReport, 'id' | 'waiting' | 'bytes' | 'bytesPerSecond' | 'ageMs'>;
+export type StreamFacts = Omit<StreamReport, 'id' | 'waiting' | 'heldBack' | 'bytes' | 'bytesPerSecond' | 'ageMs'>;
 
 /** Turns a growing count into a rate. Samples that come close together keep the last one. */
 export class RateMeter {
@@ -84,6 +84,7 @@ export class Stream {
       ...this.facts,
       id,
       waiting,
+      heldBack: this.flow.isHeldBack || undefined,
       bytes: moved,
       bytesPerSecond: this.#meter.read(moved, now),
       ageMs: Math.round(now - this.openedAt),

@@ -22,6 +22,7 @@ export class Streams {
   constructor(
     private readonly admission: Admission,
     private readonly observer: StreamObserver,
+    private readonly reporter: Pick<StreamObserver, 'ended'>,
   ) {}
 
   get size(): number {
@@ -45,6 +46,7 @@ export class Streams {
       this.#open.splice(this.#open.lastIndexOf(stream), 1);
       this.#movedByClosed[stream.facts.direction] += stream.moved;
       this.observer.ended(stream);
+      this.reporter.ended(stream);
     }
   }
 

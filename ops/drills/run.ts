@@ -4,6 +4,7 @@ import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { table, writeSection } from '../figures.js';
+import { confined } from '../processes/confine.js';
 import { withWorkspace } from '../processes/workspace.js';
 import { ROOT } from './deploy.js';
 import { type DrillResult, runDrill } from './drill.js';
@@ -64,22 +65,9 @@ if (process.env.DRILLS_ARE_CONFINED) {
   console.log('No drill ran: they make network namespaces, which needs root on Linux.');
   process.exitCode = 1;
 } else {
-  // Nothing in these namespaces reaches a real network or outlives the run. bash, as process 1, reaps the orphans.
-  const namespaces = [
-    'unshare',
-    '--net',
-    '--pid',
-    '--fork',
-    '--kill-child',
-    '--mount-proc',
-    'bash',
-    '-c',
-    '"$@"; exit',
-    'drills',
-  ];
-  const { status } = spawnSync('timeout', ['--foreground', '-s', 'KILL', LONGEST_RUN, ...namespaces, ...process.argv], {
+  const { status } = spawnSync(...confined(process.argv, LONGEST_RUN), {
     stdio: 'inherit',
-    env: { ...process.env, DRILLS_ARE_CONFINED: 'yes', PATH: `${process.env.PATH ?? ''}:/usr/sbin` },
+    env: { ...process.env, DRILLS_ARE_CONFINED: 'yes' },
   });
   process.exitCode = status ?? 1;
 }

@@ -19,6 +19,7 @@ export const Activity = z
     size: Decimal.nullable(),
     bytes: Decimal.describe('Moved by its open connections'),
     bytesPerSecond: Decimal,
+    heldBack: z.boolean().describe('Whether fair sharing is slowing it, so that others get their share'),
     connections: z.int(),
     gateways: z.array(Id),
     since: Time,
@@ -28,6 +29,10 @@ export type Activity = z.output<typeof Activity>;
 
 export const StoreState = z.enum(['writable', 'read-only', 'missing']);
 export type StoreState = z.output<typeof StoreState>;
+
+const HeldTo = Decimal.nullable().describe(
+  'The rate to which fair sharing limits the principals that it holds back here; null when there are none',
+);
 
 export const GatewayStatus = z
   .object({
@@ -44,6 +49,8 @@ export const GatewayStatus = z
     uploadBytesPerSecond: Decimal,
     leasedDownloadBytesPerSecond: Decimal.nullable().describe('Its part of the caps now; null when no cap binds it'),
     leasedUploadBytesPerSecond: Decimal.nullable().describe('Its part of the caps now; null when no cap binds it'),
+    heldToDownloadBytesPerSecond: HeldTo,
+    heldToUploadBytesPerSecond: HeldTo,
   })
   .meta({ id: 'Gateway' });
 export type GatewayStatus = z.output<typeof GatewayStatus>;

@@ -23,6 +23,7 @@ export const StreamReport = z.object({
   /** It began after its artifact was quarantined, for someone who may look at that. */
   inspecting: z.boolean().optional(),
   waiting: z.boolean(),
+  heldBack: z.boolean().optional(),
   bytes: Bytes,
   bytesPerSecond: Bytes,
   ageMs: z.int(),
@@ -34,6 +35,7 @@ export const GatewayReport = z.object({
   draining: z.boolean(),
   store: StoreState.optional(),
   bytesPerSecond: z.record(z.enum(DIRECTIONS), Bytes),
+  heldTo: z.record(z.enum(DIRECTIONS), Bytes.nullable()).optional(),
   streams: z.array(StreamReport),
 });
 export type GatewayReport = z.output<typeof GatewayReport>;

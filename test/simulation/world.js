@@ -1,6 +1,9 @@
 import { grantUnshaped, settle } from '#control/traffic/bandwidth/ledger.js';
+import { answerReports, newFairSharing } from '#control/traffic/fair-sharing/reports.js';
 import { Scheduler } from '#gateway/shaping/scheduler.js';
-import { RENEWAL_MS } from '#shared/internal/budget.js';
+import { TrafficMeter } from '#gateway/shaping/traffic-meter.js';
+import { inBothDirections, RENEWAL_MS } from '#shared/internal/budget.js';
+import { TRAFFIC_REPORT_MS } from '#shared/internal/fair-sharing.js';
 import { KiB } from '#shared/limits.js';
 import { DIRECTIONS } from '#shared/traffic.js';
 
@@ -10,7 +13,7 @@ const WRITE_BYTES = 64 * KiB;
 const RENEWAL_DEADLINE_MS = 2000;
 
 /** `principals` is by id, and whatever is left out has its default. */
-export function policyWith({ caps, classWeights, principals = {} } = {}) {
+export function policyWith({ caps, classWeights, principals = {}, fairSharing = true } = {}) {
   const settings = Object.entries(principals).map(([id, set]) => [
     Number(id),
     { weight: 1, download: Infinity, upload: Infinity, ...set },
@@ -20,6 +23,7 @@ export function policyWith({ caps, classWeights, principals = {} } = {}) {
   );
   return {
     caps: { download: Infinity, upload: Infinity, total: Infinity, gateway: Infinity, ...caps },
+    fairSharing,
     classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1, ...classWeights },
     principals: new Map(settings),
     limited: { download, upload, version: `${download};${upload}` },
@@ -33,9 +37,12 @@ class Gateway {
   grantedAt = undefined;
   #renewAt = 0;
   #awaited = undefined;
+  #reportAt = 0;
+  #meters;
 
   constructor(world, id, clockSpeed) {
     Object.assign(this, { world, id, clockSpeed, scheduler: new world.code.Scheduler(id) });
+    this.#meters = inBothDirections(() => new TrafficMeter(this.now));
   }
 
   get now() {
@@ -57,10 +64,16 @@ class Gateway {
     const hasNews = this.scheduler.tick(this.now);
     for (const stream of this.streams) {
       const perStep = (stream.speed * stepMs) / 1000;
-      stream.room = Math.min(stream.room + perStep, WRITE_BYTES + perStep);
+      if (!stream.hasLink) stream.room = Math.min(stream.room + perStep, WRITE_BYTES + perStep);
     }
     for (let turns = [...this.streams]; turns.length > 0;) turns = turns.filter((stream) => this.#write(stream));
     if (this.world.now >= this.#renewAt || (hasNews && this.#awaited === undefined)) this.#renew();
+    if (this.world.now >= this.#reportAt) this.#reportTraffic();
+  }
+
+  holdBack({ limits, reportInMs }, sentAt) {
+    this.scheduler.holdBack(limits, this.now);
+    this.#reportAt = sentAt + reportInMs;
   }
 
   receive(sequence, grant, grantedAt) {
@@ -83,6 +96,19 @@ class Gateway {
     this.#awaited = request.sequence;
     this.#renewAt = this.world.now + this.world.patienceMs;
     this.world.send(this, request);
+  }
+
+  #reportTraffic() {
+    for (const stream of this.streams) {
+      const { moved, delivered = moved, counted = { moved: 0, delivered: 0 } } = stream;
+      const bytes = delivered - counted.delivered;
+      const tally = { bytes, bufferBytes: bytes - (moved - counted.moved), streams: 1 };
+      this.#meters[stream.direction].count(stream.party, tally);
+      stream.counted = { moved, delivered };
+    }
+    const traffic = inBothDirections((direction) => this.#meters[direction].read(this.now));
+    this.#reportAt = this.world.now + TRAFFIC_REPORT_MS.competing;
+    this.world.report(this, { gateway: this.id, traffic });
   }
 
   #write(stream) {
@@ -108,6 +134,7 @@ class Gateway {
 export class World {
   now = 0;
   ledger = { since: -Infinity, entries: new Map() };
+  fairSharing = newFairSharing();
   gateways = new Set();
   patienceMs = RENEWAL_DEADLINE_MS;
   /** When the copies of a message arrive, in milliseconds from now. With none it is lost. */
@@ -117,6 +144,7 @@ export class World {
   #started = 0;
   #requests = [];
   #replies = [];
+  #reports = [];
 
   constructor(policy, { stepMs = 4, code = PRODUCTION } = {}) {
     Object.assign(this, { policy, stepMs, code });
@@ -131,10 +159,16 @@ export class World {
   /** As after a crash of the database: the next renewal begins a new one. */
   loseLedger() {
     this.ledger = undefined;
+    this.fairSharing = newFairSharing();
   }
 
   send(gateway, request) {
     for (const delay of this.delays(gateway)) this.#requests.push({ at: this.now + delay, gateway, request });
+  }
+
+  report(gateway, report) {
+    for (const delay of this.delays(gateway))
+      this.#reports.push({ at: this.now + delay, sentAt: this.now, gateway, report });
   }
 
   run(durationMs) {
@@ -144,6 +178,8 @@ export class World {
       for (const { gateway, sequence, grant, grantedAt } of this.#arrived(this.#replies)) {
         gateway.receive(sequence, grant, grantedAt);
       }
+      for (const { gateway, report, sentAt } of this.#arrived(this.#reports))
+        gateway.holdBack(answerReports(this.fairSharing, this.policy, [report], this.now)[0], sentAt);
       for (const gateway of this.gateways) gateway.move(this.stepMs);
       this.onStep();
     }

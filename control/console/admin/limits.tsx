@@ -8,7 +8,7 @@ import { Loaded, useLoad } from '../ui/loading.js';
 import { Listing } from '../ui/table.js';
 import { SettingsCard } from './settings.js';
 
-type LimitName = keyof Awaited<ReturnType<typeof api.getLimits>>;
+type LimitName = Exclude<keyof Awaited<ReturnType<typeof api.getLimits>>, 'fairSharing'>;
 
 export function LimitsCard<Name extends LimitName>({
   title,
@@ -26,6 +26,31 @@ export function LimitsCard<Name extends LimitName>({
           current={limits}
           save={(body) => api.updateLimits({ body }, { ifMatch: limits.version })}
         />
+      )}
+    </Loaded>
+  );
+}
+
+function FairSharing(): VNode {
+  return (
+    <Loaded of={useLoad(() => api.getLimits())}>
+      {({ fairSharing, version }) => (
+        <Card
+          title="Fair sharing"
+          actions={
+            <Ask
+              label={fairSharing ? 'Switch off' : 'Switch on'}
+              title={`Switch fair sharing ${fairSharing ? 'off' : 'on'}`}
+              run={() => api.updateLimits({ body: { fairSharing: !fairSharing } }, { ifMatch: version })}
+            />
+          }
+        >
+          <p>
+            {fairSharing
+              ? 'Where no cap is set, Sluice holds back the principals that take more than their share.'
+              : 'Where no cap is set, the principal with the most connections gets the most bandwidth.'}
+          </p>
+        </Card>
       )}
     </Loaded>
   );
@@ -62,7 +87,7 @@ function Classes(): VNode {
                 label="Weight"
                 value={weight}
                 required
-                hint="Its share of a cap, against the other busy classes."
+                hint="Its share of the bandwidth, against the other busy classes."
               />
               <Field
                 name="wait"
@@ -128,6 +153,7 @@ export function Limits(): VNode {
               gatewayBytesPerSecond: 'Each gateway',
             }}
           />
+          <FairSharing />
           <Classes />
           <Space />
         </div>

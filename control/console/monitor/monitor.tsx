@@ -54,7 +54,7 @@ function Transfers({ items }: { items: Activity[] }): VNode {
           Class: (item) => item.class,
           Connections: ({ connections }) => connections,
           Moved: ({ bytes }) => formatBytes(bytes),
-          Rate: ({ bytesPerSecond }) => formatRate(bytesPerSecond),
+          Rate: ({ bytesPerSecond, heldBack }) => formatRate(bytesPerSecond) + (heldBack ? ', held back' : ''),
           Actions: (item) => <Controls {...item} />,
         }}
       />
@@ -63,8 +63,8 @@ function Transfers({ items }: { items: Activity[] }): VNode {
 }
 
 function Gateways({ items }: { items: GatewayStatus[] }): VNode {
-  const leased = (rate: string, lease: string | null): string =>
-    formatRate(rate) + (lease === null ? '' : ` of ${formatRate(lease)}`);
+  const leased = (rate: string, lease: string | null, heldTo: string | null): string =>
+    formatRate(rate) + (lease === null ? '' : ` of ${formatRate(lease)}`) + (heldTo === null ? '' : `, leaders held to ${formatRate(heldTo)}`);
   return (
     <Card title="Gateways and their leases">
       <Table
@@ -74,8 +74,8 @@ function Gateways({ items }: { items: GatewayStatus[] }): VNode {
           State: ({ state }) => <State of={state} />,
           Gateway: ({ name }) => name,
           Downloads: (each) =>
-            `${each.downloads} at ${leased(each.downloadBytesPerSecond, each.leasedDownloadBytesPerSecond)}`,
-          Uploads: (each) => `${each.uploads} at ${leased(each.uploadBytesPerSecond, each.leasedUploadBytesPerSecond)}`,
+            `${each.downloads} at ${leased(each.downloadBytesPerSecond, each.leasedDownloadBytesPerSecond, each.heldToDownloadBytesPerSecond)}`,
+          Uploads: (each) => `${each.uploads} at ${leased(each.uploadBytesPerSecond, each.leasedUploadBytesPerSecond, each.heldToUploadBytesPerSecond)}`,
           Waiting: ({ waiting }) => waiting,
           Free: ({ freeBytes }) => formatFree(freeBytes),
         }}

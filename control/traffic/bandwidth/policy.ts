@@ -9,6 +9,7 @@ export interface PrincipalPolicy extends Record<Direction, number> {
 /** What admins have set. A cap that is not set is infinite. */
 export interface Policy {
   caps: Record<Direction | 'total' | 'gateway', number>;
+  fairSharing: boolean;
   classWeights: Record<TrafficClass, number>;
   /** Only those that differ from the default. */
   principals: ReadonlyMap<number, PrincipalPolicy>;

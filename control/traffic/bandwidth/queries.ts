@@ -37,6 +37,7 @@ export async function readPolicy(sql: Queries): Promise<Policy> {
       total: limits.totalBytesPerSecond ?? Infinity,
       gateway: limits.gatewayBytesPerSecond ?? Infinity,
     },
+    fairSharing: limits.fairSharing,
     classWeights: row.classWeights,
     principals,
     limited: { ...ids, version: createHash('sha256').update(JSON.stringify(ids)).digest('base64url') },
