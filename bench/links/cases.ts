@@ -36,8 +36,8 @@ class Cases {
   async onLink(): Promise<Figures> {
     const capacity = await setLinkSpeed(LINK_BITS_PER_SECOND);
     const figures = { ...(await this.#oneAgainstMany(capacity)), ...(await this.#classes()) };
-    const slowLinkCost = await this.#costOf(() => this.#start(HOSTS.slow, 1));
-    const slowReaderCost = await this.#costOf(() => this.#start(HOSTS.second, 1, 'ci', SLOW_READER_PART * capacity));
+    const slowLinkCost = await this.#costOf(capacity, () => this.#start(HOSTS.slow, 1));
+    const slowReaderCost = await this.#costOf(capacity, () => this.#start(HOSTS.second, 1, 'ci', SLOW_READER_PART * capacity));
     return { ...figures, slowLinkCost, slowReaderCost };
   }
 
@@ -55,10 +55,9 @@ class Cases {
   async #oneAgainstMany(capacity: number): Promise<Figures> {
     await this.admin.api.updateLimits({ body: { fairSharing: false } });
     const crowd = await this.#start(HOSTS.first, 32);
-    await wait(WARM_UP_SECONDS);
-    const [unshared = NaN] = await ratesOf(WARM_UP_SECONDS, crowd);
+    const unshared = await this.#rateAlone(crowd, capacity);
     await this.admin.api.updateLimits({ body: { fairSharing: true } });
-    const [alone = NaN] = await ratesOf(WARM_UP_SECONDS + 1, crowd);
+    const alone = await this.#rateAlone(crowd, capacity);
 
     const one = await this.#start(HOSTS.second, 1);
     const after = async (seconds: number, ofLink: number): Promise<[share: number, use: number]> => {
@@ -93,13 +92,19 @@ class Cases {
   }
 
   /** What the first principal loses in the second's first 20 s, beyond the bytes that the second takes. */
-  async #costOf(startSecond: () => Promise<Clients>): Promise<number> {
+  async #costOf(capacity: number, startSecond: () => Promise<Clients>): Promise<number> {
     const first = await this.#start(HOSTS.first, 8);
-    await wait(WARM_UP_SECONDS);
-    const [alone = NaN] = await ratesOf(WARM_UP_SECONDS, first);
+    const alone = await this.#rateAlone(first, capacity);
     const [own = NaN, seconds = NaN] = await ratesOf(20, first, await startSecond());
     await this.#clear();
     return 1 - own / (alone - seconds);
+  }
+
+  /** TCP counts bytes once the gap before them is filled, so a count can exceed what the link carries. */
+  async #rateAlone(clients: Clients, capacity: number): Promise<number> {
+    await wait(WARM_UP_SECONDS);
+    const [rate = NaN] = await ratesOf(2 * WARM_UP_SECONDS, clients);
+    return Math.min(rate, capacity);
   }
 
   async #start(host: Host, connections: number, name: TrafficClass = 'ci', rate?: number): Promise<Clients> {

@@ -14,7 +14,7 @@ export interface Comparison {
   ours: Side['run'];
   peer: Side;
   /** The ratio to reach. */
-  target?: number;
+  target?: number | undefined;
 }
 
 export interface Result extends Omit<Comparison, 'ours' | 'peer'> {

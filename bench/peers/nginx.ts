@@ -13,6 +13,9 @@ export interface Nginx extends Server {
   root: string;
 }
 
+/** nginx cannot sync. The file system does it for this folder, whose files nginx writes in one call each. */
+export const SYNCED = 'synced';
+
 function configuration(port: number, securePort: number, { cert, key }: Certificate): string {
   return `
     daemon off;
@@ -35,6 +38,7 @@ function configuration(port: number, securePort: number, { cert, key }: Certific
         ssl_certificate_key "${key}";
         root files;
         dav_methods PUT;
+        location /${SYNCED}/ { client_body_buffer_size 17m; client_body_temp_path files/${SYNCED}; }
       }
     }`;
 }
@@ -45,6 +49,7 @@ export async function startNginx(directory: string, log: number, certificate: Ce
   await mkdir(root, { recursive: true });
   // Under root its workers run as nobody.
   await chmod(root, 0o777);
+  await shell('mkdir -m 777 "$FOLDER"; chattr +SD "$FOLDER"', { FOLDER: join(root, SYNCED) });
   const [port, securePort] = await Promise.all([freePort(), freePort()]);
   const url = `http://127.0.0.1:${port}`;
   await writeFile(join(directory, 'nginx.conf'), configuration(port, securePort, certificate));

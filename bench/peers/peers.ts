@@ -5,6 +5,7 @@ import { clientComparisons } from './clients.js';
 import { compare, type Result } from './comparison.js';
 import { largeFileComparisons } from './large-files.js';
 import { packageComparisons } from './packages.js';
+import { sizeComparisons } from './sizes.js';
 import { smallFileComparisons } from './small-files.js';
 import { withPeers } from './setup.js';
 
@@ -42,6 +43,7 @@ export function peers(wanted = /(?:)/): Promise<Section> {
       ...(await clientComparisons(setup)),
       ...packageComparisons(setup),
       ...smallFileComparisons(setup),
+      ...sizeComparisons(setup),
     ];
     const results: Result[] = [];
     for (const comparison of all.filter(({ work }) => wanted.test(work))) {

@@ -9,30 +9,17 @@ import { createLogger } from '../../shared/node/log.js';
 import { shell } from '../../ops/processes/programs.js';
 import { type Comparison, once } from './comparison.js';
 import { RELEASES, type PeerSetup } from './setup.js';
+import { eachPathInTurn, requestsPerSecond } from './wrk.js';
 
 const SIZE = 4 * KiB;
 const PATHS = 10_000;
 const CONNECTIONS = 50;
 const SECONDS = 3;
-
-const EACH_PATH_IN_TURN = `
-  local requests, n = {}, 0
-  init = function() for i = 1, ${PATHS} do requests[i] = wrk.format("GET", wrk.path .. i) end end
-  request = function() n = n % ${PATHS} + 1; return requests[n] end`;
+const LOAD = { connections: CONNECTIONS, seconds: SECONDS };
 
 const A_NEW_PATH_EACH_TIME = `
   local body, n = string.rep("x", ${SIZE}), 0
   request = function() n = n + 1; return wrk.format("PUT", wrk.path .. n, nil, body) end`;
-
-async function requestsPerSecond({ directory, authorization }: PeerSetup, URL: string, script = ''): Promise<number> {
-  const SCRIPT = join(directory, 'requests.lua');
-  await writeFile(SCRIPT, script);
-  const options = `-t 1 -c ${CONNECTIONS} -d ${SECONDS}s -s "$SCRIPT" -H "$AUTH"`;
-  const report = await shell(`wrk ${options} "$URL"`, { URL, SCRIPT, AUTH: authorization });
-  const rate = /Requests\/sec:\s+([\d.]+)/.exec(report)?.[1];
-  if (rate === undefined || /Non-2xx|Socket errors/.test(report)) throw new Error(`Requests failed:\n${report}`);
-  return Number(rate);
-}
 
 async function publishSmallFiles({ admin, nginx }: PeerSetup): Promise<void> {
   await mkdir(join(nginx.root, 'small'));
@@ -67,7 +54,7 @@ export function smallFileComparisons(setup: PeerSetup): Comparison[] {
   const published = once(() => publishSmallFiles(setup));
   const get = (url: string, script?: string) => async (): Promise<number> => {
     await published();
-    return requestsPerSecond(setup, url, script);
+    return requestsPerSecond(setup, url, { ...LOAD, script });
   };
   return [
     {
@@ -80,14 +67,15 @@ export function smallFileComparisons(setup: PeerSetup): Comparison[] {
     {
       work: '4 KiB GET over 10,000 paths',
       unit: 'a second',
-      ours: get(`${raw}/small/`, EACH_PATH_IN_TURN),
-      peer: { name: 'nginx', run: get(`${setup.nginx.url}/small/`, EACH_PATH_IN_TURN) },
+      target: 0.15,
+      ours: get(`${raw}/small/`, eachPathInTurn(PATHS)),
+      peer: { name: 'nginx', run: get(`${setup.nginx.url}/small/`, eachPathInTurn(PATHS)) },
     },
     {
       work: '4 KiB PUT, 50 connections',
       unit: 'a second',
       target: 0.05,
-      ours: () => requestsPerSecond(setup, `${raw}/${randomUUID()}/`, A_NEW_PATH_EACH_TIME),
+      ours: () => requestsPerSecond(setup, `${raw}/${randomUUID()}/`, { ...LOAD, script: A_NEW_PATH_EACH_TIME }),
       peer: { name: "pgbench's single-row inserts", run: () => insertsPerSecond(setup) },
     },
   ];

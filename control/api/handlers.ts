@@ -95,7 +95,7 @@ export function publicHandlers(oidc: OidcVerifier, allowedTargets: BlockList): H
 }
 
 /** A gateway sends these over connections that it keeps open. */
-export const channelHandlers: GatewayHandler[] = [lookupHandler];
+export const channelHandlers: GatewayHandler[] = [lookupHandler, trackDownloadsHandler];
 
 export function internalHandlers({ database, installationId, log }: Services): GatewayHandler[] {
   return [
@@ -107,7 +107,6 @@ export function internalHandlers({ database, installationId, log }: Services): G
     ...listingHandlers,
     ...importWorkHandlers,
     slowLookupHandler,
-    trackDownloadsHandler,
     budgetHandler(database),
     trafficHandler(database),
     sweepHandler,

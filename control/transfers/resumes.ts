@@ -1,13 +1,13 @@
 import type { PendingQuery, Row } from 'postgres';
-import { type NamedDownload, trackDownloads } from '../../shared/internal/resumes.js';
-import { KiB } from '../../shared/limits.js';
+import { type NamedDownload, trackDownloads, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
 import { type GatewayHandler, gatewayHandler, type Queries } from '../platform/index.js';
 
 const KEPT_DAYS = 7;
 const KEPT_PER_PRINCIPAL = 100_000;
 const FORGOTTEN_AT_ONCE = 5000;
-/** A client that closes cleanly may still have lost this much: in a pipe, or on its way through the network. */
-const UNCERTAIN_TAIL_BYTES = 512 * KiB;
+function nameOf({ principalId, key }: NamedDownload): string {
+  return `${principalId} ${key}`;
+}
 
 /** Rows are locked in the order of their keys, so that two gateways' batches cannot deadlock. */
 async function recordStarts(sql: Queries, starts: readonly NamedDownload[]): Promise<void> {
@@ -22,10 +22,16 @@ async function recordStarts(sql: Queries, starts: readonly NamedDownload[]): Pro
       sha256 = excluded.sha256, size = excluded.size, response_id = excluded.response_id, received = false, sent_at = now()`;
 }
 
-async function recordReceipt(sql: Queries, { principalId, key, responseId }: NamedDownload): Promise<void> {
+/** A row that is locked is getting a newer response, which this receipt does not confirm. */
+async function recordReceipts(sql: Queries, receipts: readonly NamedDownload[]): Promise<void> {
+  if (receipts.length === 0) return;
   await sql`
-    update named_downloads set received = true
-    where principal_id = ${principalId} and key = ${key} and response_id = ${responseId}`;
+    update named_downloads set received = true where ctid = any(array(
+      select d.ctid from jsonb_to_recordset(${JSON.stringify(receipts)}::text::jsonb)
+        as r ("principalId" integer, key text, "responseId" uuid),
+      lateral (
+        select ctid from named_downloads
+        where principal_id = r."principalId" and key = r.key and response_id = r."responseId" for update skip locked) d))`;
 }
 
 /** Not if the client may hold `offset` bytes of another file under this name. A resumed download can be cut again. */
@@ -44,13 +50,14 @@ async function mayResume(sql: Queries, download: NamedDownload, offset: number):
 
 /** It takes no turn at the installation's lock, and goes on while the database has no standby. */
 export const trackDownloadsHandler: GatewayHandler = gatewayHandler(trackDownloads, async (steps, { leases: sql }) => {
-  await recordStarts(
-    sql,
-    steps.filter(({ step }) => step === 'start'),
-  );
+  const starts = steps.filter(({ step }) => step === 'start');
+  const restarted = new Set(starts.map(nameOf));
+  await Promise.all([
+    recordStarts(sql, starts),
+    recordReceipts(sql, steps.filter((each) => each.step === 'received' && !restarted.has(nameOf(each)))),
+  ]);
   const answers = [];
   for (const download of steps) {
-    if (download.step === 'received') await recordReceipt(sql, download);
     answers.push({ value: download.step !== 'resume' || (await mayResume(sql, download, download.offset)) });
   }
   return answers;

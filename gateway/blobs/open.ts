@@ -1,16 +1,20 @@
 import { damaged, isDamage, SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
-import { MiB } from '../../shared/limits.js';
+import { KiB, MiB } from '../../shared/limits.js';
 import { checksumsOf, INDEX_BLOCK_BYTES, needsBlockIndex, startOfBlock } from '../../shared/node/store/block-index.js';
 import type { BlobCache } from '../../shared/node/store/cache.js';
 import { type PlacedSegment, segmentAt } from '../../shared/node/store/segments.js';
 import type { BlobReader, Extent, Store } from '../../shared/node/store/store.js';
-import { type CheckedSpans, type Span, spanAt, spansFrom } from './spans.js';
+import { type Checked, type CheckedSpans, type Span, spanAt, spansFrom } from './spans.js';
 import type { Verifier } from './verifier.js';
 
 const AHEAD_BYTES = 16 * MiB;
 /** A range makes the gateway read a span only if it wants this share of it. */
 const WANTED_SHARE = 1 / 4;
+/** What goes through the response between calls of `sendfile`. */
+const PIECE_BYTES = KiB;
+/** Bytes that were read so lately are taken to be in the page cache. */
+const RECENT_MS = 5000;
 
 export interface ReaderParts {
   store: Store;
@@ -28,14 +32,28 @@ export interface OpenOptions {
   waitFor?: (recheck: Promise<void>) => Promise<void>;
 }
 
+/** A sender's question for bytes that have been checked in their file. */
+export interface Look {
+  position: number;
+  /** Whether to check them now, if nobody has. */
+  mayCheck: boolean;
+  /** Whether the sender goes through them without long waits. */
+  isPrompt: boolean;
+}
+
 /** A stored blob that gives no byte unchecked. Calls must not overlap. */
 export interface CheckedBlob {
   /** Bytes from `position` on, as a part of `buffer`, which holds a whole number of blocks. */
   read(buffer: Buffer, position: number): Promise<Buffer>;
   /** Of a small blob: all its bytes. They are the cache's, so whoever must wait should `read` instead. */
   whole?(): Promise<Buffer> | Buffer;
-  /** Of a large blob: checked bytes from `position` on, where they lie in a file. With `mayCheck` it checks them now. */
-  extentAt?(position: number, mayCheck: boolean): Promise<Extent | undefined>;
+  /** Of a large blob: where checked bytes lie in a file. */
+  extentAt?(look: Look): Promise<Extent | undefined>;
+  /** A copy of the first few of such bytes. */
+  pieceAt?(look: Look): Promise<Buffer | undefined>;
+  /** Whether a reader may let go of bytes and read them again, at little cost. */
+  readonly isCheapToReread: boolean;
+  /** It opens again at the next call. */
   close?(): Promise<void>;
 }
 
@@ -65,6 +83,8 @@ async function withRecheck<Value>(read: () => Promise<Value>, recheck: () => Pro
 
 /** A blob that is small enough to be checked whole, by its SHA-256, as it enters the cache. */
 class CachedBlob implements CheckedBlob {
+  readonly isCheapToReread = true;
+
   constructor(
     private readonly cache: BlobCache,
     private readonly blob: StoredBlob,
@@ -89,6 +109,7 @@ class IndexedBlob implements CheckedBlob {
   readonly #sentVersions = new Map<PlacedSegment, string>();
   /** Up to here the file's version proves nothing, and asking again would only repeat the check. */
   #unprovenUntil = 0;
+  #checkedAheadOf = 0;
 
   constructor(
     private readonly parts: ReaderParts,
@@ -96,6 +117,10 @@ class IndexedBlob implements CheckedBlob {
     private readonly end: number,
     private readonly recheck: () => Promise<void>,
   ) {}
+
+  get isCheapToReread(): boolean {
+    return this.parts.store.location.address.kind !== 's3';
+  }
 
   read(buffer: Buffer, position: number): Promise<Buffer> {
     return this.#attempt(async ({ segments, reader }) => {
@@ -111,30 +136,22 @@ class IndexedBlob implements CheckedBlob {
     });
   }
 
-  /** The last block is left to `read`, so that no response ends before its files are known to have stayed the same. */
-  async extentAt(position: number, mayCheck: boolean): Promise<Extent | undefined> {
-    const lastBlock = startOfBlock(this.end - 1);
-    if (position >= lastBlock || position < this.#unprovenUntil) return undefined;
-    return this.#attempt(async ({ segments, reader }) => {
-      const span = spanAt(segments, position);
-      if (!span || !reader.extentAt) return undefined;
-      const version = await (mayCheck ? this.#checkAhead(segments, span, position) : this.parts.spans.known(span));
-      if (version === undefined) {
-        if (mayCheck) this.#unprovenUntil = span.end;
-        return undefined;
-      }
+  /** The last bytes are left to `pieceAt`, so that no response ends before its files are known to have stayed the same. */
+  async extentAt(look: Look): Promise<Extent | undefined> {
+    const most = this.end - PIECE_BYTES - look.position;
+    if (most <= 0) return undefined;
+    return this.#attempt(async (open) => {
+      const found = await this.#trusted(open, look);
+      return found && { ...found.extent, length: Math.min(found.extent.length, most) };
+    });
+  }
 
-      const extent = await reader.extentAt(position);
-      if ((this.#sentVersions.get(span.segment) ?? extent.version) !== extent.version) throw changedWhileSent();
-      if (extent.version !== version) {
-        this.parts.spans.forget(segments, span.segment);
-        this.#unprovenUntil = span.end;
-        // Another file may have taken its name.
-        await this.close();
-        return undefined;
-      }
-      this.#sentVersions.set(span.segment, version);
-      return { ...extent, length: Math.min(span.end, lastBlock) - position };
+  pieceAt(look: Look): Promise<Buffer | undefined> {
+    return this.#attempt(async (open) => {
+      const { piece } = (await this.#trusted(open, look, Math.min(PIECE_BYTES, this.end - look.position))) ?? {};
+      const isLast = piece?.length === this.end - look.position;
+      if (isLast && this.#sentVersions.size > 1) await this.#confirmSent(open.reader);
+      return piece;
     });
   }
 
@@ -165,17 +182,53 @@ class IndexedBlob implements CheckedBlob {
       if ((await reader.extentAt?.(segment.start))?.version !== version) throw changedWhileSent();
   }
 
-  #checkAhead(segments: readonly PlacedSegment[], span: Span, position: number): Promise<string | undefined> {
+  /** The rest of a checked span, if its file is still the same. A piece of it is read before that look at the file. */
+  async #trusted(
+    { segments, reader }: OpenSegments,
+    { position, mayCheck, isPrompt }: Look,
+    pieceBytes = 0,
+  ): Promise<{ extent: Extent; piece: Buffer | undefined } | undefined> {
+    const span = position < this.#unprovenUntil ? undefined : spanAt(segments, position);
+    if (!span || !reader.extentAt) return undefined;
+    let checked = this.parts.spans.known(span);
+    const isLastSpan = span.end >= this.end;
+    if (mayCheck && (!checked || (!isLastSpan && this.#checkedAheadOf !== span.end)))
+      checked = await this.#checkAhead(segments, span, position);
+    if (!checked) {
+      if (mayCheck) this.#unprovenUntil = span.end;
+      return undefined;
+    }
+
+    const now = performance.now();
+    const isRecent = isPrompt && now - checked.readAt < RECENT_MS;
+    if (isPrompt && position - span.start <= PIECE_BYTES) checked.readAt = now;
+    const piece = pieceBytes > 0 ? Buffer.allocUnsafe(Math.min(pieceBytes, span.end - position)) : undefined;
+    const extent = await reader.extentAt(position, isRecent, piece);
+    if ((this.#sentVersions.get(span.segment) ?? extent.version) !== extent.version) throw changedWhileSent();
+    if (extent.version !== checked.version) {
+      this.parts.spans.forget(segments, span.segment);
+      this.#unprovenUntil = span.end;
+      // Another file may have taken its name.
+      await this.close();
+      return undefined;
+    }
+    this.#sentVersions.set(span.segment, checked.version);
+    extent.length = span.end - position;
+    return { extent, piece };
+  }
+
+  #checkAhead(segments: readonly PlacedSegment[], span: Span, position: number): Promise<Checked | undefined> {
     const { spans } = this.parts;
-    const check = (each: Span): Promise<string | undefined> =>
+    const check = (each: Span): Promise<Checked | undefined> =>
       Math.min(each.end, this.end) - Math.max(each.start, position) >= WANTED_SHARE * (each.end - each.start)
         ? spans.check(this.blob, each)
         : Promise.resolve(spans.known(each));
-    const version = check(span);
+    this.#checkedAheadOf = span.end;
+    const checked = check(span);
     // The download meets a failure again when it gets there.
     for (const next of spansFrom(segments, span.end, Math.min(span.end + AHEAD_BYTES, this.end)))
       check(next).catch(() => undefined);
-    return version;
+    return checked;
   }
 }
 

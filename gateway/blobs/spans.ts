@@ -20,6 +20,13 @@ export interface Span {
   end: number;
 }
 
+/** A span that has matched its index, in this version of its file. */
+export interface Checked {
+  version: string;
+  /** When it was last read, by its check or by a reader that goes through it promptly. */
+  readAt: number;
+}
+
 interface Check {
   blob: StoredBlob;
   span: Span;
@@ -52,7 +59,7 @@ function keyOf({ segment, start }: Span): string {
  */
 export class CheckedSpans {
   readonly #queue = new PQueue({ concurrency: CHECKS_AT_ONCE });
-  readonly #versions = new LRUCache<string, string, Check>({
+  readonly #checked = new LRUCache<string, Checked, Check>({
     maxSize: REMEMBERED_SPANS,
     sizeCalculation: () => 1,
     ttl: TRUSTED_MS,
@@ -66,25 +73,25 @@ export class CheckedSpans {
   ) {}
 
   /** Without reading anything. */
-  known(span: Span): string | undefined {
-    return this.#versions.get(keyOf(span));
+  known(span: Span): Checked | undefined {
+    return this.#checked.get(keyOf(span));
   }
 
   /** Throws if a block does not match. A file that has only just changed has no version yet. */
-  check(blob: StoredBlob, span: Span): Promise<string | undefined> {
-    return this.#versions.fetch(keyOf(span), { context: { blob, span } });
+  check(blob: StoredBlob, span: Span): Promise<Checked | undefined> {
+    return this.#checked.fetch(keyOf(span), { context: { blob, span } });
   }
 
   /** For a file that has changed. */
   forget(segments: readonly PlacedSegment[], segment: PlacedSegment): void {
     for (const span of spansFrom(segments, segment.start, segment.start + segment.size))
-      this.#versions.delete(keyOf(span));
+      this.#checked.delete(keyOf(span));
   }
 
-  async #check({ blob, span: { segment, start, end } }: Check): Promise<string | undefined> {
+  async #check({ blob, span: { segment, start, end } }: Check): Promise<Checked | undefined> {
     const firstKey = segmentAt(await this.cache.segments(blob), 0).key;
     const { checksums, version } = await this.workers.checksum({ firstKey, start, segment, length: end - start });
     await this.cache.requireIndexed(blob, start, checksums);
-    return version;
+    return version === undefined ? undefined : { version, readAt: performance.now() };
   }
 }

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { createServer, get } from 'node:http';
 import t from 'tap';
+import { lookup } from '#shared/internal/lookup.js';
 import { Channels } from '#control/api/channels.js';
 import { RollbackGuard } from '#control/platform/marks.js';
 import { ControlClient } from '#gateway/cluster/client.js';
@@ -39,7 +40,7 @@ function clientOf(t, controls, settings = {}) {
   const client = new ControlClient({ controlUrls: controls.map(({ url }) => url), clusterSecret, ...settings });
   t.teardown(() => client.close());
   return Object.assign(client, {
-    say: async (text) => (await client.lookUp(JSON.stringify([text])))[0].failure.message,
+    say: async (text) => (await client.postOnChannel(lookup, JSON.stringify([text])))[0].failure.message,
   });
 }
 

@@ -7,7 +7,6 @@ import {
   INSTALLATION_HEADER,
   type InternalCall,
 } from '../../shared/internal/call.js';
-import { lookup } from '../../shared/internal/lookup.js';
 import { formatMark, type Mark, MARKS_HEADER, MarkSet } from '../../shared/internal/marks.js';
 import { POLLS_PATH } from '../../shared/internal/polls.js';
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
@@ -17,7 +16,7 @@ import { Channel, type Endpoint, NoAnswer, PollChannel, type Polled } from './ch
 import { post, type Posted } from './post.js';
 
 const CONNECT_TIMEOUT_MS = 2000;
-const LOOKUP_DEADLINE_MS = 2000;
+const CHANNEL_DEADLINE_MS = 2000;
 /** These fail before a byte of the request has left, so another control may be asked whatever the request is. */
 const NEVER_SENT = new Set([
   'ECONNREFUSED',
@@ -63,7 +62,8 @@ export class ControlClient {
   readonly #proof: string;
   readonly #marks = new MarkSet();
   #current = 0;
-  #channel: Channel | undefined;
+  /** By the path of their calls. */
+  readonly #channels = new Map<string, Channel>();
   /** By origin: polls stay with the control that has them when other calls move on. */
   readonly #pollChannels = new Map<string, PollChannel>();
 
@@ -113,20 +113,25 @@ export class ControlClient {
     );
   }
 
-  /** Calls must not overlap. A lookup changes nothing, so one whose connection fails is asked again. */
-  lookUp(batch: string): Promise<z.output<typeof lookup.response>> {
+  /** For what every download waits for. Calls of one kind must not overlap, and one whose connection fails is made again. */
+  postOnChannel<Response extends z.ZodType>(
+    { path, response }: { path: string; response: Response },
+    body: string,
+  ): Promise<z.output<Response>> {
     const mayRepeat = (error: unknown): boolean => !(error instanceof NoAnswer);
     const send = async (origin: string): Promise<Posted> => {
+      const open = this.#channels.get(path);
       try {
-        if (this.#channel?.origin === origin && !this.#channel.isClosed) return await this.#channel.ask(batch);
+        if (open?.origin === origin && !open.isClosed) return await open.ask(body);
       } catch (error) {
         if (!mayRepeat(error)) throw error;
       }
-      this.#channel?.close();
-      this.#channel = new Channel(this.#endpoint(origin, lookup.path), LOOKUP_DEADLINE_MS);
-      return this.#channel.ask(batch);
+      open?.close();
+      const channel = new Channel(this.#endpoint(origin, path), CHANNEL_DEADLINE_MS);
+      this.#channels.set(path, channel);
+      return channel.ask(body);
     };
-    return this.#ask(lookup.response, send, mayRepeat);
+    return this.#ask(response, send, mayRepeat);
   }
 
   forward(call: ForwardedCall): Promise<Dispatcher.ResponseData> {
@@ -147,8 +152,7 @@ export class ControlClient {
   }
 
   close(): Promise<void> {
-    this.#channel?.close();
-    for (const channel of this.#pollChannels.values()) channel.close();
+    for (const channel of [...this.#channels.values(), ...this.#pollChannels.values()]) channel.close();
     return this.#agent.destroy();
   }
 

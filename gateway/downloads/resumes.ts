@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { LRUCache } from 'lru-cache';
 import { SluiceError } from '../../shared/errors.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
-import { type DownloadStep, type NamedDownload, trackDownloads } from '../../shared/internal/resumes.js';
+import { type DownloadStep, type NamedDownload, trackDownloads, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
 import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';
@@ -16,7 +16,6 @@ import type { ByteRange } from './range.js';
 const UNRECORDED_BYTES = 256 * KiB;
 const REMEMBERED_REFUSALS = 1000;
 const REFUSAL_MS = 3_600_000;
-const DEADLINE_MS = 2000;
 const PROXY_HEADERS = ['x-forwarded-for', 'forwarded', 'via'];
 
 type Name = Exclude<Selector, { by: 'id' }>;
@@ -58,7 +57,7 @@ export class ResumeGuard {
     control: ControlClient,
     private readonly log: Logger,
   ) {
-    this.#steps = new Batcher((batch) => control.post(trackDownloads, batch, DEADLINE_MS), {
+    this.#steps = new Batcher((batch) => control.postOnChannel(trackDownloads, batch), {
       ownerOf: (step) => String(step.principalId),
     });
   }
@@ -78,8 +77,11 @@ export class ResumeGuard {
   }
 
   async #track(exchange: Exchange, download: NamedDownload, offset: number | undefined): Promise<Tracker> {
-    await this.#confirm(exchange.req.socket);
-    if (offset !== undefined) await this.#requireSameFile(download, offset);
+    const confirming = this.#confirm(exchange.req.socket);
+    if (offset !== undefined) {
+      await confirming;
+      await this.#requireSameFile(download, offset);
+    }
     return async ({ start, end }, send) => {
       const isWhole = end - start === download.size;
       // Not before it has its slot: a client that is turned away still holds its earlier file.
@@ -106,7 +108,7 @@ export class ResumeGuard {
 
   /** Downloads go on when the record cannot be written, as on a database whose disk is full. */
   async #record(step: DownloadStep): Promise<void> {
-    await this.#steps.ask(step).catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
+    await this.#steps.ask(step, `${step.step} ${step.responseId}`).catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
   }
 
   /**
@@ -114,7 +116,7 @@ export class ResumeGuard {
    * read them closes it in order or asks again. A proxy does that for a dead client too, so it proves nothing.
    */
   #awaitReceipt(exchange: Exchange, download: NamedDownload): void {
-    if (PROXY_HEADERS.some((name) => exchange.header(name) !== undefined)) return;
+    if (download.size <= UNCERTAIN_TAIL_BYTES || PROXY_HEADERS.some((name) => exchange.header(name) !== undefined)) return;
     const { socket } = exchange.req;
     if (!this.#unconfirmed.has(socket)) socket.once('end', () => void this.#confirm(socket));
     this.#unconfirmed.set(socket, download);

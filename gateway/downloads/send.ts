@@ -1,22 +1,23 @@
-import { MiB, STALLED_READER_MS } from '../../shared/limits.js';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { KiB, MiB, STALLED_READER_MS } from '../../shared/limits.js';
 import { INDEX_BLOCK_BYTES } from '../../shared/node/store/block-index.js';
 import type { Extent } from '../../shared/node/store/store.js';
 import type { CheckedBlob } from '../blobs/open.js';
 import type { Exchange } from '../http/exchange.js';
+import type { SocketQueues } from '../streams/socket-queues.js';
 import type { Stream } from '../streams/stream.js';
-import { LARGE_BUFFER_BYTES, type BufferPool } from '../workers/buffers.js';
+import { type BlockBuffers, type BufferPool, LARGE_BUFFER_BYTES } from '../workers/buffers.js';
 import type { ByteRange } from './range.js';
-import { SendQueue } from './send-queue.js';
+import { ReaderSpeed, SLOW_WRITE_MS } from './reader-speed.js';
 import { isPlain, type Sendfile } from './sendfile.js';
 
 const SENDFILE_BYTES = 4 * MiB;
-/** A stream borrows large buffers once this much has gone out with no slow write: more than a socket's buffer swallows. */
-const FAST_AFTER_BYTES = 4 * MiB;
-const SLOW_WRITE_MS = 100;
 /** A large buffer is filled only with this many buffers' allowance in sight, so that other streams seldom take it first. */
 const BUFFERS_AHEAD = 2;
 /** A reader that stops in the middle of a large buffer keeps it, and enough of them could keep all. */
 const BUFFERS_LEFT_FOR_UPLOADS = 16;
+/** All that a stream holds while it waits in a crowd. With a block each, 10,000 slow readers would hold 625 MiB. */
+const SLICE_BYTES = 8 * KiB;
 
 function endsQuickly(writing: Promise<void>): Promise<boolean> {
   return new Promise((resolve) => {
@@ -32,7 +33,7 @@ function endsQuickly(writing: Promise<void>): Promise<boolean> {
 function write({ res }: Exchange, bytes: Buffer): Promise<boolean> {
   return new Promise((resolve) => {
     const onClose = (): void => resolve(false);
-    res.once('close', onClose).write(bytes, (error) => {
+    res.on('close', onClose).write(bytes, (error) => {
       res.off('close', onClose);
       resolve(!error);
     });
@@ -42,19 +43,21 @@ function write({ res }: Exchange, bytes: Buffer): Promise<boolean> {
 /** What a gateway sends with. It has no `sendfile` where the system offers none. */
 export interface SendTools {
   buffers: BufferPool;
+  blockBuffers: BlockBuffers;
+  queues: SocketQueues;
   sendfile: Sendfile | undefined;
 }
 
 /** One response's body on its way. Each step takes the cheapest way that its reader and its allowance permit. */
 class Sender {
-  readonly #small = Buffer.allocUnsafeSlow(INDEX_BLOCK_BYTES);
+  readonly #speed: ReaderSpeed;
   #position: number;
-  #quickBytes = 0;
   #wasSlow = false;
-  /** Allowance that was taken for `sendfile`, and that the socket had no room for yet. A slow write forfeits it. */
+  /** Allowance that was taken for `sendfile`, and has not been used yet. A slow write forfeits it. */
   #paid = 0;
+  /** A write through the response comes first, to flush the head. One also waits for room when `sendfile` found none. */
+  #needsWrite = true;
   #sending: Promise<void> | undefined;
-  #queue: SendQueue | undefined;
 
   constructor(
     private readonly stream: Stream,
@@ -64,28 +67,25 @@ class Sender {
     private readonly begin: () => void,
   ) {
     this.#position = range.start;
+    this.#speed = ReaderSpeed.of(stream.exchange.req.socket, tools.queues);
   }
 
   async run(): Promise<void> {
     const { exchange, flow } = this.stream;
     const sendfile = isPlain(exchange.req.socket) ? this.tools.sendfile : undefined;
-    this.#queue = await SendQueue.of(exchange.req.socket);
-    // The first bytes go through the response, which shows that they can be read and flushes the head before them.
-    await this.#sendSmall();
+    this.#speed.begin(this.#left, !flow.allows(Infinity));
+    if (this.#left === 0) this.begin();
     while (this.#left > 0 && !exchange.gone) {
-      const isFast = this.#quickBytes >= FAST_AFTER_BYTES && flow.allows(BUFFERS_AHEAD * LARGE_BUFFER_BYTES);
-      // A check would lapse before a slow reader had used it.
-      const extent =
-        sendfile && (isFast || flow.allows(Infinity))
-          ? await this.source.extentAt?.(this.#position, isFast || !this.#wasSlow)
-          : undefined;
-      if (sendfile && extent) {
-        await this.#sendFromFile(sendfile, extent);
-      } else {
-        const isWorthBorrowing = isFast && this.#paid === 0 && this.#left > this.#small.length;
-        const buffer = isWorthBorrowing ? this.tools.buffers.borrow(BUFFERS_LEFT_FOR_UPLOADS) : undefined;
-        await (buffer ? this.#sendLarge(buffer) : this.#sendSmall());
-      }
+      // The kernel's bytes must not overtake a buffer that is still going out.
+      if (sendfile && this.#sending) await this.#sending;
+      const isAllowed = this.#paid > 0 || flow.allows(Math.min(this.#left, BUFFERS_AHEAD * LARGE_BUFFER_BYTES));
+      if (sendfile && (isAllowed || this.#speed.isFast) && (await this.#sendFromFile(sendfile))) continue;
+
+      const isWorthBorrowing = this.#speed.isFast && isAllowed && this.#paid === 0 && this.#left > INDEX_BLOCK_BYTES;
+      const buffer = isWorthBorrowing && this.#hasBegun ? this.tools.buffers.borrow(BUFFERS_LEFT_FOR_UPLOADS) : undefined;
+      if (buffer) await this.#sendLarge(buffer);
+      else if (this.tools.blockBuffers.areScarce && this.source.isCheapToReread) await this.#sendSlices();
+      else await this.#sendBlock();
     }
     await this.#sending;
   }
@@ -94,32 +94,56 @@ class Sender {
     return this.range.end - this.#position;
   }
 
+  get #hasBegun(): boolean {
+    return this.#position > this.range.start;
+  }
+
   async #pass(bytes: Buffer): Promise<void> {
     const { exchange } = this.stream;
+    if (!this.#hasBegun) this.begin();
     const startedAt = performance.now();
     this.#position += bytes.length;
+    this.#needsWrite = false;
     if (!exchange.gone && (await write(exchange, bytes))) exchange.sent += bytes.length;
     if (performance.now() - startedAt < SLOW_WRITE_MS) {
-      this.#queue?.wentQuickly((this.#quickBytes += bytes.length));
+      this.#speed.wentQuickly(bytes.length);
     } else {
-      [this.#quickBytes, this.#paid, this.#wasSlow] = [0, 0, true];
-      this.#queue?.wentSlowly();
+      [this.#paid, this.#wasSlow] = [0, true];
+      this.#speed.wentSlowly();
     }
   }
 
-  /** For a stream that is slow, or that waits for its allowance: it holds nothing but this buffer. */
-  async #sendSmall(): Promise<void> {
+  async #passAsAllowed(bytes: Buffer): Promise<void> {
     const { exchange, flow } = this.stream;
-    let bytes = await this.source.read(this.#small, this.#position);
-    await this.#sending;
-    while (bytes.length > 0 && !exchange.gone) {
-      const paid = Math.min(this.#paid, bytes.length);
+    for (let rest = bytes; rest.length > 0 && !exchange.gone; ) {
+      const paid = Math.min(this.#paid, rest.length);
       this.#paid -= paid;
-      const allowed = paid > 0 ? paid : await flow.take(bytes.length);
-      if (this.#position === this.range.start) this.begin();
-      await this.#pass(bytes.subarray(0, allowed));
-      bytes = bytes.subarray(allowed);
+      const allowed = paid > 0 ? paid : await flow.take(rest.length);
+      await this.#pass(rest.subarray(0, allowed));
+      rest = rest.subarray(allowed);
     }
+  }
+
+  /** For a stream that is slow, or that waits for its allowance: it holds nothing but one block. */
+  async #sendBlock(): Promise<void> {
+    await this.#sending;
+    await this.tools.blockBuffers.lend(async (buffer) =>
+      this.#passAsAllowed(await this.source.read(buffer, this.#position)),
+    );
+  }
+
+  /** Sends copied slices of a block until one must wait. The block and the file are let go for that wait. */
+  async #sendSlices(): Promise<void> {
+    await this.#sending;
+    const [waiting] = await this.tools.blockBuffers.lend(async (buffer) => {
+      const block = await this.source.read(buffer, this.#position);
+      for (let start = 0; start < block.length; start += SLICE_BYTES) {
+        const passing = this.#passAsAllowed(Buffer.from(block.subarray(start, start + SLICE_BYTES)));
+        if (await Promise.race([passing, nextTurn(true)])) return [passing];
+      }
+      return [];
+    });
+    if (waiting) await Promise.all([waiting, this.source.close?.()]);
   }
 
   /** Reads into one large buffer while the other goes out. It waits neither for a slow reader nor for allowance. */
@@ -137,26 +161,47 @@ class Sender {
     this.#sending = this.#pass(bytes).then(() => buffers.giveBack(buffer));
   }
 
-  async #sendFromFile(sendfile: Sendfile, extent: Extent): Promise<void> {
+  /** Takes one step with bytes that have been checked in their file, and says whether there were any. */
+  async #sendFromFile(sendfile: Sendfile): Promise<boolean> {
+    const { source } = this;
+    // A check would delay the first byte, and would lapse before a slow reader had used it.
+    const isPrompt = this.#speed.isFast || !this.#wasSlow;
+    const look = { position: this.#position, mayCheck: isPrompt && this.#hasBegun, isPrompt };
+    const extent = this.#needsWrite ? undefined : await source.extentAt?.(look);
+    if (extent) {
+      await this.#sendExtent(sendfile, extent);
+      return true;
+    }
+    const piece = await source.pieceAt?.(look);
+    if (!piece) return false;
+    // An open file for each slow reader would double a crowd's descriptors.
+    if (!this.#speed.isFast && this.#hasBegun && piece.length < this.#left) await source.close?.();
+    await this.#passAsAllowed(piece);
+    return true;
+  }
+
+  async #sendExtent(sendfile: Sendfile, extent: Extent): Promise<void> {
     const { exchange, flow } = this.stream;
-    // The kernel's bytes must not overtake a buffer that is still going out.
-    await this.#sending;
-    const most = this.#paid || (flow.allows(BUFFERS_AHEAD * SENDFILE_BYTES) ? SENDFILE_BYTES : LARGE_BUFFER_BYTES);
-    const length = Math.min(most, extent.length, this.#left);
-    if (this.#paid === 0 && !flow.allows(Infinity)) {
-      if (!flow.takeNow(length)) return this.#sendSmall();
-      this.#paid = length;
+    let length = Math.min(SENDFILE_BYTES, extent.length);
+    if (this.#paid > 0) {
+      length = Math.min(length, this.#paid);
+    } else if (!flow.allows(Infinity)) {
+      const allowed = flow.take(flow.allows(BUFFERS_AHEAD * length) ? length : Math.min(length, LARGE_BUFFER_BYTES));
+      this.#paid = length = await allowed;
+      // The file may have changed during the wait.
+      if (typeof allowed !== 'number') return;
     }
     const sent = await sendfile(exchange.req.socket, { ...extent, length });
     this.#position += sent;
-    this.#quickBytes += sent;
-    this.#queue?.wentQuickly(this.#quickBytes);
+    this.#speed.wentQuickly(sent);
     this.#paid = Math.max(0, this.#paid - sent);
+    this.#needsWrite = sent < length;
     exchange.sent += sent;
+    if (this.#left <= INDEX_BLOCK_BYTES) return;
     // Node has not seen these bytes, and would take the connection for idle.
-    exchange.res.setTimeout(STALLED_READER_MS);
-    // An ordinary write waits until the socket has room again, and holds no thread meanwhile.
-    if (sent < length) await this.#sendSmall();
+    if (!this.#needsWrite) exchange.res.setTimeout(STALLED_READER_MS);
+    // A reader that keeps up would never let another request have the event loop.
+    await nextTurn();
   }
 }
 

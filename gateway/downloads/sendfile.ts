@@ -5,8 +5,11 @@ import { z } from 'zod';
 import { descriptorOf, loadLibc } from '../../shared/node/libc.js';
 import type { Extent } from '../../shared/node/store/store.js';
 
-/** Copies from a file to a socket inside the kernel, without waiting for the socket. Gives the bytes that went out. */
-export type Sendfile = (socket: Socket, extent: Omit<Extent, 'version'>) => Promise<number>;
+/**
+ * Copies from a file to a socket inside the kernel, without waiting for the socket. Gives the bytes that went out.
+ * Cached bytes go from the event loop, since the trip to a thread costs as much as sending 256 KiB.
+ */
+export type Sendfile = (socket: Socket, extent: Omit<Extent, 'version'>) => Promise<number> | number;
 
 const F_DUPFD_CLOEXEC = 1030;
 /** koffi throws beyond 256, and more than there are threads would only wait elsewhere. */
@@ -43,5 +46,9 @@ export async function loadSendfile(): Promise<Sendfile> {
       close(own);
     }
   };
-  return (socket, extent) => calls.add(() => call(socket, extent));
+  return (socket, extent) => {
+    if (!extent.isCached) return calls.add(async () => call(socket, extent));
+    const fd = descriptorOf(socket);
+    return fd === undefined ? 0 : Math.max(0, Number(sendfile(fd, extent.fd, [extent.offset], extent.length)));
+  };
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { inBothDirections } from '../../shared/internal/budget.js';
-import type { Deferred, Located, Question } from '../../shared/internal/lookup.js';
+import { type Deferred, type Located, lookup, type Question } from '../../shared/internal/lookup.js';
 import {
   beginWrites,
   type KeyRegistration,
@@ -36,7 +36,7 @@ import type { SocketQueues } from '../streams/socket-queues.js';
 import type { Stream } from '../streams/stream.js';
 import { Streams } from '../streams/streams.js';
 import { TrafficReporter } from '../streams/traffic-reporter.js';
-import { BufferPool } from '../workers/buffers.js';
+import { BlockBuffers, BufferPool } from '../workers/buffers.js';
 import { Workers } from '../workers/workers.js';
 import { Forwarder } from './forward.js';
 import { RequestLog } from './request-log.js';
@@ -50,6 +50,7 @@ const PACKAGE_WEIGHT = 3;
 export class Gateway {
   readonly id = randomUUID();
   readonly buffers = new BufferPool();
+  readonly blockBuffers = new BlockBuffers();
   readonly cache: BlobCache;
   readonly spans: CheckedSpans;
   readonly verifier: Verifier;
@@ -114,7 +115,7 @@ export class Gateway {
     const ownerOf = ({ credential }: { credential: string }): string => this.guards.batchOwnerOf(credential);
     const lookups = new Batcher<Question, Located | Deferred>(
       (batch) => {
-        const answers = control.lookUp(batch);
+        const answers = control.postOnChannel(lookup, batch);
         this.requestLog.flush();
         return answers;
       },

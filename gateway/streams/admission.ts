@@ -4,19 +4,20 @@ import { reportSlots } from '../../shared/internal/slots.js';
 import { SLOTLESS_BYTES } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
+import { partyKey } from '../../shared/traffic.js';
 import type { ControlClient } from '../cluster/client.js';
 import { StreamGroup, type GroupName } from './stream-group.js';
 import type { Stream } from './stream.js';
 
 const WAITING_REPORT_MS = 50;
-const RUNNING_REPORT_MS = 1000;
+const RUNNING_REPORT_MS = 500;
 const REPORT_DEADLINE_MS = 2000;
 
 function nameOf({ facts: { direction, pass, uploadId } }: Stream): GroupName {
   return { direction, principalId: pass.principalId, class: pass.class, ticketId: pass.transferId ?? uploadId };
 }
 
-/** Keeps requests waiting until control gives them a slot. One call carries all that has changed since the last. */
+/** Keeps requests waiting until control gives them a slot, or a block of slots for requests to come. One call carries all that has changed since the last. */
 export class Admission {
   readonly #groups = new Map<string, StreamGroup>();
   readonly #groupOf = new Map<Stream, StreamGroup>();
@@ -43,7 +44,7 @@ export class Admission {
     const takesSlot = (stream.facts.size ?? Infinity) > SLOTLESS_BYTES;
     if (!takesSlot && stream.facts.pass.transferId === undefined) return undefined;
     const name = nameOf(stream);
-    const key = JSON.stringify(name);
+    const key = `${name.direction} ${partyKey(name)} ${name.ticketId ?? ''}`;
     const group = this.#groups.get(key) ?? new StreamGroup(name);
     this.#groups.set(key, group);
     this.#groupOf.set(stream, group);
@@ -57,7 +58,8 @@ export class Admission {
     if (!group) return;
     this.#groupOf.delete(stream);
     group.remove(stream);
-    void this.#loop.runSoon();
+    group.admitFromBlock();
+    if (!group.hasBlock) void this.#loop.runSoon();
   }
 
   stop(): Promise<void> {
@@ -69,8 +71,9 @@ export class Admission {
       group.waiting.set(stream, (refusal) => (refusal ? reject(refusal) : resolve())),
     );
     const stopListening = stream.exchange.onInterrupt((cause) => group.settle(stream, cause));
+    group.admitFromBlock();
     if (this.#cutOff) this.#admitUnasked(group, stream);
-    void this.#loop.runSoon();
+    if (group.waiting.has(stream) || !group.hasBlock) void this.#loop.runSoon();
     stream.waiting = true;
     try {
       await turn;
@@ -97,8 +100,7 @@ export class Admission {
     try {
       const request = { gateway: this.gatewayId, sequence: ++this.#sequence, groups: reports };
       const verdicts = await this.control.call(reportSlots, request, REPORT_DEADLINE_MS);
-      for (const [index, verdict] of verdicts.entries())
-        if (reports[index]?.waiting) groups[index]?.apply(verdict, askedAt);
+      for (const [index, verdict] of verdicts.entries()) groups[index]?.apply(verdict, askedAt);
       this.#controlKnowsOfNone = groups.length === 0;
       this.#cutOff = false;
     } catch (error) {

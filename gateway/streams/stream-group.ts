@@ -1,11 +1,16 @@
 import { SluiceError } from '../../shared/errors.js';
-import type { SlotGroup, SlotVerdict } from '../../shared/internal/slots.js';
+import { BLOCK_LIFE_MS, type SlotGroup, type SlotVerdict } from '../../shared/internal/slots.js';
 import type { Stream } from './stream.js';
 
 export type GroupName = Pick<SlotGroup, 'direction' | 'principalId' | 'class' | 'ticketId'>;
 
 /** Called once: with nothing when the stream may start. */
 type Settle = (refusal?: Error) => void;
+
+/** A block holds so many more slots than were in use at once. */
+const SPARE_SLOTS = 4;
+/** A group asks for a block while its requests come at least this often. */
+const BUSY_MS = 500;
 
 /** The streams of one party, or of one transfer or session, that wait for slots or hold them. */
 export class StreamGroup {
@@ -16,11 +21,28 @@ export class StreamGroup {
   readonly #moving = new Map<Stream, number>();
   #unreportedBytes = 0;
   #lastTurnAt: number | undefined;
+  #hadWaiters = false;
+  #block = { slots: 0, until: 0 };
+  /** The most that have run or waited at once, in this period and in the one before. */
+  #peak = { since: 0, current: 0, earlier: 0 };
 
   constructor(readonly name: GroupName) {}
 
   get isEmpty(): boolean {
-    return this.waiting.size + this.#moving.size + this.#unreportedBytes === 0;
+    return this.waiting.size + this.#moving.size + this.#unreportedBytes + this.#block.slots === 0;
+  }
+
+  get hasBlock(): boolean {
+    return this.#block.slots > 0 && performance.now() < this.#block.until;
+  }
+
+  /** Lets in the longest waiters for whom the block has room. */
+  admitFromBlock(): void {
+    this.#notePeak(performance.now());
+    for (const stream of this.waiting.keys()) {
+      if (!this.hasBlock || this.running.size >= this.#block.slots) return;
+      this.admit(stream);
+    }
   }
 
   track(stream: Stream): void {
@@ -55,9 +77,15 @@ export class StreamGroup {
       this.#moving.set(stream, stream.moved);
     }
     const [oldest] = this.waiting.keys();
+    this.#hadWaiters = oldest !== undefined;
+    const peak = this.#notePeak(now);
+    const isRecent = now - (this.#lastTurnAt ?? -Infinity) < BUSY_MS;
+    const wantedBlock = isRecent && this.name.ticketId === undefined ? peak + SPARE_SLOTS : 0;
+    this.#block.slots = this.hasBlock ? Math.min(this.#block.slots, wantedBlock) : 0;
     return {
       ...this.name,
-      running: this.running.size,
+      running: Math.max(this.running.size, this.#block.slots),
+      wantedBlock,
       waiting: this.waiting.size,
       waitedMs: now - (oldest?.openedAt ?? now),
       sinceTurnMs: this.#lastTurnAt === undefined ? null : now - this.#lastTurnAt,
@@ -66,12 +94,14 @@ export class StreamGroup {
   }
 
   /** Acts on the answer to the report of `askedAt`. Those that came later have not been turned down yet. */
-  apply({ admitted, refused, waitSeconds }: SlotVerdict, askedAt: number): void {
+  apply({ admitted, refused, waitSeconds, block }: SlotVerdict, askedAt: number): void {
+    for (const stream of [...this.waiting.keys()].slice(0, admitted)) this.admit(stream);
+    this.#block = { slots: block, until: askedAt + BLOCK_LIFE_MS };
+    this.admitFromBlock();
     const waiters = [...this.waiting.keys()];
-    for (const stream of waiters.splice(0, admitted)) this.admit(stream);
 
     const { direction } = this.name;
-    const judged = waiters.filter((stream) => stream.openedAt <= askedAt);
+    const judged = this.#hadWaiters ? waiters.filter((stream) => stream.openedAt <= askedAt) : [];
     for (const stream of judged.splice(judged.length - Math.min(refused, judged.length))) {
       this.settle(stream, new SluiceError('queue_full', `The queue for ${direction}s is full. Try again shortly.`));
     }
@@ -79,5 +109,11 @@ export class StreamGroup {
       const message = `No ${direction} slot came free in ${waitSeconds} s. Try again shortly, or queue a transfer.`;
       this.settle(stream, new SluiceError('no_slot', message));
     }
+  }
+
+  #notePeak(now: number): number {
+    if (now - this.#peak.since > BUSY_MS) this.#peak = { since: now, current: 0, earlier: this.#peak.current };
+    this.#peak.current = Math.max(this.#peak.current, this.running.size + this.waiting.size);
+    return Math.max(this.#peak.current, this.#peak.earlier);
   }
 }

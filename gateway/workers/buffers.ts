@@ -1,4 +1,5 @@
 import { KiB, MiB } from '../../shared/limits.js';
+import { INDEX_BLOCK_BYTES } from '../../shared/node/store/block-index.js';
 
 export const LARGE_BUFFER_BYTES = MiB;
 const BUFFERS = 48;
@@ -33,5 +34,30 @@ export class BufferPool {
   /** Only once no socket, file or worker still uses it: the next borrower fills it with another client's bytes. */
   giveBack(buffer: Buffer): void {
     this.#free.push(buffer);
+  }
+}
+
+const BLOCK_BUFFERS = { plenty: 512, keptIdle: 64 };
+
+/** Buffers of one block, for streams that are slow or wait for their allowance. */
+export class BlockBuffers {
+  readonly #idle: Buffer[] = [];
+  #borrowed = 0;
+
+  /** So many are out that a stream should not wait with one in hand. */
+  get areScarce(): boolean {
+    return this.#borrowed >= BLOCK_BUFFERS.plenty;
+  }
+
+  /** No socket may still use the buffer when `work` ends: the next borrower fills it with another client's bytes. */
+  async lend<Result>(work: (buffer: Buffer) => Promise<Result>): Promise<Result> {
+    const buffer = this.#idle.pop() ?? Buffer.allocUnsafeSlow(INDEX_BLOCK_BYTES);
+    this.#borrowed++;
+    try {
+      return await work(buffer);
+    } finally {
+      this.#borrowed--;
+      if (this.#idle.length < BLOCK_BUFFERS.keptIdle) this.#idle.push(buffer);
+    }
   }
 }

@@ -1,5 +1,9 @@
 import { z } from 'zod';
+import { KiB } from '../limits.js';
 import { answersOf, batchOf, Bytes, type InternalCall } from './call.js';
+
+/** A client that closes cleanly may still have lost this much: in a pipe, or on its way through the network. */
+export const UNCERTAIN_TAIL_BYTES = 512 * KiB;
 
 /** One response to a download by name. `key` stands for the client's address and the name, and `sha256` for its bytes now. */
 export const NamedDownload = z.object({

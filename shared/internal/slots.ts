@@ -3,6 +3,9 @@ import { Id } from '../api/fields.js';
 import { DIRECTIONS, TRAFFIC_CLASSES } from '../traffic.js';
 import { Bytes, type InternalCall } from './call.js';
 
+/** Control counts a report's slots for more than twice as long. */
+export const BLOCK_LIFE_MS = 2000;
+
 /** A gateway's requests of one party, or of one transfer or session. Times are durations, never clock readings. */
 export const SlotGroup = z.object({
   direction: z.enum(DIRECTIONS),
@@ -10,7 +13,10 @@ export const SlotGroup = z.object({
   class: z.enum(TRAFFIC_CLASSES),
   /** The transfer or session whose slot they share. */
   ticketId: Id.optional(),
+  /** With the unused slots of its block, which it may take without asking. */
   running: z.int(),
+  /** The size of the block that it would like. */
+  wantedBlock: z.int().default(0),
   waiting: z.int(),
   /** By the longest waiter. */
   waitedMs: z.number(),
@@ -26,6 +32,8 @@ export const SlotVerdict = z.object({
   /** So many of the newest find the queue full. */
   refused: z.int(),
   waitSeconds: z.int(),
+  /** So many of its requests may run at once without asking, until the next answer or for `BLOCK_LIFE_MS`. */
+  block: z.int(),
 });
 export type SlotVerdict = z.output<typeof SlotVerdict>;
 

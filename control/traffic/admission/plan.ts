@@ -86,6 +86,28 @@ function leftWaiting({ groups, queued }: SlotPool, plan: Plan): { requests: numb
   };
 }
 
+/**
+ * The blocks of slots that these groups may use without asking. There are any only while nobody waits and half of the
+ * slots are free, so an unused slot of a block is seldom missed, and then only until its gateway's next report.
+ */
+export function planBlocks(pool: SlotPool, plan: Plan, groups: readonly SlotGroup[]): Map<SlotGroup, number> {
+  const blocks = new Map<SlotGroup, number>();
+  const { requests, claimants } = leftWaiting(pool, plan);
+  const { slots, hardLimits } = pool.rules;
+  const queued = pool.queued.reduce((sum, { wanted }) => sum + wanted, 0);
+  const held = pool.groups.reduce((sum, { running, waiting }) => sum + running + waiting, pool.tickets.filter(({ live }) => live).length + queued);
+  let spare = Math.floor(slots / 2) - held;
+  if (requests + claimants > 0 || spare < 0) return blocks;
+  for (const group of groups) {
+    if (group.ticketId !== undefined || hardLimits.has(group.principalId)) continue;
+    const own = group.running + group.waiting;
+    const block = Math.min(group.wantedBlock, own + spare);
+    spare -= Math.max(0, block - own);
+    blocks.set(group, block);
+  }
+  return blocks;
+}
+
 /** How many waiting requests must go. Transfers and sessions cannot be shed, so they fill at most half of the queue. */
 export function excessRequests(pool: SlotPool, plan: Plan, maxQueued: number): number {
   const { requests, claimants } = leftWaiting(pool, plan);

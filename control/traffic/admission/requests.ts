@@ -2,22 +2,27 @@ import { reportSlots, type SlotGroup, type SlotVerdict } from '../../../shared/i
 import { SLOT_IDLE_SECONDS } from '../../../shared/limits.js';
 import { DIRECTIONS } from '../../../shared/traffic.js';
 import { type GatewayHandler, gatewayHandler, type Queries } from '../../platform/index.js';
-import { excessRequests, planAdmission } from './plan.js';
+import { excessRequests, planBlocks, planAdmission } from './plan.js';
 import { readPool, readSlotSettings, withSlotsLocked } from './slot-pool.js';
 
-const NO_VERDICT: SlotVerdict = { admitted: 0, refused: 0, waitSeconds: 0 };
+const NO_VERDICT: SlotVerdict = { admitted: 0, refused: 0, waitSeconds: 0, block: 0 };
+
+function isAsking({ waiting, wantedBlock }: SlotGroup): boolean {
+  return waiting + wantedBlock > 0;
+}
 
 async function judge(sql: Queries, gateway: string, all: readonly SlotGroup[]): Promise<Map<SlotGroup, SlotVerdict>> {
   const verdicts = new Map<SlotGroup, SlotVerdict>();
-  if (!all.some((group) => group.waiting > 0)) return verdicts;
+  if (!all.some(isAsking)) return verdicts;
   const settings = await readSlotSettings(sql);
   const { limits, classes } = settings;
 
   for (const direction of DIRECTIONS) {
     const groups = all.filter((group) => group.direction === direction);
-    if (!groups.some((group) => group.waiting > 0)) continue;
+    if (!groups.some(isAsking)) continue;
     const pool = await readPool(sql, direction, settings, { gateway, groups });
     const plan = planAdmission(pool);
+    const blocks = planBlocks(pool, plan, groups);
     // A full queue sheds from the lightest class first, and there from the longest backlog.
     let excess = excessRequests(pool, plan, limits.maxQueued);
     for (const group of groups.toSorted(
@@ -27,15 +32,15 @@ async function judge(sql: Queries, gateway: string, all: readonly SlotGroup[]): 
       const refused = Math.max(0, Math.min(excess, group.waiting - admitted));
       excess -= refused;
       const waitSeconds = classes[group.class].admissionWaitSeconds ?? limits.admissionWaitSeconds;
-      verdicts.set(group, { admitted, refused, waitSeconds });
+      verdicts.set(group, { admitted, refused, waitSeconds, block: blocks.get(group) ?? 0 });
     }
   }
   return verdicts;
 }
 
-function afterVerdict(group: SlotGroup, { admitted, refused }: SlotVerdict): SlotGroup {
+function afterVerdict(group: SlotGroup, { admitted, refused, block }: SlotVerdict): SlotGroup {
   const sinceTurnMs = admitted > 0 ? 0 : group.sinceTurnMs;
-  return { ...group, running: group.running + admitted, waiting: group.waiting - admitted - refused, sinceTurnMs };
+  return { ...group, running: Math.max(block, group.running + admitted), waiting: group.waiting - admitted - refused, sinceTurnMs };
 }
 
 async function touchTickets(sql: Queries, groups: readonly SlotGroup[]): Promise<void> {

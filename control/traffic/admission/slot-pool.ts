@@ -74,6 +74,7 @@ async function reportedGroups(sql: Queries, direction: Direction, exceptGateway:
       .filter((group) => group.direction === direction)
       .map((group) => ({
         ...group,
+        wantedBlock: 0,
         waiting: ageMs > WAITING_STALE_MS ? 0 : group.waiting,
         waitedMs: group.waitedMs + ageMs,
         sinceTurnMs: group.sinceTurnMs === null ? null : group.sinceTurnMs + ageMs,
@@ -96,7 +97,7 @@ export async function readPool(
   const groups = [...(own.groups ?? []), ...reported];
   const queued = own.newcomer ? [...waiting, own.newcomer] : waiting;
   const column = sql(direction === 'download' ? 'max_downloads' : 'max_uploads');
-  const wanting = [...groups.filter((group) => group.waiting > 0), ...queued].map((party) => party.principalId);
+  const wanting = [...groups.filter((group) => group.waiting + group.wantedBlock > 0), ...queued].map((party) => party.principalId);
   const hard = await sql<{ id: number; most: number }[]>`
     select id, ${column} as most from principals where id = any(${wanting}::int[]) and ${column} is not null`;
 

@@ -14,6 +14,8 @@ export interface Extent {
   length: number;
   /** Differs after any change to the file. One that has only just changed has none yet. */
   version: string | undefined;
+  /** Reading them will not wait for a disk or a network, so it needs no thread. */
+  isCached: boolean;
 }
 
 /** Reads across segments, and finds it when one is missing or has another length. Calls must not overlap. */
@@ -21,8 +23,11 @@ export interface BlobReader {
   readonly size: number;
   /** Fills all of `target`, or throws. A store that reads ahead stops at `end`. */
   read(target: Uint8Array, position: number, end?: number): Promise<void>;
-  /** Where segments are files: from `position` to the end of its segment. The descriptor is good until the next call. */
-  extentAt?(position: number): Promise<Extent>;
+  /**
+   * Where segments are files: from `position` to the end of its segment. The descriptor is good until the next call.
+   * `isRecent` says that these bytes have been read just now. A `target` is filled before the file's version is taken.
+   */
+  extentAt?(position: number, isRecent?: boolean, target?: Uint8Array): Promise<Extent>;
   close(): Promise<void>;
 }
 

@@ -1,4 +1,4 @@
-import { constants, type FileHandle, mkdir, open, opendir, rm, stat, statfs } from 'node:fs/promises';
+import { constants, mkdir, open, opendir, rm, stat, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
 import { codeOf, unlessMissing } from '../../../errors.js';
@@ -18,7 +18,8 @@ import type { BlobReader, Folder, ObjectFacts, Store, StoreLocation, Writer } fr
 import { explainStoreError, rethrowStoreError } from './errors.js';
 import { LocalFolder } from './folder.js';
 import { evict } from './page-cache.js';
-import { LocalReader, type OpenFile, readFully } from './reader.js';
+import { isLocalDisk, OpenFile } from './open-file.js';
+import { LocalReader } from './reader.js';
 import { LocalWriter } from './writer.js';
 
 const FREE_SPACE_FRESH_MS = 20;
@@ -29,6 +30,7 @@ const REMOVALS_AT_ONCE = 4;
 export class LocalStore implements Store {
   readonly folder: Folder;
   openReads = 0;
+  #isOnLocalDisk = false;
   #free: { at: number; bytes: Promise<number> } | undefined;
 
   constructor(
@@ -42,6 +44,7 @@ export class LocalStore implements Store {
   async prepare(): Promise<void> {
     await Promise.all(SHARDS.map((shard) => mkdir(join(this.directory, shard), { recursive: true, mode: 0o700 })));
     await syncDirectory(this.directory);
+    this.#isOnLocalDisk = await isLocalDisk(this.directory);
   }
 
   async create(key: string): Promise<Writer> {
@@ -50,13 +53,13 @@ export class LocalStore implements Store {
   }
 
   read(segments: readonly PlacedSegment[]): BlobReader {
-    return new LocalReader((key) => this.#open(key), segments);
+    return new LocalReader((key, isRecent) => this.#open(key, isRecent), segments);
   }
 
   async readHead(key: string, most: number): Promise<Buffer> {
-    const { file, size, close } = await this.#open(key);
-    const head = Buffer.alloc(Math.min(size, most));
-    await readFully(file, head, 0).finally(close);
+    const file = await this.#open(key);
+    const head = Buffer.alloc(Math.min(file.size, most));
+    await file.read(head, 0).finally(() => file.close());
     return head;
   }
 
@@ -75,12 +78,11 @@ export class LocalStore implements Store {
   }
 
   async readSidecar(key: string, sidecar: Sidecar, start = 0, most = Infinity): Promise<Buffer> {
-    const file = await unlessMissing(open(this.#pathOf(key, sidecar), 'r')).catch(rethrowStoreError);
+    const file = await unlessMissing(OpenFile.open(this.#pathOf(key, sidecar))).catch(rethrowStoreError);
     if (!file) return Buffer.alloc(0);
     try {
-      const { size } = await file.stat().catch(rethrowStoreError);
-      const bytes = Buffer.alloc(Math.max(0, Math.min(most, size - start)));
-      await readFully(file, bytes, start);
+      const bytes = Buffer.alloc(Math.max(0, Math.min(most, file.size - start)));
+      await file.read(bytes, start);
       return bytes;
     } finally {
       await file.close();
@@ -98,15 +100,15 @@ export class LocalStore implements Store {
 
   async settle(keys: readonly string[]): Promise<void> {
     for (const key of keys) {
-      const { file, close } = await this.#open(key);
-      await file.sync().finally(close);
+      const file = await this.#open(key);
+      await file.sync().finally(() => file.close());
       await syncDirectory(dirname(this.#pathOf(key)));
     }
   }
 
   async uncache(key: string): Promise<void> {
-    const { file, size, close } = await this.#open(key);
-    await evict(file.fd, 0, size).finally(close);
+    const file = await this.#open(key);
+    await evict(file.fd, 0, file.size).finally(() => file.close());
   }
 
   async *list(most: number): AsyncGenerator<string[], void> {
@@ -140,15 +142,13 @@ export class LocalStore implements Store {
     return this.#free.bytes;
   }
 
-  async #open(key: string): Promise<OpenFile> {
-    let file: FileHandle | undefined;
+  async #open(key: string, isRecent = false): Promise<OpenFile> {
+    const onClose = (): void => void this.openReads--;
     try {
-      const opened = (file = await open(this.#pathOf(key), 'r'));
-      const { size } = await opened.stat();
+      const file = await OpenFile.open(this.#pathOf(key), { isOnLocalDisk: this.#isOnLocalDisk, isRecent, onClose });
       this.openReads++;
-      return { file, size, close: () => opened.close().finally(() => this.openReads--) };
+      return file;
     } catch (error) {
-      await file?.close();
       throw codeOf(error) === 'ENOENT' ? await explainMissing(this, error) : explainStoreError(error);
     }
   }
