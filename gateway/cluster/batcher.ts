@@ -21,6 +21,8 @@ export interface BatchRules<Question> {
   extraWeightOf?: (question: Question) => number;
   /** Of a batch, which bounds how long it keeps control. A heavier question goes alone. */
   maxWeight?: number;
+  /** More waiters than this go in two halves, so that control works on one while the gateway uses the other's answers. */
+  halvedAbove?: number;
 }
 
 interface Waiter<Value> {
@@ -40,6 +42,11 @@ interface OwnerQueue<Value> {
   /** In order of arrival. */
   asked: Asked<Value>[];
   byKey: Map<string, Asked<Value>>;
+}
+
+interface Answered<Value> {
+  waiters: readonly Waiter<Value>[];
+  answer: Answer<Value> | undefined;
 }
 
 function placesOf({ json }: { json: string }): number {
@@ -62,6 +69,8 @@ export class Batcher<Question, Value> {
   readonly #places = new SharedQuota(WAITING_PLACES);
   #arrivals = 0;
   #running = false;
+  #waiters = 0;
+  #waitersOfLastBatch = 0;
   #lastOwner: string | undefined;
   #contendedUntil = 0;
 
@@ -92,6 +101,7 @@ export class Batcher<Question, Value> {
       if (owner !== (this.#lastOwner ?? owner)) this.#contendedUntil = performance.now() + CONTENDED_MS;
       this.#lastOwner = owner;
       this.#arrivals++;
+      this.#waiters++;
       if (!this.#running) this.#startSoon();
     });
   }
@@ -133,19 +143,24 @@ export class Batcher<Question, Value> {
       queue.byKey.delete(asked.key);
     }
     this.#places.release(asked.owner, placesOf(asked) * taken.waiters.length);
+    this.#waiters -= taken.waiters.length;
     return taken;
   }
 
   /** One question of each owner, round after round. An owner whose first did not fit leads the next batch. */
   #takeBatch(share: number): Asked<Value>[] {
     const batch: Asked<Value>[] = [];
-    let room = this.rules.maxWeight ?? MAX_BATCH_ITEMS;
+    const { maxWeight = MAX_BATCH_ITEMS, halvedAbove = Infinity } = this.rules;
+    const waiters = this.#waiters;
+    const rest = waiters - Math.max(halvedAbove, Math.ceil((waiters + this.#waitersOfLastBatch) / 2));
+    let room = maxWeight;
     const turns = [...this.#queues].map(([owner, queue]) => ({ owner, queue, used: 0 }));
     for (let round = turns; round.length > 0;) {
       round = round.filter((turn) => {
         const [next] = turn.queue.asked;
-        if (!next || turn.used >= share || (next.weight > room && batch.length > 0)) return false;
-        const taken = this.#takeFirst(turn.queue, next, Math.ceil(share - turn.used));
+        const most = Math.min(Math.ceil(share - turn.used), this.#waiters - rest);
+        if (!next || most <= 0 || (next.weight > room && batch.length > 0)) return false;
+        const taken = this.#takeFirst(turn.queue, next, most);
         batch.push(taken);
         room -= next.weight;
         // A merged question costs control nothing, but its answer takes the gateway's time.
@@ -153,6 +168,7 @@ export class Batcher<Question, Value> {
         return true;
       });
     }
+    this.#waitersOfLastBatch = waiters - this.#waiters;
     const left = turns
       .filter(({ queue }) => queue.asked.length > 0)
       .sort((a, b) => Math.sign(a.used) - Math.sign(b.used));
@@ -164,7 +180,12 @@ export class Batcher<Question, Value> {
     const batch = this.#takeBatch(this.#isContended ? share : Infinity);
     const backlog = [...this.#queues].map(([owner, queue]) => ({ owner, queue, count: queue.asked.length }));
     try {
-      await this.#answer(batch);
+      const answers = await this.#answer(batch);
+      if (this.#waiters >= (this.rules.halvedAbove ?? Infinity) / 2 && !this.#isContended) {
+        void this.#sendNext(share);
+        return settleAll(answers);
+      }
+      settleAll(answers);
     } catch (error) {
       // Those that did not fit have waited just as long. They fail too, so no wait in an outage lasts beyond two calls.
       fail(batch, error);
@@ -181,15 +202,17 @@ export class Batcher<Question, Value> {
   }
 
   /** Throws only in an outage. A batch that control cannot handle has changed nothing, and each owner's part is sent again alone. */
-  async #answer(batch: readonly Asked<Value>[]): Promise<void> {
+  async #answer(batch: readonly Asked<Value>[]): Promise<Answered<Value>[]> {
     try {
       const answers = await this.send(`[${batch.map(({ json }) => json).join(',')}]`);
-      for (const [index, { waiters }] of batch.entries()) settle(waiters, answers[index]);
+      if (answers.length < batch.length) throw new Error('Control left a question unanswered');
+      return batch.map(({ waiters }, index) => ({ waiters, answer: answers[index] }));
     } catch (error) {
       if (!isFaultOfBatch(error)) throw error;
       const owners = new Set(batch.map(({ owner }) => owner));
       if (owners.size === 1) fail(batch, error);
-      else for (const owner of owners) await this.#answer(batch.filter((asked) => asked.owner === owner));
+      else for (const owner of owners) settleAll(await this.#answer(batch.filter((asked) => asked.owner === owner)));
+      return [];
     }
   }
 }
@@ -202,4 +225,8 @@ function settle<Value>(waiters: readonly Waiter<Value>[], answer: Answer<Value> 
   if (!answer) throw new Error('Control left a question unanswered');
   if ('value' in answer) for (const waiter of waiters) waiter.resolve(answer.value);
   else for (const waiter of waiters) waiter.reject(SluiceError.fromFailure(answer.failure));
+}
+
+function settleAll<Value>(all: readonly Answered<Value>[]): void {
+  for (const { waiters, answer } of all) settle(waiters, answer);
 }

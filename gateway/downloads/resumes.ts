@@ -77,7 +77,10 @@ export class ResumeGuard {
   }
 
   async #track(exchange: Exchange, download: NamedDownload, offset: number | undefined): Promise<Tracker> {
-    const confirming = this.#confirm(exchange.req.socket);
+    const { socket } = exchange.req;
+    // The same name is about to be sent again, and may be cut this time.
+    if (offset === undefined && this.#unconfirmed.get(socket)?.key === download.key) this.#unconfirmed.set(socket, undefined);
+    const confirming = this.#confirm(socket);
     if (offset !== undefined) {
       await confirming;
       await this.#requireSameFile(download, offset);
@@ -108,7 +111,9 @@ export class ResumeGuard {
 
   /** Downloads go on when the record cannot be written, as on a database whose disk is full. */
   async #record(step: DownloadStep): Promise<void> {
-    await this.#steps.ask(step, `${step.step} ${step.responseId}`).catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
+    // A name has one record, so of starts that go together any one will do.
+    const key = step.step === 'start' ? `${step.principalId} ${step.key} ${step.sha256}` : step.responseId;
+    await this.#steps.ask(step, key).catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
   }
 
   /**
