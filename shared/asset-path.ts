@@ -2,9 +2,12 @@ import { SluiceError } from './errors.js';
 import { MAX_ASSET_PATH_BYTES } from './limits.js';
 
 const utf8 = new TextEncoder();
+/** Most paths are so plain that one test passes them, and every download's is checked twice. */
+const PLAIN_PATH = /^\w[\w.+-]*(?:\/\w[\w.+-]*)*$/;
 
 /** Says what keeps `path`, already in NFC, from naming an asset. */
 export function assetPathProblem(path: string): string | undefined {
+  if (path.length <= MAX_ASSET_PATH_BYTES && PLAIN_PATH.test(path)) return undefined;
   if (path === '') return 'is empty';
   if (!path.isWellFormed()) return 'is not valid Unicode';
   if (path.length * 3 > MAX_ASSET_PATH_BYTES && utf8.encode(path).length > MAX_ASSET_PATH_BYTES)

@@ -7,7 +7,7 @@ import { SampleStates } from '../../ops/sample-states.js';
 import { type Api, SluiceClient } from '../../sdk/node/index.js';
 import { API } from '../../shared/api/fields.js';
 import { MAX_QUEUED } from '../../shared/limits.js';
-import { startInstance } from '../instance.js';
+import { ONE_GATEWAY, startInstance } from '../instance.js';
 import { Processes } from '../probes/processes.js';
 import { type MockServer, startMockServer } from './mock-server.js';
 import { Neighbour, SMALL_FILE } from './neighbour.js';
@@ -49,7 +49,7 @@ export async function startTestbed({ directory, log, adopt }: Workspace): Promis
   const data = join(directory, 'sluice');
   const mock = adopt(await startMockServer());
   const env = { SLUICE_ALLOWED_TARGETS: '127.0.0.1/32', SLUICE_DRAIN_TIMEOUT_MS: '2000' };
-  const { url, token, child } = adopt(await startInstance(data, log, { env }));
+  const { url, token, child } = adopt(await startInstance(data, log, { env, flags: ONE_GATEWAY }));
   const seed = adopt(await SampleStates.open(data));
   const pool = new Pool(url);
   adopt({ stop: () => pool.destroy() });

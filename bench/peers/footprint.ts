@@ -12,8 +12,26 @@ import { median } from '../statistics.js';
 import { curl, timeDownloads, timeUpload } from './large-files.js';
 import { joinGateway, RELEASES, shareWithNginx, type PeerSetup, withScratch, withPeers } from './setup.js';
 
-const SLOW_CLIENTS = { downloads: 1000, uploads: 100, arrivalSeconds: 3, seconds: 40, chunk: 64 * KiB, everyMs: 500 };
-const SLOW_CLIENTS_TARGET = { mib: 300, delaySeconds: 0.02 };
+const CHUNK_BYTES = 64 * KiB;
+
+interface Crowd {
+  work: string;
+  downloads: number;
+  uploads: number;
+  /** Over which they connect. */
+  rampSeconds: number;
+  /** Between two chunks of one client. */
+  everyMs: number;
+  seconds: number;
+  mostMib: number;
+  mostDelayMs?: number;
+}
+
+const CROWDS: Crowd[] = [
+  { work: '1,000 slow downloads and 100 slow uploads at once', downloads: 1000, uploads: 100, rampSeconds: 0, everyMs: 500, seconds: 40, mostMib: 300, mostDelayMs: 20 },
+  { work: '10,000 slow downloads', downloads: 10_000, uploads: 0, rampSeconds: 20, everyMs: 8000, seconds: 40, mostMib: 500 },
+];
+const ARRIVAL_SECONDS = 3;
 const SIZES = [GiB / 2, 5 * GiB] as const;
 const ROUNDS = 3;
 /** What two runs of the same size differ by. */
@@ -44,56 +62,57 @@ function boundOf(part: number, after: [number, number][], before: [number, numbe
 }
 
 /** Opens a request, and has `step` move one chunk at a time until the run is over. */
-async function trickle(req: ClientRequest, index: number, until: AbortSignal, step: () => void): Promise<void> {
+async function trickle(req: ClientRequest, index: number, { everyMs }: Crowd, until: AbortSignal, step: () => void): Promise<void> {
   const failed = once(req, 'error');
-  await sleep(index % SLOW_CLIENTS.everyMs);
-  const timer = setInterval(step, SLOW_CLIENTS.everyMs);
+  await sleep(index % everyMs);
+  const timer = setInterval(step, everyMs);
   const [error] = await Promise.race([failed, once(until, 'abort').then(() => [])]);
   clearInterval(timer);
   req.destroy();
   if (error instanceof Error) throw error;
 }
 
-async function measureSlowClients(setup: PeerSetup): Promise<MemoryResult> {
+async function measureSlowClients(setup: PeerSetup, crowd: Crowd): Promise<MemoryResult> {
   const { admin, sluice } = setup;
   const headers = { authorization: `Bearer ${sluice.token}` };
   const gateway = await joinGateway(setup, 'http');
   const over = new AbortController();
   setMaxListeners(0, over.signal);
   await admin.api.updateLimits({
-    body: { maxDownloads: 2 * SLOW_CLIENTS.downloads, maxUploads: 2 * SLOW_CLIENTS.uploads },
+    body: { maxDownloads: 2 * crowd.downloads, maxUploads: DEFAULT_LIMITS.maxUploads + crowd.uploads },
   });
   try {
-    const downloads = Array.from({ length: SLOW_CLIENTS.downloads }, (_, index) => {
+    const downloads = Array.from({ length: crowd.downloads }, async (_, index) => {
+      await sleep((1000 * crowd.rampSeconds * index) / crowd.downloads, undefined, { signal: over.signal });
       const req = request(`${gateway.url}${RELEASES}/raw/large`, { headers, agent: false }).end();
       let read = (): unknown => undefined;
       req.on('response', (res) => {
         res.on('error', () => undefined);
         read = (): unknown => res.read();
       });
-      return trickle(req, index, over.signal, () => read());
+      return trickle(req, index, crowd, over.signal, () => read());
     });
-    const chunk = Buffer.alloc(SLOW_CLIENTS.chunk);
-    const uploads = Array.from({ length: SLOW_CLIENTS.uploads }, (_, index) => {
+    const chunk = Buffer.alloc(CHUNK_BYTES);
+    const uploads = Array.from({ length: crowd.uploads }, (_, index) => {
       const options = { method: 'PUT', headers: { ...headers, 'content-length': 64 * MiB }, agent: false };
       const req = request(`${gateway.url}${RELEASES}/raw/slow-${index}`, options);
-      return trickle(req, index * 5, over.signal, () => req.write(chunk));
+      return trickle(req, index * 5, crowd, over.signal, () => req.write(chunk));
     });
     const clients = Promise.all([...downloads, ...uploads]);
-    await Promise.race([clients, sleep(SLOW_CLIENTS.arrivalSeconds * 1000)]);
+    await Promise.race([clients, sleep((crowd.rampSeconds + ARRIVAL_SECONDS) * 1000)]);
     const arriving = await delays(setup, gateway.url);
-    await Promise.race([clients, sleep(SLOW_CLIENTS.seconds * 1000)]);
+    await Promise.race([clients, sleep(crowd.seconds * 1000)]);
 
     const status = (await admin.api.listGateways()).items.find(({ name }) => name.includes(gateway.url));
-    if (status?.downloads !== SLOW_CLIENTS.downloads || status.uploads !== SLOW_CLIENTS.uploads)
+    if (status?.downloads !== crowd.downloads || status.uploads !== crowd.uploads)
       throw new Error(`Not all streams ran: ${JSON.stringify(status)}`);
     const delay = boundOf(0.99, await delays(setup, gateway.url), arriving);
     const mib = await peakMiB(gateway);
     return {
-      work: '1,000 slow downloads and 100 slow uploads at once',
+      work: crowd.work,
       measured: `${mib} MiB of RSS; event-loop delay p99 at most ${delay * 1000} ms, and at worst ${boundOf(1, arriving) * 1000} ms as they all arrive`,
-      target: `${SLOW_CLIENTS_TARGET.mib} MiB; ${SLOW_CLIENTS_TARGET.delaySeconds * 1000} ms`,
-      met: mib < SLOW_CLIENTS_TARGET.mib && delay <= SLOW_CLIENTS_TARGET.delaySeconds,
+      target: `${crowd.mostMib} MiB${crowd.mostDelayMs === undefined ? '' : `; ${crowd.mostDelayMs} ms`}`,
+      met: mib < crowd.mostMib && 1000 * delay <= (crowd.mostDelayMs ?? Infinity),
     };
   } finally {
     over.abort();
@@ -157,12 +176,15 @@ async function measureGrowth(setup: PeerSetup): Promise<MemoryResult & { fact: s
 
 export function footprint(): Promise<Section> {
   return withPeers(async (setup) => {
-    const results = [await measureSlowClients(setup), await measureGrowth(setup)] as const;
+    const results: MemoryResult[] = [];
+    for (const crowd of CROWDS) results.push(await measureSlowClients(setup, crowd));
+    const growth = await measureGrowth(setup);
+    results.push(growth);
     const rows = results.map(({ work, measured, target, met }) => [work, measured, verdict(target, met)]);
     return {
       lines: table(['One gateway', 'Measured', 'Target'], rows),
       met: results.every(({ met }) => met),
-      facts: [results[1].fact],
+      facts: [growth.fact],
     };
   });
 }

@@ -1,10 +1,18 @@
+import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { databaseSetting, DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN } from '../../shared/node/settings.js';
 import { storeSetting } from '../../shared/node/store-address.js';
 import { dataOption, examples, parsePath } from '../help.js';
 
 const MAX_GATEWAYS = 64;
+/** A gateway sends on one core. Its workers, control and PostgreSQL need another: on two cores, a second gateway gains nothing. */
+const CORES_PER_GATEWAY = 2;
+const MOST_DEFAULT_GATEWAYS = 4;
+
+function defaultGatewayCount(): number {
+  return Math.max(1, Math.min(MOST_DEFAULT_GATEWAYS, Math.floor(availableParallelism() / CORES_PER_GATEWAY)));
+}
 
 function gatewayCount(text: string): number {
   if (/^[1-9]\d*$/.test(text) && Number(text) <= MAX_GATEWAYS) return Number(text);
@@ -21,7 +29,7 @@ export function addServerCommands(program: Command): void {
     .description('run everything on this machine: PostgreSQL, control and gateways')
     .addOption(dataOption())
     .option('--listen <host:port>', 'where to listen', DEFAULT_GATEWAY_LISTEN)
-    .option('--gateways <n>', 'how many gateway processes share that address', gatewayCount, 1)
+    .addOption(new Option('--gateways <n>', 'how many gateway processes share that address').argParser(gatewayCount).default(defaultGatewayCount(), `one for every ${CORES_PER_GATEWAY} cores, at most ${MOST_DEFAULT_GATEWAYS}`))
     .action(async (options: { data: string; listen: string; gateways: number }) => {
       const { serve, welcome } = await import('../../ops/standalone/serve.js');
       await serve(options, (server) => print(server, welcome(server)));

@@ -133,7 +133,7 @@ forEachSeed('a slow principal does not keep two others from sharing the rest', (
   net.open(1, 3, { speed: net.link.capacity / 50 });
   const parties = contest(net);
   net.world.run(15_000);
-  net.atLeast(net.percents(20_000, ...parties), [43, 45]);
+  net.atLeast(net.percents(60_000, ...parties), [43, 45]);
 });
 
 forEachSeed('the shares follow a link that halves and doubles', (net) => {
@@ -150,7 +150,7 @@ forEachSeed('the crowd gets the room that the other cannot use', (net) => {
   one[0].speed = net.link.capacity / 2;
   net.link.capacity *= 2;
   net.world.run(20_000);
-  net.atLeast(net.percents(10_000, one, crowd), [21, 68]);
+  net.atLeast(net.percents(60_000, one, crowd), [22, 64]);
 });
 
 forEachSeed('control finds the shares again after it has lost its state', (net) => {
@@ -158,4 +158,13 @@ forEachSeed('control finds the shares again after it has lost its state', (net) 
   net.world.loseLedger();
   net.world.run(12_000);
   net.atLeast(net.percents(10_000, ...parties), [45, 47]);
+});
+
+forEachSeed('a crowd that was slow at first does not overrun the one that was held back for it', (net) => {
+  const one = net.open(1, 2);
+  const crowd = net.open(32, 1, { speed: net.link.capacity / 100 });
+  net.world.run(4000);
+  for (const stream of crowd) stream.speed = net.link.capacity;
+  net.world.run(3000);
+  net.atLeast(net.percents(5000, one, crowd), [44, 44]);
 });

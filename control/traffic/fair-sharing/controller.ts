@@ -9,8 +9,8 @@ const MIN_TOTAL = 256 * KiB;
 const BUSY_PART = 0.5;
 const TOTALS_KEPT = 6;
 
-/** A party lags with less than the first part of its share, and has caught up with the second. */
-const SHARE_PART = { lagging: 0.9, caughtUp: 0.95 };
+/** Parts of a party's share. A leader that lags is set free, and may then overrun the others, so it must lag by more. */
+const SHARE_PART = { lagging: 0.9, leaderLagging: 0.75, caughtUp: 0.95 };
 /** So long that the rates of its second half were all measured after the lag began. */
 const LAG_MS = 2 * TRAFFIC_WINDOW_MS;
 /** For each step. */
@@ -49,7 +49,7 @@ function rateOf(parties: readonly PartyTraffic[]): number {
 
 /**
  * Finds out by experiment whether parties share a bottleneck, and holds back those that take more than their share of
- * it. The others are never limited. They take what the leaders leave, so the total is the bottleneck's capacity.
+ * it. The others are not limited. They take what the leaders leave, so the total is the bottleneck's capacity.
  */
 export class Controller {
   constructor(
@@ -68,7 +68,8 @@ export class Controller {
       Object.entries(estimate.findings).filter(([key, found]) => key in rates || now < (found?.ownLimit?.until ?? 0)),
     );
     estimate.leaders = this.#leaders.map(partyKey);
-    if (estimate.leaders.length === 0 || !this.#others.some(isBusy)) this.#release();
+    const isContested = this.#others.some(isBusy) || this.#leaders.filter(isBusy).length > 1;
+    if (estimate.leaders.length === 0 || !isContested) this.#release();
 
     if (estimate.trial) this.#continueTrial(estimate.trial);
     else if (!estimate.raise) this.#watch();
@@ -131,9 +132,9 @@ export class Controller {
     return this.divide(capacity, (party) => {
       const found = this.#findingOf(party);
       if (!isBusy(party)) return party.rate;
-      if (held.has(partyKey(party))) return Infinity;
       if (trial && laggards.has(partyKey(party))) return this.#offeredTo(party, trial);
-      return found ? Math.max(party.rate, found.ownLimit?.rate ?? Infinity) : party.rate;
+      if (found?.ownLimit) return Math.max(party.rate, found.ownLimit.rate);
+      return found || held.has(partyKey(party)) ? Infinity : party.rate;
     });
   }
 
@@ -168,7 +169,8 @@ export class Controller {
     for (const party of this.parties.filter(isBusy)) {
       const [key, most] = [partyKey(party), this.#mightTake(party)];
       const due = Math.min(shares?.get(key) ?? 0, most, limits.get(key) ?? Infinity);
-      if (party.rate >= SHARE_PART.lagging * due || (most < Infinity && due - party.rate < NOTICED_PART * total))
+      const enough = SHARE_PART[limits.has(key) ? 'leaderLagging' : 'lagging'] * due;
+      if (party.rate >= enough || (most < Infinity && due - party.rate < NOTICED_PART * total))
         continue;
       const { since, peak } = estimate.lags[key] ?? { since: now, peak: 0 };
       lags[key] = { since, peak: now - since < TRAFFIC_WINDOW_MS ? 0 : Math.max(PEAK_DECAY * peak, party.rate) };
@@ -191,11 +193,11 @@ export class Controller {
     const fallback = { capacity: estimate.capacity, leaders: estimate.leaders };
     const rate = sumOf(laggards, (key) => ratesBefore[key] ?? 0);
     const times = { startedAt: now, steppedAt: now, endsAt: now, wastedMs: 0 };
-    const trial = { laggards, ratesBefore, fallback, ...times, goal: rate, hasGained: false };
+    const trial = { laggards, ratesBefore, fallback, ...times, goal: rate };
     const freed = new Set(laggards);
     Object.assign(estimate, { trial, capacity, leaders: estimate.leaders.filter((key) => !freed.has(key)) });
     const { offer } = this.#makeRoom(trial);
-    if (offer === 0 || estimate.leaders.length === 0) return this.#hold(fallback);
+    if (offer === 0 || estimate.leaders.every((key) => freed.has(key))) return this.#hold(fallback);
 
     const failures = this.#among(laggards).map((party) => this.#findingOf(party)?.failures);
     const fewest = failures.reduce((least: number, count = 0) => Math.min(least, count), UNSEEN_BYTES.length - 1);
@@ -221,6 +223,11 @@ export class Controller {
     );
     const ahead = lagging.length > 0 ? this.#others.filter((party) => party.rate > shareOf(party)) : [];
     estimate.leaders = [...estimate.leaders, ...ahead.map(partyKey)];
+    // A crowd that lags for a moment would overrun a leader with few connections as soon as it has recovered.
+    const strengthOf = (party: PartyTraffic): number => party.streams / shareOf(party);
+    const weakest = this.#leaders.filter(isBusy).reduce((least, party) => Math.min(least, strengthOf(party)), Infinity);
+    const crowds = this.#others.filter((party) => strengthOf(party) > 2 * weakest);
+    estimate.leaders = [...estimate.leaders, ...crowds.map(partyKey)];
     return { lagging, offer: sumOf(lagging, (party) => dueTo(party) - party.rate) };
   }
 
@@ -237,14 +244,17 @@ export class Controller {
     trial.wastedMs += unusedPart * (now - trial.steppedAt);
     trial.steppedAt = now;
     const isBuffered = sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
+    const isAhead = (parties: readonly PartyTraffic[]): boolean =>
+      rateOf(parties) > (1 + GAIN.later) * sumOf(parties, (party) => trial.ratesBefore[partyKey(party)] ?? 0);
+    // A gain that does not last was a slow client's gulp.
+    if (!isAhead(laggards)) trial.gainedAt = undefined;
     if (rate > trial.goal) {
-      const endsAt = Math.max(trial.endsAt, now + PATIENCE_MS.afterGain);
-      Object.assign(trial, { goal: (1 + GAIN.later) * rate, endsAt, hasGained: true });
+      Object.assign(trial, { goal: (1 + GAIN.later) * rate, gainedAt: now });
     } else if (isBuffered && now - trial.startedAt < PATIENCE_MS.most) {
       trial.endsAt = Math.max(trial.endsAt, now + PATIENCE_MS.first);
-    } else if (now < trial.endsAt) {
+    } else if (now < Math.max(trial.endsAt, (trial.gainedAt ?? -Infinity) + PATIENCE_MS.afterGain)) {
       return;
-    } else if (trial.hasGained && rateOf(lagging) > (1 + GAIN.later) * sumOf(lagging, (party) => trial.ratesBefore[partyKey(party)] ?? 0)) {
+    } else if (trial.gainedAt !== undefined && isAhead(lagging)) {
       // They have stopped at limits of their own, or the capacity was set too high. A second trial tells which.
       this.#beginTrial(lagging.map(partyKey), this.#rates, Math.min(estimate.capacity, this.#typicalTotal));
     } else {
@@ -259,7 +269,7 @@ export class Controller {
       for (const party of lagging) this.#noteOwnLimit(party, party.rate);
       estimate.nextTrialAt = this.now + (trial.wastedMs + (unusedPart * TRAFFIC_WINDOW_MS) / 2) / WASTED_PART;
     }
-    const hasHelpedOthers = trial.hasGained || unusedPart * estimate.capacity < offer / 2;
+    const hasHelpedOthers = trial.gainedAt !== undefined || unusedPart * estimate.capacity < offer / 2;
     this.#hold(hasHelpedOthers ? estimate : trial.fallback);
   }
 

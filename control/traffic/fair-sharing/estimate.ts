@@ -19,7 +19,7 @@ export interface Trial {
   endsAt: number;
   /** The rate of the laggards together that counts as their next gain. */
   goal: number;
-  hasGained: boolean;
+  gainedAt?: number | undefined;
   /** What has gone unused, as time at the full capacity. */
   wastedMs: number;
 }
