@@ -80,8 +80,10 @@ export class Stream {
   report(now: number): StreamReport {
     this.#meter ??= new RateMeter(this.openedAt);
     const { id, waiting, moved } = this;
+    // Spreading the facts of 10,000 streams took 30 ms of each heartbeat.
+    const { direction, pass, repository, object, size, uploadId, key, artifactId, blobId, inspecting } = this.facts;
     return {
-      ...this.facts,
+      direction, pass, repository, object, size, uploadId, key, artifactId, blobId, inspecting,
       id,
       waiting,
       heldBack: this.flow.isHeldBack || undefined,

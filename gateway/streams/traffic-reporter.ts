@@ -14,6 +14,8 @@ import type { Stream } from './stream.js';
 const LARGE_STREAM_BYTES = 256 * KiB;
 /** What an upload that is held back may have waiting in its socket. It covers a round trip to anywhere. */
 const UNREAD = { seconds: 0.3, leastBytes: 64 * KiB };
+/** Reading the sockets' queues takes 1 ms for these. The gulps of more streams even out without it. */
+const MOST_QUEUES_READ = 1000;
 
 interface Progress {
   /** By the gateway. */
@@ -21,8 +23,6 @@ interface Progress {
   /** Over the network. */
   carried: number;
 }
-
-const NO_PROGRESS: Progress = { moved: 0, carried: 0 };
 
 export interface TrafficReporterParts {
   gatewayId: string;
@@ -52,7 +52,7 @@ export class TrafficReporter {
   }
 
   ended(stream: Stream): void {
-    this.#count(stream, stream.moved, 0);
+    this.#count(stream, this.#counted.get(stream) ?? { moved: 0, carried: 0 }, stream.moved, 0);
     if (this.#counted.size > 0) this.#counted.delete(stream);
     if (stream.facts.direction === 'upload') this.parts.queues.limitUnread(stream.exchange.req.socket, Infinity);
   }
@@ -62,24 +62,27 @@ export class TrafficReporter {
     return this.#loop.stop();
   }
 
-  #count(stream: Stream, carried: number, streams: number): Progress {
+  #count(stream: Stream, progress: Progress, carried: number, streams: number): void {
     const { facts, moved } = stream;
-    const before = this.#counted.get(stream) ?? NO_PROGRESS;
-    const bytes = Math.max(0, carried - before.carried);
-    this.#meters[facts.direction].count(facts.pass, { bytes, bufferBytes: bytes - (moved - before.moved), streams });
-    return { moved, carried: before.carried + bytes };
+    const bytes = Math.max(0, carried - progress.carried);
+    this.#meters[facts.direction].count(facts.pass, { bytes, bufferBytes: bytes - (moved - progress.moved), streams });
+    progress.moved = moved;
+    progress.carried += bytes;
   }
 
-  #countRunning(stream: Stream): void {
+  #countRunning(stream: Stream, looksAtQueue: boolean): void {
     const { facts, moved, exchange } = stream;
-    const queued = this.parts.queues.length(exchange.req.socket, facts.direction);
+    const queued = looksAtQueue ? this.parts.queues.length(exchange.req.socket, facts.direction) : 0;
     const carried = facts.direction === 'download' ? moved - queued : moved + queued;
-    this.#counted.set(stream, this.#count(stream, carried, Number((facts.size ?? Infinity) > LARGE_STREAM_BYTES)));
+    const progress = this.#counted.get(stream) ?? { moved: 0, carried: 0 };
+    this.#counted.set(stream, progress);
+    this.#count(stream, progress, carried, Number((facts.size ?? Infinity) > LARGE_STREAM_BYTES));
   }
 
   async #report(): Promise<void> {
     const { gatewayId, control, scheduler, openStreams } = this.parts;
-    for (const stream of openStreams()) if (!stream.waiting) this.#countRunning(stream);
+    const running = openStreams().filter(({ waiting }) => !waiting);
+    for (const stream of running) this.#countRunning(stream, running.length <= MOST_QUEUES_READ);
     const sentAt = performance.now();
     const traffic = inBothDirections((direction) => this.#meters[direction].read(sentAt));
     this.#pauseMs = TRAFFIC_REPORT_MS.competing;

@@ -22,6 +22,9 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
     });
   }
   const settings = gatewaySettings(env, listen);
+  // 10,000 slow downloads are 150 MiB, and each heartbeat leaves garbage for all of them.
+  boundGarbage(25);
+  await returnFreedMemory();
   const { startGateway } = await import('../../gateway/start.js');
   return startGateway(settings, log);
 }

@@ -160,11 +160,11 @@ forEachSeed('control finds the shares again after it has lost its state', (net) 
   net.atLeast(net.percents(10_000, ...parties), [45, 47]);
 });
 
-forEachSeed('a crowd that was slow at first does not overrun the one that was held back for it', (net) => {
+forEachSeed('a failed trial does not delay help for the principal that it held back', (net) => {
   const one = net.open(1, 2);
   const crowd = net.open(32, 1, { speed: net.link.capacity / 100 });
   net.world.run(4000);
   for (const stream of crowd) stream.speed = net.link.capacity;
-  net.world.run(3000);
+  net.world.run(10_000);
   net.atLeast(net.percents(5000, one, crowd), [44, 44]);
 });

@@ -31,7 +31,7 @@ const PATIENCE_MS = { first: 1250, proven: 4000, afterGain: 2000, most: 15_000 }
 const UNSEEN_BYTES = [192 * KiB, 512 * KiB, 2048 * KiB];
 /** The laggards must first gain half their rate, or a part of the offer. After that TCP may climb slowly. */
 const GAIN = { firstOfRate: 0.5, firstOfOffer: 0.15, later: 0.1 };
-/** After a trial that gained nothing, the next waits so long that such trials cost this part of the traffic. */
+/** After a trial that gained nothing, the next waits so long that such trials cost this part of the traffic. A party that has been fast does not wait. */
 const WASTED_PART = 0.035;
 
 const RAISE = { everyMs: 8000, forMs: 1500, first: 1.15, most: 2 };
@@ -180,7 +180,9 @@ export class Controller {
 
     // One that moves nothing at all has stopped reading or sending, and no link is to blame.
     const laggards = this.parties.map(partyKey).filter((key) => (lags[key]?.peak ?? 0) > KiB);
-    if (now >= estimate.nextTrialAt && laggards.some((key) => now - (lags[key]?.since ?? now) >= LAG_MS)) {
+    const isDue = (key: number): boolean =>
+      now - (lags[key]?.since ?? now) >= LAG_MS && (now >= estimate.nextTrialAt || estimate.findings[key]?.failures === 0);
+    if (laggards.some(isDue)) {
       const peaks = Object.fromEntries(laggards.map((key) => [key, lags[key]?.peak]));
       this.#beginTrial(laggards, peaks, this.#typicalTotal);
     } else if (estimate.leaders.length > 0 && now >= estimate.nextRaiseAt) {
@@ -266,6 +268,7 @@ export class Controller {
     const { estimate } = this;
     // Leaders that stayed far under their limits were slowed by something else, and the trial has shown nothing.
     if (rateOf(this.#leaders) > 0.8 * sumOf(this.limits().values(), (limit) => limit)) {
+      this.#noteAppetite(this.#leaders.filter((party) => !this.#findingOf(party)));
       for (const party of lagging) this.#noteOwnLimit(party, party.rate);
       estimate.nextTrialAt = this.now + (trial.wastedMs + (unusedPart * TRAFFIC_WINDOW_MS) / 2) / WASTED_PART;
     }
