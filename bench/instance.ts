@@ -30,13 +30,21 @@ async function requireReady(url: string): Promise<void> {
 }
 
 /** A throwaway `sluice serve` with its default settings, in `data`. */
-export async function startInstance(data: string, log: number, { env = {}, host = '127.0.0.1', flags = [] }: InstanceOptions = {}): Promise<Instance> {
+export async function startInstance(
+  data: string,
+  log: number,
+  { env = {}, host = '127.0.0.1', flags = [] }: InstanceOptions = {},
+): Promise<Instance> {
   const port = await freePort();
   const url = `http://127.0.0.1:${port}`;
-  const server = await startServer(process.execPath, [SLUICE, 'serve', '--data', data, '--listen', `${host}:${port}`, ...flags], {
-    env,
-    log,
-    isReady: () => requireReady(url),
-  });
+  const server = await startServer(
+    process.execPath,
+    [SLUICE, 'serve', '--data', data, '--listen', `${host}:${port}`, ...flags],
+    {
+      env,
+      log,
+      isReady: () => requireReady(url),
+    },
+  );
   return { ...server, url, token: (await readFile(join(data, 'admin.token'), 'utf8')).trim() };
 }

@@ -13,12 +13,6 @@ function isSize(name: string): boolean {
   return /bytes/i.test(name);
 }
 
-function parseSwitch(name: string, text: string): boolean {
-  if (/^\s*(on|true|yes)\s*$/i.test(text)) return true;
-  if (/^\s*(off|false|no)\s*$/i.test(text)) return false;
-  throw usageError(`--${flagOf(name)} takes "on" or "off".`);
-}
-
 function isSwitch(schema: z.core.$ZodType | undefined): boolean {
   return schema !== undefined && z.safeParse(schema, true).success;
 }
@@ -47,7 +41,8 @@ export function withLimitFlags(command: Command, limits: { shape: Record<string,
       .replace(/\bnull\b/, 'none')
       .replace(/\bmax[A-Z]\w+/, flagOf);
     const value = `${isSize(name) ? 'size' : 'number'}${schema.safeParse(null).success ? '|none' : ''}`;
-    command.addOption(new Option(`--${flagOf(name)} <${isSwitch(schema) ? 'on|off' : value}>`, about));
+    const option = new Option(`--${flagOf(name)} <${isSwitch(schema) ? 'state' : value}>`, about);
+    command.addOption(isSwitch(schema) ? option.choices(['on', 'off']) : option);
   }
   return command;
 }
@@ -56,7 +51,9 @@ export function withLimitFlags(command: Command, limits: { shape: Record<string,
 export function parseLimitFlags<Limits extends z.ZodObject>(limits: Limits, flags: object): z.output<Limits> {
   const given = Object.entries(flags).filter(([name]) => name in limits.shape);
   const shape: z.ZodRawShape = limits.shape;
-  const values = Object.fromEntries(given.map(([name, text]) => [name, (isSwitch(shape[name]) ? parseSwitch : parseLimit)(name, String(text))]));
+  const values = Object.fromEntries(
+    given.map(([name, text]) => [name, isSwitch(shape[name]) ? text === 'on' : parseLimit(name, String(text))]),
+  );
   return parseInput<Limits>(limits, values, 'limit');
 }
 

@@ -22,7 +22,11 @@ interface ClusterOptions {
   signal: AbortSignal;
 }
 
-async function untilEvery(admin: SluiceClient, signal: AbortSignal, isReady: (gateway: GatewayStatus) => boolean): Promise<void> {
+async function untilEvery(
+  admin: SluiceClient,
+  signal: AbortSignal,
+  isReady: (gateway: GatewayStatus) => boolean,
+): Promise<void> {
   while (!(await admin.api.listGateways({}, { signal })).items.every(isReady))
     await sleep(POLL_MS, undefined, { signal });
 }

@@ -37,7 +37,9 @@ class Cases {
     const capacity = await setLinkSpeed(LINK_BITS_PER_SECOND);
     const figures = { ...(await this.#oneAgainstMany(capacity)), ...(await this.#classes()) };
     const slowLinkCost = await this.#costOf(capacity, () => this.#start(HOSTS.slow, 1));
-    const slowReaderCost = await this.#costOf(capacity, () => this.#start(HOSTS.second, 1, 'ci', SLOW_READER_PART * capacity));
+    const slowReaderCost = await this.#costOf(capacity, () =>
+      this.#start(HOSTS.second, 1, 'ci', SLOW_READER_PART * capacity),
+    );
     return { ...figures, slowLinkCost, slowReaderCost };
   }
 

@@ -50,7 +50,10 @@ const LINK_ROWS: Row[] = [
 const LOOPBACK_ROW: Row = {
   name: 'On loopback, 1 against 32: its share; of its rate alone',
   target: '35%, or 80%',
-  judge: ({ share = NaN, ofAlone = NaN }) => [`${percent(share)}; ${percent(ofAlone)}`, share >= 0.35 || ofAlone >= 0.8],
+  judge: ({ share = NaN, ofAlone = NaN }) => [
+    `${percent(share)}; ${percent(ofAlone)}`,
+    share >= 0.35 || ofAlone >= 0.8,
+  ],
 };
 
 async function measure(direction: Direction, network: Network): Promise<Figures> {

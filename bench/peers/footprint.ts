@@ -28,8 +28,25 @@ interface Crowd {
 }
 
 const CROWDS: Crowd[] = [
-  { work: '1,000 slow downloads and 100 slow uploads at once', downloads: 1000, uploads: 100, rampSeconds: 0, everyMs: 500, seconds: 40, mostMib: 300, mostDelayMs: 20 },
-  { work: '10,000 slow downloads', downloads: 10_000, uploads: 0, rampSeconds: 20, everyMs: 8000, seconds: 40, mostMib: 500 },
+  {
+    work: '1,000 slow downloads and 100 slow uploads at once',
+    downloads: 1000,
+    uploads: 100,
+    rampSeconds: 0,
+    everyMs: 500,
+    seconds: 40,
+    mostMib: 300,
+    mostDelayMs: 20,
+  },
+  {
+    work: '10,000 slow downloads',
+    downloads: 10_000,
+    uploads: 0,
+    rampSeconds: 20,
+    everyMs: 8000,
+    seconds: 40,
+    mostMib: 500,
+  },
 ];
 const ARRIVAL_SECONDS = 3;
 const SIZES = [GiB / 2, 5 * GiB] as const;
@@ -62,7 +79,13 @@ function boundOf(part: number, after: [number, number][], before: [number, numbe
 }
 
 /** Opens a request, and has `step` move one chunk at a time until the run is over. */
-async function trickle(req: ClientRequest, index: number, { everyMs }: Crowd, until: AbortSignal, step: () => void): Promise<void> {
+async function trickle(
+  req: ClientRequest,
+  index: number,
+  { everyMs }: Crowd,
+  until: AbortSignal,
+  step: () => void,
+): Promise<void> {
   const failed = once(req, 'error');
   await sleep(index % everyMs);
   const timer = setInterval(step, everyMs);

@@ -20,7 +20,9 @@ export function s3(): Promise<Section> {
     const { directory, log, adopt } = workspace;
     const ceph = await startCeph(workspace);
     const sluice = adopt(
-      await startInstance(join(directory, 'sluice'), log, { env: { ...ceph.env, SLUICE_STORE: `s3://${BUCKET}/store` } }),
+      await startInstance(join(directory, 'sluice'), log, {
+        env: { ...ceph.env, SLUICE_STORE: `s3://${BUCKET}/store` },
+      }),
     );
     const { file, size, sha256 } = await writeLargeFile(join(directory, 'large'), GiB);
     const env = {

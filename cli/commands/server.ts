@@ -29,7 +29,11 @@ export function addServerCommands(program: Command): void {
     .description('run everything on this machine: PostgreSQL, control and gateways')
     .addOption(dataOption())
     .option('--listen <host:port>', 'where to listen', DEFAULT_GATEWAY_LISTEN)
-    .addOption(new Option('--gateways <n>', 'how many gateway processes share that address').argParser(gatewayCount).default(defaultGatewayCount(), `one for every ${CORES_PER_GATEWAY} cores, at most ${MOST_DEFAULT_GATEWAYS}`))
+    .addOption(
+      new Option('--gateways <n>', 'how many gateway processes share that address')
+        .argParser(gatewayCount)
+        .default(defaultGatewayCount(), `one for every ${CORES_PER_GATEWAY} cores, at most ${MOST_DEFAULT_GATEWAYS}`),
+    )
     .action(async (options: { data: string; listen: string; gateways: number }) => {
       const { serve, welcome } = await import('../../ops/standalone/serve.js');
       await serve(options, (server) => print(server, welcome(server)));

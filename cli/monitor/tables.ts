@@ -21,8 +21,18 @@ export function capLines({ limits, gateways }: InstallationStatus): string[] {
   ];
   const each = limits.gatewayBytesPerSecond;
   return table([
-    row('Download', rate('download'), limits.downloadBytesPerSecond, gateways.map((gateway) => gateway.heldToDownloadBytesPerSecond)),
-    row('Upload', rate('upload'), limits.uploadBytesPerSecond, gateways.map((gateway) => gateway.heldToUploadBytesPerSecond)),
+    row(
+      'Download',
+      rate('download'),
+      limits.downloadBytesPerSecond,
+      gateways.map((gateway) => gateway.heldToDownloadBytesPerSecond),
+    ),
+    row(
+      'Upload',
+      rate('upload'),
+      limits.uploadBytesPerSecond,
+      gateways.map((gateway) => gateway.heldToUploadBytesPerSecond),
+    ),
     row('Total', rate('download') + rate('upload'), limits.totalBytesPerSecond),
     ...(each === null ? [] : [['Each gateway', '', `at most ${formatRate(each)} each way`]]),
   ]);

@@ -54,7 +54,10 @@ export const trackDownloadsHandler: GatewayHandler = gatewayHandler(trackDownloa
   const restarted = new Set(starts.map(nameOf));
   await Promise.all([
     recordStarts(sql, starts),
-    recordReceipts(sql, steps.filter((each) => each.step === 'received' && !restarted.has(nameOf(each)))),
+    recordReceipts(
+      sql,
+      steps.filter((each) => each.step === 'received' && !restarted.has(nameOf(each))),
+    ),
   ]);
   const answers = [];
   for (const download of steps) {

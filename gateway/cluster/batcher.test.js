@@ -127,3 +127,21 @@ t.test("every question gets its own answer, in its owner's order, from a batch w
     100,
   );
 });
+
+t.test('a large batch goes in halves, and the second leaves before the first is answered to its askers', async (t) => {
+  const calls = [];
+  const events = [];
+  function send(json) {
+    events.push('sent');
+    return new Promise((resolve) => calls.push({ questions: JSON.parse(json), resolve }));
+  }
+  const batcher = new Batcher(send, { halvedAbove: 4 });
+  const asked = Array.from({ length: 20 }, (_, n) => batcher.ask(n).finally(() => n === 0 && events.push('answered')));
+  for (const index of [0, 1]) {
+    await gathered();
+    t.equal(calls[index].questions.length, 10);
+    calls[index].resolve(calls[index].questions.map((value) => ({ value })));
+  }
+  t.same(await Promise.all(asked), [...asked.keys()]);
+  t.same(events, ['sent', 'sent', 'answered']);
+});

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { createServer, get } from 'node:http';
 import t from 'tap';
-import { lookup } from '#shared/internal/lookup.js';
 import { Channels } from '#control/api/channels.js';
 import { RollbackGuard } from '#control/platform/marks.js';
 import { ControlClient } from '#gateway/cluster/client.js';

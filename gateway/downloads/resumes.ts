@@ -3,7 +3,12 @@ import type { Socket } from 'node:net';
 import { LRUCache } from 'lru-cache';
 import { SluiceError } from '../../shared/errors.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
-import { type DownloadStep, type NamedDownload, trackDownloads, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
+import {
+  type DownloadStep,
+  type NamedDownload,
+  trackDownloads,
+  UNCERTAIN_TAIL_BYTES,
+} from '../../shared/internal/resumes.js';
 import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';
@@ -79,7 +84,8 @@ export class ResumeGuard {
   async #track(exchange: Exchange, download: NamedDownload, offset: number | undefined): Promise<Tracker> {
     const { socket } = exchange.req;
     // The same name is about to be sent again, and may be cut this time.
-    if (offset === undefined && this.#unconfirmed.get(socket)?.key === download.key) this.#unconfirmed.set(socket, undefined);
+    if (offset === undefined && this.#unconfirmed.get(socket)?.key === download.key)
+      this.#unconfirmed.set(socket, undefined);
     const confirming = this.#confirm(socket);
     if (offset !== undefined) {
       await confirming;
@@ -113,7 +119,9 @@ export class ResumeGuard {
   async #record(step: DownloadStep): Promise<void> {
     // A name has one record, so of starts that go together any one will do.
     const key = step.step === 'start' ? `${step.principalId} ${step.key} ${step.sha256}` : step.responseId;
-    await this.#steps.ask(step, key).catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
+    await this.#steps
+      .ask(step, key)
+      .catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
   }
 
   /**
@@ -121,7 +129,8 @@ export class ResumeGuard {
    * read them closes it in order or asks again. A proxy does that for a dead client too, so it proves nothing.
    */
   #awaitReceipt(exchange: Exchange, download: NamedDownload): void {
-    if (download.size <= UNCERTAIN_TAIL_BYTES || PROXY_HEADERS.some((name) => exchange.header(name) !== undefined)) return;
+    if (download.size <= UNCERTAIN_TAIL_BYTES || PROXY_HEADERS.some((name) => exchange.header(name) !== undefined))
+      return;
     const { socket } = exchange.req;
     if (!this.#unconfirmed.has(socket)) socket.once('end', () => void this.#confirm(socket));
     this.#unconfirmed.set(socket, download);

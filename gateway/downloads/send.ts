@@ -73,7 +73,6 @@ class Sender {
   async run(): Promise<void> {
     const { exchange, flow } = this.stream;
     const sendfile = isPlain(exchange.req.socket) ? this.tools.sendfile : undefined;
-    this.#speed.begin(this.#left, !flow.allows(Infinity));
     if (this.#left === 0) this.begin();
     while (this.#left > 0 && !exchange.gone) {
       // The kernel's bytes must not overtake a buffer that is still going out.
@@ -82,7 +81,8 @@ class Sender {
       if (sendfile && (isAllowed || this.#speed.isFast) && (await this.#sendFromFile(sendfile))) continue;
 
       const isWorthBorrowing = this.#speed.isFast && isAllowed && this.#paid === 0 && this.#left > INDEX_BLOCK_BYTES;
-      const buffer = isWorthBorrowing && this.#hasBegun ? this.tools.buffers.borrow(BUFFERS_LEFT_FOR_UPLOADS) : undefined;
+      const buffer =
+        isWorthBorrowing && this.#hasBegun ? this.tools.buffers.borrow(BUFFERS_LEFT_FOR_UPLOADS) : undefined;
       if (buffer) await this.#sendLarge(buffer);
       else if (this.tools.blockBuffers.areScarce && this.source.isCheapToReread) await this.#sendSlices();
       else await this.#sendBlock();
@@ -115,7 +115,7 @@ class Sender {
 
   async #passAsAllowed(bytes: Buffer): Promise<void> {
     const { exchange, flow } = this.stream;
-    for (let rest = bytes; rest.length > 0 && !exchange.gone; ) {
+    for (let rest = bytes; rest.length > 0 && !exchange.gone;) {
       const paid = Math.min(this.#paid, rest.length);
       this.#paid -= paid;
       const allowed = paid > 0 ? paid : await flow.take(rest.length);

@@ -27,11 +27,7 @@ export function clusterMetrics(figures: Figures): Registry {
   const gauges = [
     gauge('sluice_cluster_used_bytes', "Bytes that count against repositories' quotas.", usedBytes),
     gauge('sluice_cluster_reserved_bytes', 'Space held for unfinished uploads.', reservedBytes),
-    gauge(
-      'sluice_cluster_damaged_blobs',
-      'Blobs in use whose bytes have been found damaged.',
-      figures.damagedBlobs,
-    ),
+    gauge('sluice_cluster_damaged_blobs', 'Blobs in use whose bytes have been found damaged.', figures.damagedBlobs),
     gauge(
       'sluice_cluster_kept_bytes',
       'Objects that may hold an upload which the database has lost.',

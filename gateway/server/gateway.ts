@@ -99,7 +99,14 @@ export class Gateway {
     const { shaper } = this;
     const openStreams = (): readonly Stream[] => this.streams.open;
     this.metrics = new Metrics(this.id, { storeWatch, unproven: this.guards.unproven, shaper, openStreams });
-    this.trafficReporter = new TrafficReporter({ gatewayId: this.id, control, scheduler: shaper.scheduler, queues, openStreams, log });
+    this.trafficReporter = new TrafficReporter({
+      gatewayId: this.id,
+      control,
+      scheduler: shaper.scheduler,
+      queues,
+      openStreams,
+      log,
+    });
     this.streams = new Streams(this.admission, this.metrics.traffic, this.trafficReporter);
     this.heartbeat = new Heartbeat({
       gatewayId: this.id,
@@ -107,7 +114,11 @@ export class Gateway {
       store,
       storeWatch: this.storeWatch,
       streams: this.streams,
-      describe: () => ({ name: `${hostname()} ${this.url} pid ${process.pid}`, draining: this.draining, heldTo: inBothDirections((direction) => shaper.heldToRate(direction)) }),
+      describe: () => ({
+        name: `${hostname()} ${this.url} pid ${process.pid}`,
+        draining: this.draining,
+        heldTo: inBothDirections((direction) => shaper.heldToRate(direction)),
+      }),
       outageGraceMs: settings.outageGraceMs,
       log,
     });

@@ -110,7 +110,9 @@ export class FairLimiter {
 
   setBudgets({ parties, newcomers }: Budgets): void {
     this.#newcomers = newcomers;
-    const budgets = new Map(parties.map(([principalId, name, budget]) => [partyKey({ principalId, class: name }), budget]));
+    const budgets = new Map(
+      parties.map(([principalId, name, budget]) => [partyKey({ principalId, class: name }), budget]),
+    );
     for (const [key, account] of this.#accounts) {
       const budget = Math.max(1, budgets.get(key) ?? newcomers[account.party.class]);
       account.turn = ((account.turn - this.#clock) * account.budget) / budget;

@@ -73,7 +73,7 @@ export class Admission {
     const stopListening = stream.exchange.onInterrupt((cause) => group.settle(stream, cause));
     group.admitFromBlock();
     if (this.#cutOff) this.#admitUnasked(group, stream);
-    if (group.waiting.has(stream) || !group.hasBlock) void this.#loop.runSoon();
+    if (group.waiting.has(stream) || this.#cutOff) void this.#loop.runSoon();
     stream.waiting = true;
     try {
       await turn;

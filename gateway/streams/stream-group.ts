@@ -9,8 +9,8 @@ type Settle = (refusal?: Error) => void;
 
 /** A block holds so many more slots than were in use at once. */
 const SPARE_SLOTS = 4;
-/** A group asks for a block while its requests come at least this often. */
-const BUSY_MS = 500;
+/** A group asks for a block after a period in which so many of its requests began. */
+const BUSY = { periodMs: 250, turns: 8 };
 
 /** The streams of one party, or of one transfer or session, that wait for slots or hold them. */
 export class StreamGroup {
@@ -23,13 +23,14 @@ export class StreamGroup {
   #lastTurnAt: number | undefined;
   #hadWaiters = false;
   #block = { slots: 0, until: 0 };
-  /** The most that have run or waited at once, in this period and in the one before. */
-  #peak = { since: 0, current: 0, earlier: 0 };
+  #wantedBlock = 0;
+  /** How many have begun in this period, and the most that ran at once. */
+  #period = { since: performance.now(), turns: 0, peak: 0 };
 
   constructor(readonly name: GroupName) {}
 
   get isEmpty(): boolean {
-    return this.waiting.size + this.#moving.size + this.#unreportedBytes + this.#block.slots === 0;
+    return this.waiting.size + this.#moving.size + this.#unreportedBytes + this.#block.slots === 0 && !this.#isRecent;
   }
 
   get hasBlock(): boolean {
@@ -38,7 +39,6 @@ export class StreamGroup {
 
   /** Lets in the longest waiters for whom the block has room. */
   admitFromBlock(): void {
-    this.#notePeak(performance.now());
     for (const stream of this.waiting.keys()) {
       if (!this.hasBlock || this.running.size >= this.#block.slots) return;
       this.admit(stream);
@@ -52,6 +52,8 @@ export class StreamGroup {
   admit(stream: Stream): void {
     this.running.add(stream);
     this.track(stream);
+    this.#period.turns++;
+    this.#period.peak = Math.max(this.#period.peak, this.running.size);
     this.#lastTurnAt = performance.now();
     this.settle(stream);
   }
@@ -78,9 +80,7 @@ export class StreamGroup {
     }
     const [oldest] = this.waiting.keys();
     this.#hadWaiters = oldest !== undefined;
-    const peak = this.#notePeak(now);
-    const isRecent = now - (this.#lastTurnAt ?? -Infinity) < BUSY_MS;
-    const wantedBlock = isRecent && this.name.ticketId === undefined ? peak + SPARE_SLOTS : 0;
+    const wantedBlock = this.#sizeOfBlock(now);
     this.#block.slots = this.hasBlock ? Math.min(this.#block.slots, wantedBlock) : 0;
     return {
       ...this.name,
@@ -111,9 +111,17 @@ export class StreamGroup {
     }
   }
 
-  #notePeak(now: number): number {
-    if (now - this.#peak.since > BUSY_MS) this.#peak = { since: now, current: 0, earlier: this.#peak.current };
-    this.#peak.current = Math.max(this.#peak.current, this.running.size + this.waiting.size);
-    return Math.max(this.#peak.current, this.#peak.earlier);
+  /** A group is kept between its requests, so that it can tell how often they come. */
+  get #isRecent(): boolean {
+    return this.name.ticketId === undefined && performance.now() - (this.#lastTurnAt ?? -Infinity) < BUSY.periodMs;
+  }
+
+  #sizeOfBlock(now: number): number {
+    const { since, turns, peak } = this.#period;
+    if (now - since >= BUSY.periodMs) {
+      this.#wantedBlock = turns >= BUSY.turns && this.#isRecent ? peak + SPARE_SLOTS : 0;
+      this.#period = { since: now, turns: 0, peak: this.running.size };
+    }
+    return this.#wantedBlock;
   }
 }

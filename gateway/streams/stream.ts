@@ -83,7 +83,16 @@ export class Stream {
     // Spreading the facts of 10,000 streams took 30 ms of each heartbeat.
     const { direction, pass, repository, object, size, uploadId, key, artifactId, blobId, inspecting } = this.facts;
     return {
-      direction, pass, repository, object, size, uploadId, key, artifactId, blobId, inspecting,
+      direction,
+      pass,
+      repository,
+      object,
+      size,
+      uploadId,
+      key,
+      artifactId,
+      blobId,
+      inspecting,
       id,
       waiting,
       heldBack: this.flow.isHeldBack || undefined,

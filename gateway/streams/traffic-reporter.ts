@@ -1,5 +1,11 @@
 import { inBothDirections } from '../../shared/internal/budget.js';
-import { FAIR_LIMIT_LIFE_MS, type FairLimit, type PartyTraffic, reportTraffic, TRAFFIC_REPORT_MS } from '../../shared/internal/fair-sharing.js';
+import {
+  FAIR_LIMIT_LIFE_MS,
+  type FairLimit,
+  type PartyTraffic,
+  reportTraffic,
+  TRAFFIC_REPORT_MS,
+} from '../../shared/internal/fair-sharing.js';
 import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';

@@ -4,7 +4,14 @@ import { createInterface } from 'node:readline/promises';
 import { run } from './run.js';
 
 /** The programs whose package has another name: on every system, and for each package manager. */
-const PACKAGES = { aria2c: 'aria2', nft: 'nftables', ip: 'iproute2', promtool: 'prometheus', vde_switch: 'vde-switch', wirefilter: 'vde-wirefilter' };
+const PACKAGES = {
+  aria2c: 'aria2',
+  nft: 'nftables',
+  ip: 'iproute2',
+  promtool: 'prometheus',
+  vde_switch: 'vde-switch',
+  wirefilter: 'vde-wirefilter',
+};
 const MANAGERS = [
   {
     program: 'apt-get',

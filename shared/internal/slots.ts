@@ -16,7 +16,7 @@ export const SlotGroup = z.object({
   /** With the unused slots of its block, which it may take without asking. */
   running: z.int(),
   /** The size of the block that it would like. */
-  wantedBlock: z.int().default(0),
+  wantedBlock: z.int(),
   waiting: z.int(),
   /** By the longest waiter. */
   waitedMs: z.number(),

@@ -190,11 +190,13 @@ t.test("classes, a principal's limits and signing keys are changed by command", 
   t.equal(outcome(await admin.as(before.token).get(before.url)), '401 credential_invalid');
 });
 
-t.test('status shows health to all, and to an admin the gateways and what a cap is for', async (t) => {
-  await cluster.limit(t, { uploadBytesPerSecond: 1024 * MiB });
+t.test('status shows health to all, and to an admin the gateways and how to share bytes', async (t) => {
+  await cluster.limit(t, { uploadBytesPerSecond: 1024 * MiB, fairSharing: true });
+  t.notMatch((await run(['status'])).stdout, /fair-sharing/);
+  t.match((await run(['limits', 'set', '--fair-sharing', 'off'])).stdout, /^fair-sharing +off$/m);
   const member = await admin.principal([]);
   const [full, brief] = await Promise.all([run(['status']), json(['status'], by(member))]);
-  t.match(full.stdout, /is ready.* up .*0% of 1.0 GiB\/s.*no cap on downloads, .*a little below the link's speed/s);
+  t.match(full.stdout, /is ready.* up .*0% of 1.0 GiB\/s.*no cap on downloads, .*--fair-sharing on/s);
   t.strictSame(brief, { baseUrl: cluster.url, ready: true });
 });
 

@@ -38,9 +38,7 @@ export class Link {
       stream.queued = Math.min(stream.queued + seconds * pace, QUEUE_SECONDS * pace, stream.moved - stream.delivered);
       stream.isLosing = stream.queued === QUEUE_SECONDS * pace;
     }
-    const wants = [...this.#streams]
-      .map((stream) => [stream, stream.queued])
-      .sort((a, b) => a[1] - b[1]);
+    const wants = [...this.#streams].map((stream) => [stream, stream.queued]).sort((a, b) => a[1] - b[1]);
     let left = seconds * this.capacity * this.jitter();
     for (const [index, [stream, wanted]] of wants.entries()) {
       const bytes = Math.min(wanted, left / (wants.length - index));
@@ -48,7 +46,8 @@ export class Link {
       stream.delivered += bytes;
       stream.queued -= bytes;
       // A socket's buffer grows with its speed.
-      stream.room = SOCKET_BYTES + QUEUE_SECONDS * Math.min(stream.speed, stream.pace) - (stream.moved - stream.delivered);
+      stream.room =
+        SOCKET_BYTES + QUEUE_SECONDS * Math.min(stream.speed, stream.pace) - (stream.moved - stream.delivered);
       if (stream.isLosing) stream.pace += ((bytes / seconds - stream.pace) * stepMs) / SLOWING_MS;
       else if (stream.moved - stream.delivered > stream.queued && stream.pace < stream.speed)
         stream.pace *= 2 ** (stepMs / this.doublingMs);

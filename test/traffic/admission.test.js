@@ -276,3 +276,27 @@ t.test('an admin sees the gateways, and can cut a request', async (t) => {
   await eventually('it is cut', () => second.inUse().streams === 0);
   await t.rejects(finished(res.resume()));
 });
+
+t.test('a busy principal gets a block of slots, which a lowered limit takes back', async (t) => {
+  const busy = await member('ci');
+  const counted = async () => {
+    const groups = await sql`select g from slot_reports, jsonb_array_elements(groups) g`;
+    return groups.reduce((sum, { g }) => sum + g.running, 0);
+  };
+  let isBusy = true;
+  const answers = [];
+  const asking = (async () => {
+    while (isBusy) answers.push((await busy.get(`${R}/raw/medium`, { range: 'bytes=0-0' })).status);
+  })();
+  await eventually('control counts more slots than the one request', async () => (await counted()) > 1);
+  expectSuccess(await admin.patch(`/api/v1/principals/${busy.name}`, { maxDownloads: 1 }));
+  await eventually('the block has been returned', async () => (await counted()) <= 1);
+  isBusy = false;
+  await asking;
+  t.same(new Set(answers), new Set([206]));
+
+  await cluster.limit(t, { admissionWaitSeconds: 0 });
+  await eventually('its slot is free', async () => (await counted()) === 0);
+  await holdSlot(t, busy);
+  t.equal(outcome(await busy.get(`${R}/raw/medium`)), '503 no_slot');
+});

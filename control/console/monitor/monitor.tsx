@@ -64,7 +64,9 @@ function Transfers({ items }: { items: Activity[] }): VNode {
 
 function Gateways({ items }: { items: GatewayStatus[] }): VNode {
   const leased = (rate: string, lease: string | null, heldTo: string | null): string =>
-    formatRate(rate) + (lease === null ? '' : ` of ${formatRate(lease)}`) + (heldTo === null ? '' : `, leaders held to ${formatRate(heldTo)}`);
+    formatRate(rate) +
+    (lease === null ? '' : ` of ${formatRate(lease)}`) +
+    (heldTo === null ? '' : `, leaders held to ${formatRate(heldTo)}`);
   return (
     <Card title="Gateways and their leases">
       <Table
@@ -75,7 +77,8 @@ function Gateways({ items }: { items: GatewayStatus[] }): VNode {
           Gateway: ({ name }) => name,
           Downloads: (each) =>
             `${each.downloads} at ${leased(each.downloadBytesPerSecond, each.leasedDownloadBytesPerSecond, each.heldToDownloadBytesPerSecond)}`,
-          Uploads: (each) => `${each.uploads} at ${leased(each.uploadBytesPerSecond, each.leasedUploadBytesPerSecond, each.heldToUploadBytesPerSecond)}`,
+          Uploads: (each) =>
+            `${each.uploads} at ${leased(each.uploadBytesPerSecond, each.leasedUploadBytesPerSecond, each.heldToUploadBytesPerSecond)}`,
           Waiting: ({ waiting }) => waiting,
           Free: ({ freeBytes }) => formatFree(freeBytes),
         }}

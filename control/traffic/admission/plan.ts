@@ -95,7 +95,10 @@ export function planBlocks(pool: SlotPool, plan: Plan, groups: readonly SlotGrou
   const { requests, claimants } = leftWaiting(pool, plan);
   const { slots, hardLimits } = pool.rules;
   const queued = pool.queued.reduce((sum, { wanted }) => sum + wanted, 0);
-  const held = pool.groups.reduce((sum, { running, waiting }) => sum + running + waiting, pool.tickets.filter(({ live }) => live).length + queued);
+  const held = pool.groups.reduce(
+    (sum, { running, waiting }) => sum + running + waiting,
+    pool.tickets.filter(({ live }) => live).length + queued,
+  );
   let spare = Math.floor(slots / 2) - held;
   if (requests + claimants > 0 || spare < 0) return blocks;
   for (const group of groups) {

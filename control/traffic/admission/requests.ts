@@ -40,7 +40,12 @@ async function judge(sql: Queries, gateway: string, all: readonly SlotGroup[]): 
 
 function afterVerdict(group: SlotGroup, { admitted, refused, block }: SlotVerdict): SlotGroup {
   const sinceTurnMs = admitted > 0 ? 0 : group.sinceTurnMs;
-  return { ...group, running: Math.max(block, group.running + admitted), waiting: group.waiting - admitted - refused, sinceTurnMs };
+  return {
+    ...group,
+    running: Math.max(block, group.running + admitted),
+    waiting: group.waiting - admitted - refused,
+    sinceTurnMs,
+  };
 }
 
 async function touchTickets(sql: Queries, groups: readonly SlotGroup[]): Promise<void> {

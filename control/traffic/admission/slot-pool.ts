@@ -97,7 +97,9 @@ export async function readPool(
   const groups = [...(own.groups ?? []), ...reported];
   const queued = own.newcomer ? [...waiting, own.newcomer] : waiting;
   const column = sql(direction === 'download' ? 'max_downloads' : 'max_uploads');
-  const wanting = [...groups.filter((group) => group.waiting + group.wantedBlock > 0), ...queued].map((party) => party.principalId);
+  const wanting = [...groups.filter((group) => group.waiting + group.wantedBlock > 0), ...queued].map(
+    (party) => party.principalId,
+  );
   const hard = await sql<{ id: number; most: number }[]>`
     select id, ${column} as most from principals where id = any(${wanting}::int[]) and ${column} is not null`;
 

@@ -170,8 +170,7 @@ export class Controller {
       const [key, most] = [partyKey(party), this.#mightTake(party)];
       const due = Math.min(shares?.get(key) ?? 0, most, limits.get(key) ?? Infinity);
       const enough = SHARE_PART[limits.has(key) ? 'leaderLagging' : 'lagging'] * due;
-      if (party.rate >= enough || (most < Infinity && due - party.rate < NOTICED_PART * total))
-        continue;
+      if (party.rate >= enough || (most < Infinity && due - party.rate < NOTICED_PART * total)) continue;
       const { since, peak } = estimate.lags[key] ?? { since: now, peak: 0 };
       lags[key] = { since, peak: now - since < TRAFFIC_WINDOW_MS ? 0 : Math.max(PEAK_DECAY * peak, party.rate) };
     }
@@ -181,7 +180,8 @@ export class Controller {
     // One that moves nothing at all has stopped reading or sending, and no link is to blame.
     const laggards = this.parties.map(partyKey).filter((key) => (lags[key]?.peak ?? 0) > KiB);
     const isDue = (key: number): boolean =>
-      now - (lags[key]?.since ?? now) >= LAG_MS && (now >= estimate.nextTrialAt || estimate.findings[key]?.failures === 0);
+      now - (lags[key]?.since ?? now) >= LAG_MS &&
+      (now >= estimate.nextTrialAt || estimate.findings[key]?.failures === 0);
     if (laggards.some(isDue)) {
       const peaks = Object.fromEntries(laggards.map((key) => [key, lags[key]?.peak]));
       this.#beginTrial(laggards, peaks, this.#typicalTotal);

@@ -91,7 +91,8 @@ export function answerReports(
     if (isStep) controller.step();
     return controller.limits();
   });
-  const reportInMs = TRAFFIC_REPORT_MS[DIRECTIONS.some((direction) => sums[direction].size > 1) ? 'competing' : 'alone'];
+  const reportInMs =
+    TRAFFIC_REPORT_MS[DIRECTIONS.some((direction) => sums[direction].size > 1) ? 'competing' : 'alone'];
 
   return reports.map(({ traffic }) => ({
     limits: inBothDirections((direction) =>

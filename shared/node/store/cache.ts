@@ -84,7 +84,8 @@ export class BlobCache {
     const reader = this.store.read(await this.segments(blob));
     await reader.read(bytes, 0).finally(() => reader.close());
     // This takes at most 0.12 ms, which is what handing it to a thread would cost.
-    if (createHash('sha256').update(bytes).digest('hex') !== blob.sha256) throw damaged('they no longer have their SHA-256');
+    if (createHash('sha256').update(bytes).digest('hex') !== blob.sha256)
+      throw damaged('they no longer have their SHA-256');
     return bytes;
   }
 }

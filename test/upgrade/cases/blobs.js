@@ -49,6 +49,12 @@ export default {
     };
   },
 
+  async 'limits that an admin has set stay, and fair sharing is on'({ api }) {
+    expectSuccess(await api.patch('/api/v1/admin/limits', { maxDownloads: 999 }));
+    return async (t, { api }) =>
+      t.has(expectSuccess(await api.get('/api/v1/admin/limits')), { maxDownloads: 999, fairSharing: true });
+  },
+
   async 'a repository that had verifyOnRead'({ api, expect }) {
     const { R } = await api.repository({ verifyOnRead: true });
     expect.bytes(`${R}/raw/file`, (await api.publishRandom(`${R}/raw/file`, 2 * MiB)).bytes);

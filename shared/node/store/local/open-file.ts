@@ -56,11 +56,12 @@ export class OpenFile {
 
   /** Fills all of `target`. */
   async read(target: Uint8Array, position: number, isRecent = false): Promise<void> {
-    for (let done = 0; done < target.length; ) {
+    for (let done = 0; done < target.length;) {
       const where = [target, done, target.length - done, position + done] as const;
       let count: number;
       try {
-        count = isRecent && this.isOnLocalDisk ? fs.readSync(this.fd, ...where) : (await read(this.fd, ...where)).bytesRead;
+        count =
+          isRecent && this.isOnLocalDisk ? fs.readSync(this.fd, ...where) : (await read(this.fd, ...where)).bytesRead;
       } catch (error) {
         throw explainStoreError(error);
       }

@@ -16,7 +16,7 @@ export class LocalReader implements BlobReader {
   }
 
   async read(target: Uint8Array, position: number): Promise<void> {
-    for (let done = 0; done < target.length; ) {
+    for (let done = 0; done < target.length;) {
       const segment = segmentAt(this.segments, position + done);
       const offset = position + done - segment.start;
       const length = Math.min(target.length - done, segment.size - offset);

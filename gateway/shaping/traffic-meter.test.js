@@ -1,0 +1,27 @@
+import fc from 'fast-check';
+import t from 'tap';
+import { TrafficMeter } from '#gateway/shaping/traffic-meter.js';
+import { holds } from '#test/property.js';
+
+const party = { principalId: 7, class: 'ci' };
+
+t.test('a steady rate reads the same however the readings are spaced', (t) =>
+  holds(t, [fc.nat(1e9), fc.array(fc.integer({ min: 100, max: 3000 }), { minLength: 10 })], (rate, pauses) => {
+    const meter = new TrafficMeter(0);
+    let now = 0;
+    const readings = pauses.map((ms) => {
+      meter.count(party, { bytes: (rate * ms) / 1000, bufferBytes: 0, streams: 1 });
+      return meter.read((now += ms));
+    });
+    const [last] = readings.at(-1);
+    return Math.abs(last.rate - rate) <= 10 && Math.abs(last.busyPart - 1) < 1e-9 && last.streams === 1;
+  }),
+);
+
+t.test('a party that has left fades, and is then forgotten', async (t) => {
+  const meter = new TrafficMeter(0);
+  meter.count(party, { bytes: 1000, bufferBytes: 500, streams: 2 });
+  t.same(meter.read(1000), [{ ...party, rate: 1000, bufferRate: 500, busyPart: 1, streams: 2 }]);
+  t.has(meter.read(1750), [{ rate: 250, bufferRate: 0, busyPart: 0.25 }]);
+  t.same(meter.read(2000), []);
+});
