@@ -52,7 +52,8 @@ export class Clients {
 
   async stop(): Promise<void> {
     const running = this.#processes.splice(0).filter(({ exitCode }) => exitCode === null);
-    await Promise.all(running.map((child) => child.kill('SIGKILL') && once(child, 'exit')));
+    for (const child of running) child.kill('SIGKILL');
+    await Promise.all(running.map((child) => once(child, 'exit')));
   }
 
   #start(script: string, { url, token }: Destination, path: string, connections: number): ChildProcess {

@@ -183,7 +183,8 @@ export class Batcher<Question, Value> {
       const answers = await this.#answer(batch);
       if (this.#waiters >= (this.rules.halvedAbove ?? Infinity) / 2 && !this.#isContended) {
         void this.#sendNext(share);
-        return settleAll(answers);
+        settleAll(answers);
+        return;
       }
       settleAll(answers);
     } catch (error) {

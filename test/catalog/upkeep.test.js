@@ -74,6 +74,37 @@ t.test(
   },
 );
 
+t.test(
+  'a long property history goes in several transactions, when it is collected and when it is purged',
+  async (t) => {
+    await cluster.limit(t, { gcGraceSeconds: 0 });
+    await sql.unsafe(`
+    create table history_deletions (transaction xid8, artifact_id uuid);
+    create function note_deletion() returns trigger language plpgsql as
+      'begin insert into history_deletions values (pg_current_xact_id(), old.artifact_id); return old; end';
+    create trigger noted after delete on property_history for each row execute function note_deletion()`);
+    t.teardown(() => sql.unsafe('drop function note_deletion cascade; drop table history_deletions'));
+    for (const isPurged of [false, true]) {
+      const { R } = await admin.repository({ scratch: true });
+      const { artifact } = await admin.publishRandom(`${R}/raw/edited`, 10);
+      await sql`
+      insert into property_history select ${artifact.id}, version, '{}', '{}', 'admin', now()
+      from generate_series(1, 1000) version`;
+      expectSuccess(await admin.delete(isPurged ? `${R}?purge=true` : `${R}/artifacts/${artifact.id}`));
+      await eventually('it is gone', async () => {
+        await admin.post('/api/v1/admin/gc');
+        return (await sql`select from artifacts where id = ${artifact.id}`).length === 0;
+      });
+      const steps = await sql`
+      select count(*)::int from history_deletions where artifact_id = ${artifact.id} group by transaction order by 1`;
+      t.same(
+        steps.map(({ count }) => count),
+        [100, ...Array(6).fill(150)],
+      );
+    }
+  },
+);
+
 async function history(settings, versions) {
   const place = await admin.repository(settings);
   const all = {};

@@ -199,7 +199,10 @@ export class Controller {
     const freed = new Set(laggards);
     Object.assign(estimate, { trial, capacity, leaders: estimate.leaders.filter((key) => !freed.has(key)) });
     const { offer } = this.#makeRoom(trial);
-    if (offer === 0 || estimate.leaders.every((key) => freed.has(key))) return this.#hold(fallback);
+    if (offer === 0 || estimate.leaders.every((key) => freed.has(key))) {
+      this.#hold(fallback);
+      return;
+    }
 
     const failures = this.#among(laggards).map((party) => this.#findingOf(party)?.failures);
     const fewest = failures.reduce((least: number, count = 0) => Math.min(least, count), UNSEEN_BYTES.length - 1);
@@ -239,7 +242,10 @@ export class Controller {
     const laggards = this.#among(trial.laggards);
     const stillLagging = new Set(lagging);
     this.#noteAppetite(laggards.filter((party) => isBusy(party) && !stillLagging.has(party)));
-    if (lagging.length === 0) return this.#hold(estimate);
+    if (lagging.length === 0) {
+      this.#hold(estimate);
+      return;
+    }
 
     const rate = rateOf(laggards);
     const unusedPart = Math.max(0, 1 - rateOf(this.parties) / estimate.capacity);

@@ -16,6 +16,8 @@ import { runningBackups } from '../backups/runs.js';
 export const ROWS_PER_TRANSACTION = 500;
 /** Of the rows that go with them: segments, parts, dependencies and earlier properties. */
 const DEPENDENT_ROWS_PER_TRANSACTION = 5000;
+/** Each may hold 64 KiB. */
+const HISTORY_ROWS_PER_TRANSACTION = 150;
 /** A read that found its artifact just before the deletion shows in a renewal within a lookup's and a renewal's deadline. */
 export const PIN_DELAY_SECONDS = 4;
 const PIN_LIFE_SECONDS = OUTAGE_GRACE_MS / 1000 + PIN_DELAY_SECONDS;
@@ -78,6 +80,15 @@ export async function deletableAtOnce(sql: Queries, ids: readonly string[]): Pro
   );
 }
 
+/** A property history has no bound. Deletes the oldest part of one that is too long to go with its artifact, if it is. */
+export async function shortenHistory(sql: Queries, artifactId: string | undefined): Promise<boolean> {
+  const { count } = await sql`
+    delete from property_history where artifact_id = ${artifactId ?? null} and version < (
+      select version from property_history where artifact_id = ${artifactId ?? null}
+      order by version offset ${HISTORY_ROWS_PER_TRANSACTION} limit 1)`;
+  return count > 0;
+}
+
 /** One descent of an index. Asked with `=`, a planner that expects many artifacts would scan the table for the first. */
 function hasNoArtifact(sql: Queries, column: 'package_id' | 'blob_id', id: PendingQuery<Row[]>): PendingQuery<Row[]> {
   return sql`(select ${sql(column)} from artifacts where ${sql(column)} >= ${id} order by 1 limit 1) is distinct from ${id}`;
@@ -94,7 +105,7 @@ export async function deleteEmptyPackages(sql: Queries, rows: readonly { package
 /** After this an artifact cannot be undeleted. Its blob may still serve others, which the next step finds out. */
 async function forgetArtifacts({ sql, limits }: Transaction): Promise<number> {
   const expired = await sql<{ id: string }[]>`${expiredArtifacts(sql, limits.gcGraceSeconds)}`;
-  if (expired.length === 0) return 0;
+  if (expired.length === 0 || (await shortenHistory(sql, expired[0]?.id))) return 0;
   const ids = await deletableAtOnce(
     sql,
     expired.map(({ id }) => id),

@@ -24,7 +24,13 @@ import {
 import { cancelSomeUploads, deleteSomeImports, deleteSomeUploads } from '../../publishing/index.js';
 import { cancelSomeTransfersIn } from '../../transfers/index.js';
 import { runningBackups } from '../backups/runs.js';
-import { deletableAtOnce, deleteEmptyPackages, discardUnusedBlobs, ROWS_PER_TRANSACTION } from './collector.js';
+import {
+  deletableAtOnce,
+  deleteEmptyPackages,
+  discardUnusedBlobs,
+  ROWS_PER_TRANSACTION,
+  shortenHistory,
+} from './collector.js';
 
 const NAMES_PER_STEP = 5000;
 
@@ -88,7 +94,9 @@ async function purgeSome(tx: Transaction, actor: Actor, repository: RepositoryRo
   const cause = new SluiceError('repository_not_found', `${name} was purged.`).toFailure();
   if ((await clearSomeUploads(tx, id)) || (await cancelSomeTransfersIn(tx, id, cause))) return true;
 
-  const removed = await deleteArtifacts(sql, await deletableAtOnce(sql, await nextArtifacts(sql, id)));
+  const next = await nextArtifacts(sql, id);
+  if (await shortenHistory(sql, next[0])) return true;
+  const removed = await deleteArtifacts(sql, await deletableAtOnce(sql, next));
   if (removed.length === 0) return false;
   for (const artifact of removed) tx.space.adjust(artifact, { used: -artifact.usedBytes });
   const blobIds = removed.map((artifact) => artifact.blobId);

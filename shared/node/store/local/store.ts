@@ -143,7 +143,9 @@ export class LocalStore implements Store {
   }
 
   async #open(key: string, isRecent = false): Promise<OpenFile> {
-    const onClose = (): void => void this.openReads--;
+    const onClose = (): void => {
+      this.openReads--;
+    };
     try {
       const file = await OpenFile.open(this.#pathOf(key), { isOnLocalDisk: this.#isOnLocalDisk, isRecent, onClose });
       this.openReads++;
