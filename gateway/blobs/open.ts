@@ -110,6 +110,8 @@ class IndexedBlob implements CheckedBlob {
   /** Up to here the file's version proves nothing, and asking again would only repeat the check. */
   #unprovenUntil = 0;
   #checkedAheadOf = 0;
+  /** The span that it is reading from the start. Only when it has got to the end does that span count as read. */
+  #passing: { checked: Checked; end: number; since: number } | undefined;
 
   constructor(
     private readonly parts: ReaderParts,
@@ -188,6 +190,11 @@ class IndexedBlob implements CheckedBlob {
     { position, mayCheck, isPrompt }: Look,
     pieceBytes = 0,
   ): Promise<{ extent: Extent; piece: Buffer | undefined } | undefined> {
+    const passing = this.#passing;
+    if (passing && position >= passing.end - PIECE_BYTES) {
+      passing.checked.readAt = Math.max(passing.checked.readAt, passing.since);
+      this.#passing = undefined;
+    }
     const span = position < this.#unprovenUntil ? undefined : spanAt(segments, position);
     if (!span || !reader.extentAt) return undefined;
     let checked = this.parts.spans.known(span);
@@ -201,7 +208,7 @@ class IndexedBlob implements CheckedBlob {
 
     const now = performance.now();
     const isRecent = isPrompt && now - checked.readAt < RECENT_MS;
-    if (isPrompt && position - span.start <= PIECE_BYTES) checked.readAt = now;
+    if (position === span.start) this.#passing = { checked, end: span.end, since: now };
     const piece = pieceBytes > 0 ? Buffer.allocUnsafe(Math.min(pieceBytes, span.end - position)) : undefined;
     const extent = await reader.extentAt(position, isRecent, piece);
     if ((this.#sentVersions.get(span.segment) ?? extent.version) !== extent.version) throw changedWhileSent();

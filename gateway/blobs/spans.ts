@@ -23,7 +23,7 @@ export interface Span {
 /** A span that has matched its index, in this version of its file. */
 export interface Checked {
   version: string;
-  /** When it was last read, by its check or by a reader that goes through it promptly. */
+  /** When the last reading of all of it began. */
   readAt: number;
 }
 

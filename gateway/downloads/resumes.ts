@@ -82,11 +82,7 @@ export class ResumeGuard {
   }
 
   async #track(exchange: Exchange, download: NamedDownload, offset: number | undefined): Promise<Tracker> {
-    const { socket } = exchange.req;
-    // The same name is about to be sent again, and may be cut this time.
-    if (offset === undefined && this.#unconfirmed.get(socket)?.key === download.key)
-      this.#unconfirmed.set(socket, undefined);
-    const confirming = this.#confirm(socket);
+    const confirming = this.#confirm(exchange.req.socket);
     if (offset !== undefined) {
       await confirming;
       await this.#requireSameFile(download, offset);

@@ -22,10 +22,11 @@ const SLICE_BYTES = 8 * KiB;
 function endsQuickly(writing: Promise<void>): Promise<boolean> {
   return new Promise((resolve) => {
     const timer = setTimeout(resolve, SLOW_WRITE_MS, false);
-    void writing.then(() => {
+    const onEnd = (): void => {
       clearTimeout(timer);
       resolve(true);
-    });
+    };
+    writing.then(onEnd, onEnd);
   });
 }
 
@@ -57,6 +58,7 @@ class Sender {
   #paid = 0;
   /** A write through the response comes first, to flush the head. One also waits for room when `sendfile` found none. */
   #needsWrite = true;
+  #sentNothing = false;
   #sending: Promise<void> | undefined;
 
   constructor(
@@ -164,6 +166,8 @@ class Sender {
   /** Takes one step with bytes that have been checked in their file, and says whether there were any. */
   async #sendFromFile(sendfile: Sendfile): Promise<boolean> {
     const { source } = this;
+    // Whatever keeps `sendfile` from sending anything, a whole block through a buffer will meet it too.
+    if (this.#sentNothing) return (this.#sentNothing = false);
     // A check would delay the first byte, and would lapse before a slow reader had used it.
     const isPrompt = this.#speed.isFast || !this.#wasSlow;
     const look = { position: this.#position, mayCheck: isPrompt && this.#hasBegun, isPrompt };
@@ -174,9 +178,11 @@ class Sender {
     }
     const piece = await source.pieceAt?.(look);
     if (!piece) return false;
+    const waitsForRoom = this.#hasBegun && piece.length < this.#left;
+    const passing = this.#passAsAllowed(piece);
     // An open file for each slow reader would double a crowd's descriptors.
-    if (!this.#speed.isFast && this.#hasBegun && piece.length < this.#left) await source.close?.();
-    await this.#passAsAllowed(piece);
+    if (waitsForRoom && !(await endsQuickly(passing))) await source.close?.();
+    await passing;
     return true;
   }
 
@@ -196,6 +202,7 @@ class Sender {
     this.#speed.wentQuickly(sent);
     this.#paid = Math.max(0, this.#paid - sent);
     this.#needsWrite = sent < length;
+    this.#sentNothing = sent === 0;
     exchange.sent += sent;
     if (this.#left <= INDEX_BLOCK_BYTES) return;
     // Node has not seen these bytes, and would take the connection for idle.

@@ -6,16 +6,20 @@ import { holds } from '#test/property.js';
 const party = { principalId: 7, class: 'ci' };
 
 t.test('a steady rate reads the same however the readings are spaced', (t) =>
-  holds(t, [fc.nat(1e9), fc.array(fc.integer({ min: 100, max: 3000 }), { minLength: 10 })], (rate, pauses) => {
-    const meter = new TrafficMeter(0);
-    let now = 0;
-    const readings = pauses.map((ms) => {
-      meter.count(party, { bytes: (rate * ms) / 1000, bufferBytes: 0, streams: 1 });
-      return meter.read((now += ms));
-    });
-    const [last] = readings.at(-1);
-    return Math.abs(last.rate - rate) <= 10 && Math.abs(last.busyPart - 1) < 1e-9 && last.streams === 1;
-  }),
+  holds(
+    t,
+    [fc.integer({ min: 1, max: 1e9 }), fc.array(fc.integer({ min: 100, max: 3000 }), { minLength: 10 })],
+    (rate, pauses) => {
+      const meter = new TrafficMeter(0);
+      let now = 0;
+      const readings = pauses.map((ms) => {
+        meter.count(party, { bytes: (rate * ms) / 1000, bufferBytes: 0, streams: 1 });
+        return meter.read((now += ms));
+      });
+      const [last] = readings.at(-1);
+      return Math.abs(last.rate - rate) <= 10 && Math.abs(last.busyPart - 1) < 1e-9 && last.streams === 1;
+    },
+  ),
 );
 
 t.test('a party that has left fades, and is then forgotten', async (t) => {

@@ -1,6 +1,11 @@
 import { type PartyTraffic, TRAFFIC_WINDOW_MS } from '../../shared/internal/fair-sharing.js';
 import { type Party, partyKey } from '../../shared/traffic.js';
 
+/** A party that moves nothing for this long has paused, and wants no share. One that a crowd starves is seldom so silent. */
+const PAUSED_MS = 4000;
+/** Beside the busy parties, whom the slots bound, a reading has only so many of the fastest. */
+const MOST_LIGHT_PARTIES = 32;
+
 /** What a party did between two readings. */
 export interface Tally {
   /** That crossed the network. */
@@ -22,6 +27,8 @@ export class TrafficMeter {
   #intervals: Interval[] = [];
   #tallies: Interval['tallies'] = new Map();
 
+  #movedAt = new Map<number, number>();
+
   constructor(private readAt: number) {}
 
   count(party: Party, { bytes, bufferBytes, streams }: Tally): void {
@@ -38,6 +45,7 @@ export class TrafficMeter {
   /** The parties that were counted within the window. */
   read(now: number): PartyTraffic[] {
     const start = now - TRAFFIC_WINDOW_MS;
+    this.#ignorePaused(now);
     const latest = { from: this.readAt, to: now, tallies: this.#tallies };
     this.#intervals = [...this.#intervals, latest].filter(({ from, to }) => to > Math.max(from, start));
     this.readAt = now;
@@ -58,6 +66,20 @@ export class TrafficMeter {
         });
       }
     }
-    return [...parties.values()];
+    const all = [...parties.values()].sort((a, b) => b.rate - a.rate);
+    return [
+      ...all.filter(({ busyPart }) => busyPart > 0),
+      ...all.filter(({ busyPart }) => busyPart === 0).slice(0, MOST_LIGHT_PARTIES),
+    ];
+  }
+
+  #ignorePaused(now: number): void {
+    const earlier = this.#movedAt;
+    this.#movedAt = new Map();
+    for (const [key, tally] of this.#tallies) {
+      const movedAt = tally.bytes > 0 ? now : (earlier.get(key) ?? now);
+      this.#movedAt.set(key, movedAt);
+      if (now - movedAt >= PAUSED_MS) tally.streams = 0;
+    }
   }
 }

@@ -101,6 +101,13 @@ export class Admission {
       const request = { gateway: this.gatewayId, sequence: ++this.#sequence, groups: reports };
       const verdicts = await this.control.call(reportSlots, request, REPORT_DEADLINE_MS);
       for (const [index, verdict] of verdicts.entries()) groups[index]?.apply(verdict, askedAt);
+      // Control counts a block until a report says that it has been given up.
+      if (
+        verdicts.some(
+          ({ block }, index) => block === 0 && (reports[index]?.running ?? 0) > (groups[index]?.running.size ?? 0),
+        )
+      )
+        void this.#loop.runSoon();
       this.#controlKnowsOfNone = groups.length === 0;
       this.#cutOff = false;
     } catch (error) {

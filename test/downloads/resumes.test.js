@@ -189,6 +189,17 @@ t.test(
   },
 );
 
+t.test('a later request that sends nothing of the file still confirms its receipt', async (t) => {
+  const { raw, publish, received, agent } = await scene();
+  await publish();
+  const connection = new Client(agent.url, agent.token, { agent: new Agent({ keepAlive: true, maxSockets: 1 }) });
+  const { headers } = await connection.get(raw);
+  t.equal((await connection.get(raw, { 'if-none-match': headers.etag })).status, 304);
+  await received();
+  await publish();
+  t.equal((await agent.get(raw, { range: 'bytes=100-' })).status, 206);
+});
+
 t.test('a download that gets no slot leaves the record of the partial file', async (t) => {
   const { raw, publish, cut, download, agent } = await scene();
   await publish();

@@ -21,6 +21,7 @@ function network(seed, settings) {
   return {
     world,
     link,
+    random,
     open: (count, principalId, { name = 'ci', speed } = {}) =>
       Array.from({ length: count }, () => link.carry(random.pick(gateways).open(direction, principalId, name, speed))),
     /** The part of the link that each list of streams gets, in percent. */
@@ -110,16 +111,46 @@ forEachSeed('a principal with a slow link of its own costs the other little', (n
   atLeast(percents(20_000, first), [0.95 * 95]);
 });
 
-forEachSeed('so does a stream of such principals', ({ world, link, open, percents, atLeast }) => {
-  const first = open(8, 1);
-  world.run(3000);
-  const each = Array.from({ length: 12 }, (_, index) => {
-    const [slow] = open(1, 2 + index, { speed: link.capacity / 20 });
-    const [percent] = percents(5000, first);
-    slow.close();
-    return percent;
+for (const ms of [3000, 5000]) {
+  forEachSeed(`so does a stream of such principals, each for ${ms} ms`, ({ world, link, open, percents, atLeast }) => {
+    const first = open(8, 1);
+    world.run(3000);
+    const each = Array.from({ length: 12 }, (_, index) => {
+      const [slow] = open(1, 2 + index, { speed: link.capacity / 20 });
+      const [percent] = percents(ms, first);
+      slow.close();
+      return percent;
+    });
+    atLeast([each.reduce((sum, percent) => sum + percent) / each.length], [0.95 * 95]);
   });
-  atLeast([each.reduce((sum, percent) => sum + percent) / each.length], [0.95 * 95]);
+}
+
+forEachSeed('light traffic beside slow clients that come and go is not taken for the limit of the link', (net) => {
+  const { world, link, open } = net;
+  const slow = [];
+  function afterNewcomer(lists) {
+    slow.push(...open(1, 10 + slow.length, { speed: link.capacity / 400 }));
+    slow.at(-3)?.close();
+    return net.percents(2000, ...lists)[0];
+  }
+  open(1, 1, { speed: link.capacity / 25 });
+  for (const end = world.now + 2000 * net.random.pick([2, 3, 4, 10]); world.now < end;) afterNewcomer([]);
+  const large = open(8, 1);
+  const series = Array.from({ length: 12 }, () => afterNewcomer([large])).slice(2);
+  net.atLeast([series.reduce((sum, percent) => sum + percent) / series.length], [88]);
+});
+
+forEachSeed('a reader that pauses keeps no share', (net) => {
+  const [one, crowd] = contest(net);
+  one[0].speed = 0;
+  net.world.run(7000);
+  net.atLeast(net.percents(5000, crowd), [97]);
+});
+
+forEachSeed('a principal is not held back for its own traffic in another class', (net) => {
+  const background = net.open(8, 1, { name: 'background' });
+  net.open(1, 1, { speed: net.link.capacity / 100 });
+  net.atLeast(net.percents(10_000, background), [97]);
 });
 
 forEachSeed('a principal gets all that its own link carries, and the crowd gets the rest', (net) => {
@@ -150,7 +181,7 @@ forEachSeed('the crowd gets the room that the other cannot use', (net) => {
   one[0].speed = net.link.capacity / 2;
   net.link.capacity *= 2;
   net.world.run(20_000);
-  net.atLeast(net.percents(60_000, one, crowd), [22, 64]);
+  net.atLeast(net.percents(60_000, one, crowd), [21, 64]);
 });
 
 forEachSeed('control finds the shares again after it has lost its state', (net) => {

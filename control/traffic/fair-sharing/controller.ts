@@ -34,7 +34,8 @@ const GAIN = { firstOfRate: 0.5, firstOfOffer: 0.15, later: 0.1 };
 /** After a trial that gained nothing, the next waits so long that such trials cost this part of the traffic. A party that has been fast does not wait. */
 const WASTED_PART = 0.035;
 
-const RAISE = { everyMs: 8000, forMs: 1500, first: 1.15, most: 2 };
+/** A hold that no gain has just borne out is tested soon: before another trial can be due. */
+const RAISE = { everyMs: 8000, soonMs: 1500, forMs: 1500, first: 1.15, most: 4 };
 
 /** The rate that each party may claim of a capacity, by `partyKey`. A demand may be infinite. */
 export type Divide = (capacity: number, demandOf: (party: PartyTraffic) => number) => Map<number, number>;
@@ -69,7 +70,7 @@ export class Controller {
     );
     estimate.leaders = this.#leaders.map(partyKey);
     const isContested = this.#others.some(isBusy) || this.#leaders.filter(isBusy).length > 1;
-    if (estimate.leaders.length === 0 || !isContested) this.#release();
+    if (estimate.leaders.length === 0 || (!isContested && !estimate.trial)) this.#release();
 
     if (estimate.trial) this.#continueTrial(estimate.trial);
     else if (!estimate.raise) this.#watch();
@@ -142,8 +143,8 @@ export class Controller {
     Object.assign(this.estimate, { leaders: [], trial: undefined, raise: undefined });
   }
 
-  #hold({ capacity, leaders }: Holding): void {
-    const nextRaiseAt = this.now + RAISE.everyMs;
+  #hold({ capacity, leaders }: Holding, raiseInMs: number): void {
+    const nextRaiseAt = this.now + raiseInMs;
     Object.assign(this.estimate, { capacity, leaders, trial: undefined, raise: undefined, lags: {}, nextRaiseAt });
   }
 
@@ -163,7 +164,8 @@ export class Controller {
   #watch(): void {
     const { estimate, now } = this;
     const total = rateOf(this.parties);
-    const shares = total < MIN_TOTAL ? undefined : this.divide(total, (party) => this.#mightTake(party));
+    const isShared = total >= MIN_TOTAL && new Set(this.parties.map(({ principalId }) => principalId)).size > 1;
+    const shares = isShared ? this.divide(total, (party) => this.#mightTake(party)) : undefined;
     const limits = this.limits();
     const lags: Estimate['lags'] = {};
     for (const party of this.parties.filter(isBusy)) {
@@ -186,7 +188,7 @@ export class Controller {
       const peaks = Object.fromEntries(laggards.map((key) => [key, lags[key]?.peak]));
       this.#beginTrial(laggards, peaks, this.#typicalTotal);
     } else if (estimate.leaders.length > 0 && now >= estimate.nextRaiseAt) {
-      estimate.raise = { factor: RAISE.first, endsAt: now + RAISE.forMs, ratesBefore: this.#rates };
+      this.#beginRaise(RAISE.first);
     }
   }
 
@@ -200,7 +202,7 @@ export class Controller {
     Object.assign(estimate, { trial, capacity, leaders: estimate.leaders.filter((key) => !freed.has(key)) });
     const { offer } = this.#makeRoom(trial);
     if (offer === 0 || estimate.leaders.every((key) => freed.has(key))) {
-      this.#hold(fallback);
+      this.#hold(fallback, RAISE.soonMs);
       return;
     }
 
@@ -239,51 +241,52 @@ export class Controller {
   #continueTrial(trial: Trial): void {
     const { estimate, now } = this;
     const { lagging, offer } = this.#makeRoom(trial);
-    const laggards = this.#among(trial.laggards);
+    const laggards = this.#among(trial.laggards).filter(isBusy);
     const stillLagging = new Set(lagging);
-    this.#noteAppetite(laggards.filter((party) => isBusy(party) && !stillLagging.has(party)));
-    if (lagging.length === 0) {
-      this.#hold(estimate);
-      return;
-    }
-
-    const rate = rateOf(laggards);
+    this.#noteAppetite(laggards.filter((party) => !stillLagging.has(party)));
     const unusedPart = Math.max(0, 1 - rateOf(this.parties) / estimate.capacity);
     trial.wastedMs += unusedPart * (now - trial.steppedAt);
     trial.steppedAt = now;
-    const isBuffered = sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
+
     const isAhead = (parties: readonly PartyTraffic[]): boolean =>
       rateOf(parties) > (1 + GAIN.later) * sumOf(parties, (party) => trial.ratesBefore[partyKey(party)] ?? 0);
+    const isGaining = rateOf(laggards) > trial.goal;
+    if (isGaining) Object.assign(trial, { goal: (1 + GAIN.later) * rateOf(laggards), gainedAt: now });
     // A gain that does not last was a slow client's gulp.
     if (!isAhead(laggards)) trial.gainedAt = undefined;
-    if (rate > trial.goal) {
-      Object.assign(trial, { goal: (1 + GAIN.later) * rate, gainedAt: now });
-    } else if (isBuffered && now - trial.startedAt < PATIENCE_MS.most) {
+    const isBuffered = sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
+    if (isBuffered && now - trial.startedAt < PATIENCE_MS.most)
       trial.endsAt = Math.max(trial.endsAt, now + PATIENCE_MS.first);
-    } else if (now < Math.max(trial.endsAt, (trial.gainedAt ?? -Infinity) + PATIENCE_MS.afterGain)) {
-      return;
-    } else if (trial.gainedAt !== undefined && isAhead(lagging)) {
+    const isOver = now >= Math.max(trial.endsAt, (trial.gainedAt ?? -Infinity) + PATIENCE_MS.afterGain);
+
+    if (laggards.length === 0) {
+      this.#giveUp(trial, unusedPart);
+    } else if (lagging.length === 0) {
+      this.#hold(estimate, trial.gainedAt === undefined ? RAISE.soonMs : RAISE.everyMs);
+    } else if (isOver && trial.gainedAt !== undefined && isAhead(lagging)) {
       // They have stopped at limits of their own, or the capacity was set too high. A second trial tells which.
       this.#beginTrial(lagging.map(partyKey), this.#rates, Math.min(estimate.capacity, this.#typicalTotal));
-    } else {
-      this.#giveUp(trial, lagging, offer, unusedPart);
+    } else if (isOver) {
+      // Leaders that stayed far under their limits were slowed by something else, and the trial has shown nothing.
+      if (rateOf(this.#leaders) > 0.8 * sumOf(this.limits().values(), (limit) => limit)) {
+        this.#noteAppetite(this.#leaders.filter((party) => !this.#findingOf(party)));
+        for (const party of lagging) this.#noteOwnLimit(party, party.rate);
+        this.#giveUp(trial, unusedPart);
+      } else {
+        this.#hold(trial.fallback, RAISE.soonMs);
+      }
     }
   }
 
-  #giveUp(trial: Trial, lagging: readonly PartyTraffic[], offer: number, unusedPart: number): void {
+  #giveUp({ wastedMs, gainedAt, fallback }: Trial, unusedPart: number): void {
     const { estimate } = this;
-    // Leaders that stayed far under their limits were slowed by something else, and the trial has shown nothing.
-    if (rateOf(this.#leaders) > 0.8 * sumOf(this.limits().values(), (limit) => limit)) {
-      this.#noteAppetite(this.#leaders.filter((party) => !this.#findingOf(party)));
-      for (const party of lagging) this.#noteOwnLimit(party, party.rate);
-      estimate.nextTrialAt = this.now + (trial.wastedMs + (unusedPart * TRAFFIC_WINDOW_MS) / 2) / WASTED_PART;
-    }
-    const hasHelpedOthers = trial.gainedAt !== undefined || unusedPart * estimate.capacity < offer / 2;
-    this.#hold(hasHelpedOthers ? estimate : trial.fallback);
+    // The rates lag behind by half of their window.
+    estimate.nextTrialAt = this.now + (wastedMs + (unusedPart * TRAFFIC_WINDOW_MS) / 2) / WASTED_PART;
+    this.#hold(gainedAt === undefined ? fallback : estimate, RAISE.soonMs);
   }
 
-  #endRaise({ factor, ratesBefore }: Raise): void {
-    const { estimate, now } = this;
+  #endRaise({ factor, ratesBefore, totalBefore }: Raise): void {
+    const { estimate } = this;
     const limits = this.limits();
     const addedTo = (party: PartyTraffic): number => (limits.get(partyKey(party)) ?? 0) * (1 - 1 / factor);
     const gainOf = (party: PartyTraffic): number => party.rate - (ratesBefore[partyKey(party)] ?? 0);
@@ -294,16 +297,21 @@ export class Controller {
 
     if (leaders.every((party) => party.rate < (limits.get(partyKey(party)) ?? 0) / factor - addedTo(party))) {
       this.#release();
-    } else if (losers.length > 0 || total < estimate.capacity + added / 2) {
+    } else if (losers.length > 0 || total < totalBefore + added / 2) {
       // The small first step may have seemed to cost them nothing only by chance.
       if (factor === RAISE.first ** 2) this.#noteAppetite(losers);
-      this.#hold(estimate);
+      this.#hold(estimate, RAISE.everyMs);
     } else {
       // There was room, and the others had not taken it.
       for (const party of others) this.#noteOwnLimit(party, Math.max(party.rate, party.rate - gainOf(party)));
       estimate.capacity = total;
-      const next = Math.min(RAISE.most, factor ** 2);
-      estimate.raise = { factor: next, endsAt: now + RAISE.forMs, ratesBefore: this.#rates };
+      this.#beginRaise(Math.min(RAISE.most, factor ** 2));
     }
+  }
+
+  #beginRaise(factor: number): void {
+    const { estimate, now } = this;
+    const totalBefore = Math.max(this.#typicalTotal, factor > RAISE.first ? estimate.capacity : 0);
+    estimate.raise = { factor, endsAt: now + RAISE.forMs, ratesBefore: this.#rates, totalBefore };
   }
 }

@@ -29,6 +29,7 @@ export interface Raise {
   factor: number;
   endsAt: number;
   ratesBefore: ByParty<number>;
+  totalBefore: number;
 }
 
 /** What experiments have shown of a party. */

@@ -1,5 +1,6 @@
 import { inBothDirections } from '../../../shared/internal/budget.js';
 import {
+  FAIR_LIMIT_LIFE_MS,
   type FairLimits,
   reportTraffic,
   TRAFFIC_REPORT_MS,
@@ -11,8 +12,8 @@ import { type Database, type GatewayHandler, gatewayHandler, only, type Queries 
 import { readPolicy } from '../bandwidth/queries.js';
 import { answerReports, type FairSharing, newFairSharing, sharesFairly } from './reports.js';
 
-/** A batch costs in proportion to the whole cluster, however few it answers. */
-const BATCH_GAP_MS = 100;
+/** A batch costs in proportion to the whole cluster, however few it answers. So a large cluster gets fewer batches. */
+const BATCH_GAP = { leastMs: 100, ofDuration: 5, mostMs: FAIR_LIMIT_LIFE_MS / 3 };
 const NO_LIMITS: FairLimits = { limits: inBothDirections(() => []), reportInMs: TRAFFIC_REPORT_MS.alone };
 
 /** Holds the row's lock until the transaction ends. A crash of the database empties the table. */
@@ -39,8 +40,13 @@ async function answerBatch({ leases }: Database, reports: TrafficReport[]): Prom
 
 /** Hears what each gateway moves, and tells it whom to hold back. */
 export function trafficHandler(database: Database): GatewayHandler {
-  const batches = new SerialBatcher((reports: TrafficReport[]) => answerBatch(database, reports), {
-    gapMs: BATCH_GAP_MS,
-  });
+  const limits = { gapMs: BATCH_GAP.leastMs };
+  const batches = new SerialBatcher(async (reports: TrafficReport[]) => {
+    const startedAt = performance.now();
+    const answers = await answerBatch(database, reports);
+    const gapMs = BATCH_GAP.ofDuration * (performance.now() - startedAt);
+    limits.gapMs = Math.min(BATCH_GAP.mostMs, Math.max(BATCH_GAP.leastMs, gapMs));
+    return answers;
+  }, limits);
   return gatewayHandler(reportTraffic, async (report) => (await batches.add(report)).get(report) ?? NO_LIMITS);
 }
