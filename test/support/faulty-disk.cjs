@@ -3,6 +3,7 @@
 const fs = require('node:fs');
 const { syncBuiltinESMExports } = require('node:module');
 const { dirname, join } = require('node:path');
+const { promisify } = require('node:util');
 
 const { FAULTY_DISK_STORE: store, FAULTY_DISK_STATE: state } = process.env;
 
@@ -20,16 +21,24 @@ function injectFault(call, path, bytes) {
   else throw Object.assign(new Error(`${code}: injected`), { code });
 }
 
-/** Counts calls of every kind down in the file `fail-nth`, and fails the last one before or after it has taken effect. */
-async function counted(path, call) {
+/** Counts calls of every kind down in the file `fail-nth`. For the last one, gives whether it fails before or after it has taken effect. */
+function countDown(path) {
   const file = join(state, 'fail-nth');
   const fault = fs.existsSync(file) && JSON.parse(fs.readFileSync(file, 'utf8') || 'null');
-  if (!fault || fault.left === 0) return call();
+  if (!fault || fault.left === 0) return undefined;
   fs.writeFileSync(file, JSON.stringify({ ...fault, left: fault.left - 1 }));
-  if (fault.left > 1) return call();
+  if (fault.left > 1) return undefined;
   journal({ failed: 'nth', path });
-  if (fault.when === 'after') await (await call())?.close?.();
-  throw Object.assign(new Error('EIO: injected'), { code: 'EIO' });
+  return fault.when === 'after' ? 'after' : 'before';
+}
+
+const injectedError = () => Object.assign(new Error('EIO: injected'), { code: 'EIO' });
+
+async function counted(path, call) {
+  const when = countDown(path);
+  if (!when) return call();
+  if (when === 'after') await (await call())?.close?.();
+  throw injectedError();
 }
 
 function watch(handle, path) {
@@ -79,4 +88,40 @@ fs.promises.open = async (path, ...rest) => {
   watch(handle, path);
   return handle;
 };
+
+// Readers use plain descriptors. Their calls have no effect on the disk, so each fails before it is made.
+const pathsRead = new Map();
+function failIfDue(path) {
+  if (isWatched(path) && countDown(path)) throw injectedError();
+}
+const real = { ...fs };
+fs.openSync = (path, ...rest) => {
+  failIfDue(path);
+  const fd = real.openSync(path, ...rest);
+  pathsRead.set(fd, path);
+  return fd;
+};
+fs.readSync = (fd, ...rest) => {
+  failIfDue(pathsRead.get(fd));
+  return real.readSync(fd, ...rest);
+};
+function replacePromisified(name, call) {
+  fs[name] = Object.assign((...args) => real[name](...args), { [promisify.custom]: call });
+}
+replacePromisified('open', async (path, ...rest) => {
+  failIfDue(path);
+  const fd = await promisify(real.open)(path, ...rest);
+  pathsRead.set(fd, path);
+  return fd;
+});
+replacePromisified('read', async (fd, ...rest) => {
+  failIfDue(pathsRead.get(fd));
+  return promisify(real.read)(fd, ...rest);
+});
+replacePromisified('fsync', async (fd) => {
+  const [path, { size }] = [pathsRead.get(fd), fs.fstatSync(fd)];
+  failIfDue(path);
+  await promisify(real.fsync)(fd);
+  journal({ synced: path, size });
+});
 syncBuiltinESMExports();
