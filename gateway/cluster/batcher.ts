@@ -110,6 +110,11 @@ export class Batcher<Question, Value> {
     return this.#queues.size > 1 || performance.now() < this.#contendedUntil;
   }
 
+  /** Owners that take turns have their batches cut by their shares. */
+  get #halvedAbove(): number {
+    return this.#isContended ? Infinity : (this.rules.halvedAbove ?? Infinity);
+  }
+
   #weigh(owner: string, key: string, question: Question): Asked<Value> {
     const json = JSON.stringify(question);
     const weight = Math.ceil(json.length / KiB) + (this.rules.extraWeightOf?.(question) ?? 0);
@@ -150,10 +155,9 @@ export class Batcher<Question, Value> {
   /** One question of each owner, round after round. An owner whose first did not fit leads the next batch. */
   #takeBatch(share: number): Asked<Value>[] {
     const batch: Asked<Value>[] = [];
-    const { maxWeight = MAX_BATCH_ITEMS, halvedAbove = Infinity } = this.rules;
     const waiters = this.#waiters;
-    const rest = waiters - Math.max(halvedAbove, Math.ceil((waiters + this.#waitersOfLastBatch) / 2));
-    let room = maxWeight;
+    const rest = waiters - Math.max(this.#halvedAbove, Math.ceil((waiters + this.#waitersOfLastBatch) / 2));
+    let room = this.rules.maxWeight ?? MAX_BATCH_ITEMS;
     const turns = [...this.#queues].map(([owner, queue]) => ({ owner, queue, used: 0 }));
     for (let round = turns; round.length > 0;) {
       round = round.filter((turn) => {
@@ -181,7 +185,7 @@ export class Batcher<Question, Value> {
     const backlog = [...this.#queues].map(([owner, queue]) => ({ owner, queue, count: queue.asked.length }));
     try {
       const answers = await this.#answer(batch);
-      if (this.#waiters >= (this.rules.halvedAbove ?? Infinity) / 2 && !this.#isContended) {
+      if (this.#waiters >= this.#halvedAbove / 2) {
         void this.#sendNext(share);
         settleAll(answers);
         return;
@@ -206,7 +210,6 @@ export class Batcher<Question, Value> {
   async #answer(batch: readonly Asked<Value>[]): Promise<Answered<Value>[]> {
     try {
       const answers = await this.send(`[${batch.map(({ json }) => json).join(',')}]`);
-      if (answers.length < batch.length) throw new Error('Control left a question unanswered');
       return batch.map(({ waiters }, index) => ({ waiters, answer: answers[index] }));
     } catch (error) {
       if (!isFaultOfBatch(error)) throw error;
@@ -223,8 +226,8 @@ function fail<Value>(questions: readonly Asked<Value>[], error: unknown): void {
 }
 
 function settle<Value>(waiters: readonly Waiter<Value>[], answer: Answer<Value> | undefined): void {
-  if (!answer) throw new Error('Control left a question unanswered');
-  if ('value' in answer) for (const waiter of waiters) waiter.resolve(answer.value);
+  if (!answer) for (const waiter of waiters) waiter.reject(new Error('Control left a question unanswered'));
+  else if ('value' in answer) for (const waiter of waiters) waiter.resolve(answer.value);
   else for (const waiter of waiters) waiter.reject(SluiceError.fromFailure(answer.failure));
 }
 

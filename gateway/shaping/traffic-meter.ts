@@ -3,7 +3,7 @@ import { type Party, partyKey } from '../../shared/traffic.js';
 
 /** A party that moves nothing for this long has paused, and wants no share. One that a crowd starves is seldom so silent. */
 const PAUSED_MS = 4000;
-/** Beside the busy parties, whom the slots bound, a reading has only so many of the fastest. */
+/** Beside the busy parties, a reading has only so many of the fastest. */
 const MOST_LIGHT_PARTIES = 32;
 
 /** What a party did between two readings. */

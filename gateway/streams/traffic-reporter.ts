@@ -20,7 +20,7 @@ import type { Stream } from './stream.js';
 const LARGE_STREAM_BYTES = 256 * KiB;
 /** What an upload that is held back may have waiting in its socket. It covers a round trip to anywhere. */
 const UNREAD = { seconds: 0.3, leastBytes: 64 * KiB };
-/** Reading the sockets' queues takes 1 ms for these. The gulps of more streams even out without it. */
+/** Reading the sockets' queues takes 2 ms for these. The gulps of more streams even out without it. */
 const MOST_QUEUES_READ = 1000;
 
 interface Progress {

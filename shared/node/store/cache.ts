@@ -83,7 +83,7 @@ export class BlobCache {
     const bytes = Buffer.allocUnsafeSlow(blob.size);
     const reader = this.store.read(await this.segments(blob));
     await reader.read(bytes, 0).finally(() => reader.close());
-    // This takes at most 0.12 ms, which is what handing it to a thread would cost.
+    // This takes at most 0.12 ms. Web Crypto's thread would need a copy of the bytes first.
     if (createHash('sha256').update(bytes).digest('hex') !== blob.sha256)
       throw damaged('they no longer have their SHA-256');
     return bytes;

@@ -26,7 +26,7 @@ function versionOf({ ino, size, ctimeMs }: Stats, now: number): string | undefin
 
 /**
  * A file that is open for reading. A local disk answers from memory for an open file, and for bytes that have been
- * read just now. Such calls are made on the event loop: each takes 3 µs there, and ten times as much through a thread.
+ * read just now. Such calls are made on the event loop: each takes about 4 µs, far less than a trip to a thread.
  * A network's file system may hang at any call, so there all go through threads.
  */
 export class OpenFile {
