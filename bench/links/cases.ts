@@ -102,10 +102,10 @@ class Cases {
     return 1 - own / (alone - seconds);
   }
 
-  /** TCP counts bytes once the gap before them is filled, so a count can exceed what the link carries. */
+  /** Over a whole cycle of BBR's. TCP counts bytes once the gap before them is filled, so a count can exceed what the link carries. */
   async #rateAlone(clients: Clients, capacity: number): Promise<number> {
     await wait(WARM_UP_SECONDS);
-    const [rate = NaN] = await ratesOf(2 * WARM_UP_SECONDS, clients);
+    const [rate = NaN] = await ratesOf(10, clients);
     return Math.min(rate, capacity);
   }
 

@@ -199,3 +199,16 @@ forEachSeed('a failed trial does not delay help for the principal that it held b
   net.world.run(10_000);
   net.atLeast(net.percents(5000, one, crowd), [44, 44]);
 });
+
+forEachSeed('a slow client that reads in large gulps is not taken for a hungry one', (net) => {
+  const first = net.open(8, 1);
+  net.world.run(3000);
+  const [slow] = net.open(1, 2, { speed: net.link.capacity / 50 });
+  const seconds = Array.from({ length: 20 }, (_, second) => {
+    slow.speed = net.link.capacity / (second === 3 ? 1 : 50);
+    slow.pace = net.link.capacity;
+    const [own, others] = net.percents(1000, first, [slow]);
+    return own + others;
+  });
+  net.atLeast([seconds.reduce((sum, percent) => sum + percent) / seconds.length], [92]);
+});

@@ -7,10 +7,15 @@ import type { ByParty, Estimate, Finding, Holding, Raise, Trial } from './estima
 /** Lighter traffic fills no link that is worth sharing, and says little about it. */
 const MIN_TOTAL = 256 * KiB;
 const BUSY_PART = 0.5;
+const WHOLE_WINDOW_PART = 0.95;
 const TOTALS_KEPT = 6;
 
 /** Parts of a party's share. A leader that lags is set free, and may then overrun the others, so it must lag by more. */
-const SHARE_PART = { lagging: 0.9, leaderLagging: 0.75, caughtUp: 0.95 };
+const SHARE_PART = { lagging: 0.9, leaderLagging: 0.75, caughtUp: 0.9, keepingUp: 0.75 };
+/** A slow client can take its share for a moment, in one gulp. */
+const KEEPING_UP_MS = 1500;
+/** Of the leaders' shares. It makes up for the noise in the capacity, and the others take the rest. */
+const HELD_PART = 0.97;
 /** So long that the rates of its second half were all measured after the lag began. */
 const LAG_MS = 2 * TRAFFIC_WINDOW_MS;
 /** For each step. */
@@ -24,7 +29,7 @@ const NOTICED_PART = 0.02;
 const OWN_LIMIT_HEADROOM = 1.25;
 
 /** A trial keeps at most this part of the capacity free for the laggards. */
-const OFFERED_PART = 0.3;
+const OFFERED_PART = 0.25;
 /** A connection that a crowd has starved may be in a retransmission timeout. One that has gained before gets longer. */
 const PATIENCE_MS = { first: 1250, proven: 4000, afterGain: 2000, most: 15_000 };
 /** What a proxy's buffers may hold of each of the leaders' streams, by the laggards' failures. A trial waits that out. */
@@ -35,7 +40,7 @@ const GAIN = { firstOfRate: 0.5, firstOfOffer: 0.15, later: 0.1 };
 const WASTED_PART = 0.035;
 
 /** A hold that no gain has just borne out is tested soon: before another trial can be due. */
-const RAISE = { everyMs: 8000, soonMs: 1500, forMs: 1500, first: 1.15, most: 4 };
+const RAISE = { everyMs: 8000, soonMs: 1500, forMs: 1500, recoveryMs: 4000, first: 1.15, most: 4 };
 
 /** The rate that each party may claim of a capacity, by `partyKey`. A demand may be infinite. */
 export type Divide = (capacity: number, demandOf: (party: PartyTraffic) => number) => Map<number, number>;
@@ -74,7 +79,7 @@ export class Controller {
 
     if (estimate.trial) this.#continueTrial(estimate.trial);
     else if (!estimate.raise) this.#watch();
-    else if (now >= estimate.raise.endsAt) this.#endRaise(estimate.raise);
+    else this.#continueRaise(estimate.raise);
   }
 
   /** The leaders' limits, by `partyKey`. */
@@ -82,7 +87,8 @@ export class Controller {
     const { leaders, raise } = this.estimate;
     if (leaders.length === 0) return new Map();
     const shares = this.#shares();
-    return new Map(leaders.map((key) => [key, (raise?.factor ?? 1) * (shares.get(key) ?? Infinity)]));
+    const part = this.#others.some(isBusy) ? HELD_PART : 1;
+    return new Map(leaders.map((key) => [key, (raise?.factor ?? 1) * part * (shares.get(key) ?? Infinity)]));
   }
 
   get #rates(): ByParty<number> {
@@ -164,7 +170,10 @@ export class Controller {
   #watch(): void {
     const { estimate, now } = this;
     const total = rateOf(this.parties);
-    const isShared = total >= MIN_TOTAL && new Set(this.parties.map(({ principalId }) => principalId)).size > 1;
+    const isShared =
+      now >= estimate.recoveredAt &&
+      total >= MIN_TOTAL &&
+      new Set(this.parties.map(({ principalId }) => principalId)).size > 1;
     const shares = isShared ? this.divide(total, (party) => this.#mightTake(party)) : undefined;
     const limits = this.limits();
     const lags: Estimate['lags'] = {};
@@ -185,8 +194,9 @@ export class Controller {
       now - (lags[key]?.since ?? now) >= LAG_MS &&
       (now >= estimate.nextTrialAt || estimate.findings[key]?.failures === 0);
     if (laggards.some(isDue)) {
-      const peaks = Object.fromEntries(laggards.map((key) => [key, lags[key]?.peak]));
-      this.#beginTrial(laggards, peaks, this.#typicalTotal);
+      const settled = this.parties.filter((party) => (lags[partyKey(party)]?.peak ?? party.rate) > 0);
+      const before = settled.map((party) => [partyKey(party), lags[partyKey(party)]?.peak ?? party.rate] as const);
+      this.#beginTrial(laggards, Object.fromEntries(before), this.#typicalTotal);
     } else if (estimate.leaders.length > 0 && now >= estimate.nextRaiseAt) {
       this.#beginRaise(RAISE.first);
     }
@@ -196,7 +206,7 @@ export class Controller {
     const { estimate, now } = this;
     const fallback = { capacity: estimate.capacity, leaders: estimate.leaders };
     const rate = sumOf(laggards, (key) => ratesBefore[key] ?? 0);
-    const times = { startedAt: now, steppedAt: now, endsAt: now, wastedMs: 0 };
+    const times = { startedAt: now, steppedAt: now, patienceMs: 0, endsAt: now, wastedMs: 0 };
     const trial = { laggards, ratesBefore, fallback, ...times, goal: rate };
     const freed = new Set(laggards);
     Object.assign(estimate, { trial, capacity, leaders: estimate.leaders.filter((key) => !freed.has(key)) });
@@ -212,7 +222,8 @@ export class Controller {
     const isStarved = rate < offer / 2;
     const drainMs = isStarved || fallback.leaders.length === 0 ? (1000 * unseen) / offer : 0;
     const patienceMs = isStarved && failures.includes(0) ? PATIENCE_MS.proven : PATIENCE_MS.first;
-    trial.endsAt += Math.min(PATIENCE_MS.most, patienceMs + drainMs);
+    trial.patienceMs = Math.min(PATIENCE_MS.most, patienceMs + drainMs);
+    trial.endsAt += trial.patienceMs;
     trial.goal += Math.min(GAIN.firstOfRate * rate, GAIN.firstOfOffer * offer);
   }
 
@@ -225,9 +236,8 @@ export class Controller {
     );
     const shareOf = (party: PartyTraffic): number => shares.get(partyKey(party)) ?? Infinity;
     const dueTo = (party: PartyTraffic): number => Math.min(shareOf(party), this.#offeredTo(party, trial));
-    const lagging = this.#among(trial.laggards).filter(
-      (party) => isBusy(party) && party.rate < SHARE_PART.caughtUp * dueTo(party),
-    );
+    const enough = SHARE_PART[trial.caughtUpAt === undefined ? 'caughtUp' : 'keepingUp'];
+    const lagging = this.#among(trial.laggards).filter((party) => isBusy(party) && party.rate < enough * dueTo(party));
     const ahead = lagging.length > 0 ? this.#others.filter((party) => party.rate > shareOf(party)) : [];
     estimate.leaders = [...estimate.leaders, ...ahead.map(partyKey)];
     // A crowd that lags for a moment would overrun a leader with few connections as soon as it has recovered.
@@ -238,12 +248,24 @@ export class Controller {
     return { lagging, offer: sumOf(lagging, (party) => dueTo(party) - party.rate) };
   }
 
+  /** Whoever arrives during a trial takes part, once its rate covers a whole window. It would otherwise wait for the next. */
+  #addNewcomers(trial: Trial): void {
+    for (const party of this.#others) {
+      const key = partyKey(party);
+      if (key in trial.ratesBefore || party.busyPart < WHOLE_WINDOW_PART) continue;
+      trial.laggards.push(key);
+      trial.ratesBefore[key] = party.rate;
+      trial.goal += (1 + GAIN.firstOfRate) * party.rate;
+    }
+  }
+
   #continueTrial(trial: Trial): void {
     const { estimate, now } = this;
+    this.#addNewcomers(trial);
     const { lagging, offer } = this.#makeRoom(trial);
     const laggards = this.#among(trial.laggards).filter(isBusy);
     const stillLagging = new Set(lagging);
-    this.#noteAppetite(laggards.filter((party) => !stillLagging.has(party)));
+    trial.caughtUpAt = lagging.length === 0 ? (trial.caughtUpAt ?? now) : undefined;
     const unusedPart = Math.max(0, 1 - rateOf(this.parties) / estimate.capacity);
     trial.wastedMs += unusedPart * (now - trial.steppedAt);
     trial.steppedAt = now;
@@ -256,12 +278,15 @@ export class Controller {
     if (!isAhead(laggards)) trial.gainedAt = undefined;
     const isBuffered = sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
     if (isBuffered && now - trial.startedAt < PATIENCE_MS.most)
-      trial.endsAt = Math.max(trial.endsAt, now + PATIENCE_MS.first);
+      trial.endsAt = Math.max(trial.endsAt, now + trial.patienceMs);
     const isOver = now >= Math.max(trial.endsAt, (trial.gainedAt ?? -Infinity) + PATIENCE_MS.afterGain);
 
+    if (isOver && lagging.length > 0) this.#noteAppetite(laggards.filter((party) => !stillLagging.has(party)));
     if (laggards.length === 0) {
       this.#giveUp(trial, unusedPart);
-    } else if (lagging.length === 0) {
+    } else if (trial.caughtUpAt !== undefined) {
+      if (now - trial.caughtUpAt < KEEPING_UP_MS) return;
+      this.#noteAppetite(laggards);
       this.#hold(estimate, trial.gainedAt === undefined ? RAISE.soonMs : RAISE.everyMs);
     } else if (isOver && trial.gainedAt !== undefined && isAhead(lagging)) {
       // They have stopped at limits of their own, or the capacity was set too high. A second trial tells which.
@@ -285,7 +310,7 @@ export class Controller {
     this.#hold(gainedAt === undefined ? fallback : estimate, RAISE.soonMs);
   }
 
-  #endRaise({ factor, ratesBefore, totalBefore }: Raise): void {
+  #continueRaise({ factor, endsAt, ratesBefore, totalBefore }: Raise): void {
     const { estimate } = this;
     const limits = this.limits();
     const addedTo = (party: PartyTraffic): number => (limits.get(partyKey(party)) ?? 0) * (1 - 1 / factor);
@@ -294,12 +319,17 @@ export class Controller {
     const added = sumOf(leaders, addedTo);
     const total = Math.min(...estimate.totals.slice(-TOTALS_KEPT / 2));
     const losers = others.filter((party) => gainOf(party) < -added / 4);
+    if (this.now < endsAt && losers.length === 0) return;
 
-    if (leaders.every((party) => party.rate < (limits.get(partyKey(party)) ?? 0) / factor - addedTo(party))) {
+    if (
+      losers.length === 0 &&
+      leaders.every((party) => party.rate < (limits.get(partyKey(party)) ?? 0) / factor - addedTo(party))
+    ) {
       this.#release();
     } else if (losers.length > 0 || total < totalBefore + added / 2) {
       // The small first step may have seemed to cost them nothing only by chance.
       if (factor === RAISE.first ** 2) this.#noteAppetite(losers);
+      if (factor > RAISE.first) estimate.recoveredAt = this.now + RAISE.recoveryMs;
       this.#hold(estimate, RAISE.everyMs);
     } else {
       // There was room, and the others had not taken it.

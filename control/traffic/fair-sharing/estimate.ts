@@ -16,10 +16,13 @@ export interface Trial {
   ratesBefore: ByParty<number>;
   startedAt: number;
   steppedAt: number;
+  /** How long it waits for a first gain, once the leaders' limits have reached the network. */
+  patienceMs: number;
   endsAt: number;
   /** The rate of the laggards together that counts as their next gain. */
   goal: number;
   gainedAt?: number | undefined;
+  caughtUpAt?: number | undefined;
   /** What has gone unused, as time at the full capacity. */
   wastedMs: number;
 }
@@ -48,10 +51,21 @@ export interface Estimate extends Holding {
   findings: ByParty<Finding>;
   trial?: Trial | undefined;
   raise?: Raise | undefined;
+  /** Until then the others may still be slow from a raise that went too far. */
+  recoveredAt: number;
   nextTrialAt: number;
   nextRaiseAt: number;
 }
 
 export function noEstimate(): Estimate {
-  return { capacity: 0, leaders: [], totals: [], lags: {}, findings: {}, nextTrialAt: 0, nextRaiseAt: 0 };
+  return {
+    capacity: 0,
+    leaders: [],
+    totals: [],
+    lags: {},
+    findings: {},
+    recoveredAt: 0,
+    nextTrialAt: 0,
+    nextRaiseAt: 0,
+  };
 }
