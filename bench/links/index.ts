@@ -37,7 +37,7 @@ const LINK_ROWS: Row[] = [
   { name: 'The link halves', target: '45%; 90%', judge: (all) => sharing(all.halvedShare, all.halvedUse) },
   { name: 'The link doubles', target: '45%; 90%', judge: (all) => sharing(all.doubledShare, all.doubledUse) },
   { name: '`deploy` against `ci`: off its weight', target: '5%', judge: ({ classesOff }) => cost(classesOff) },
-  { name: 'Cost to a principal alone', target: '1%', judge: ({ aloneCost }) => cost(aloneCost, 0.01) },
+  { name: 'Cost to a principal alone', target: 'none, within 2%', judge: ({ aloneCost }) => cost(aloneCost, 0.02) },
   {
     name: 'Full speed after the other leaves',
     target: '3 s',

@@ -13,7 +13,7 @@ t.test('a steady rate reads the same however the readings are spaced', (t) =>
       const meter = new TrafficMeter(0);
       let now = 0;
       const readings = pauses.map((ms) => {
-        meter.count(party, { bytes: (rate * ms) / 1000, bufferBytes: 0, streams: 1 });
+        meter.count(party, { bytes: (rate * ms) / 1000, bufferBytes: 0, busyMs: ms, streams: 1 });
         return meter.read((now += ms));
       });
       const [last] = readings.at(-1);
@@ -24,8 +24,14 @@ t.test('a steady rate reads the same however the readings are spaced', (t) =>
 
 t.test('a party that has left fades, and is then forgotten', async (t) => {
   const meter = new TrafficMeter(0);
-  meter.count(party, { bytes: 1000, bufferBytes: 500, streams: 2 });
+  meter.count(party, { bytes: 1000, bufferBytes: 500, busyMs: 2000, streams: 2 });
   t.same(meter.read(1000), [{ ...party, rate: 1000, bufferRate: 500, busyPart: 1, streams: 2 }]);
   t.has(meter.read(1750), [{ rate: 250, bufferRate: 0, busyPart: 0.25 }]);
   t.same(meter.read(2000), []);
+});
+
+t.test('a party that fetches one file after another is busy, even if none is running at a reading', async (t) => {
+  const meter = new TrafficMeter(0);
+  for (let file = 0; file < 10; file++) meter.count(party, { bytes: 1000, bufferBytes: 0, busyMs: 90, streams: 0 });
+  t.has(meter.read(1000), [{ rate: 10_000, busyPart: 0.9 }]);
 });

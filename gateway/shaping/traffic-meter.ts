@@ -12,7 +12,9 @@ export interface Tally {
   bytes: number;
   /** How many more that is than the gateway read or wrote, because socket buffers drained or filled. */
   bufferBytes: number;
-  /** That are still running, and would take more if they could. */
+  /** How long its large streams ran, added up. Those would take more if they could. */
+  busyMs: number;
+  /** Of them, those that are still running. */
   streams: number;
 }
 
@@ -31,14 +33,15 @@ export class TrafficMeter {
 
   constructor(private readAt: number) {}
 
-  count(party: Party, { bytes, bufferBytes, streams }: Tally): void {
+  count(party: Party, { bytes, bufferBytes, busyMs, streams }: Tally): void {
     const tally = this.#tallies.get(partyKey(party));
     if (tally) {
       tally.bytes += bytes;
       tally.bufferBytes += bufferBytes;
+      tally.busyMs += busyMs;
       tally.streams += streams;
     } else {
-      this.#tallies.set(partyKey(party), { party, bytes, bufferBytes, streams });
+      this.#tallies.set(partyKey(party), { party, bytes, bufferBytes, busyMs, streams });
     }
   }
 
@@ -54,14 +57,14 @@ export class TrafficMeter {
     const parties = new Map<number, PartyTraffic>();
     for (const { from, to, tallies } of this.#intervals) {
       const part = (to - Math.max(from, start)) / TRAFFIC_WINDOW_MS;
-      for (const [key, { party, bytes, bufferBytes, streams }] of tallies) {
+      for (const [key, { party, bytes, bufferBytes, busyMs, streams }] of tallies) {
         const { rate = 0, busyPart = 0 } = parties.get(key) ?? {};
         parties.set(key, {
           principalId: party.principalId,
           class: party.class,
           rate: Math.round(rate + (part * 1000 * bytes) / (to - from)),
           bufferRate: to === now ? Math.round((1000 * bufferBytes) / (to - from)) : 0,
-          busyPart: busyPart + (streams > 0 ? part : 0),
+          busyPart: busyPart + part * Math.min(1, busyMs / (to - from)),
           streams,
         });
       }
@@ -79,7 +82,7 @@ export class TrafficMeter {
     for (const [key, tally] of this.#tallies) {
       const movedAt = tally.bytes > 0 ? now : (earlier.get(key) ?? now);
       this.#movedAt.set(key, movedAt);
-      if (now - movedAt >= PAUSED_MS) tally.streams = 0;
+      if (now - movedAt >= PAUSED_MS) tally.busyMs = 0;
     }
   }
 }

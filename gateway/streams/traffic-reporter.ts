@@ -46,6 +46,7 @@ export class TrafficReporter {
   readonly #stopping = new AbortController();
   /** How much of each running stream has been counted. */
   readonly #counted = new Map<Stream, Progress>();
+  #readAt = 0;
   #pauseMs = TRAFFIC_REPORT_MS.competing;
 
   constructor(private readonly parts: TrafficReporterParts) {
@@ -58,7 +59,7 @@ export class TrafficReporter {
   }
 
   ended(stream: Stream): void {
-    this.#count(stream, this.#counted.get(stream) ?? { moved: 0, carried: 0 }, stream.moved, 0);
+    this.#count(stream, stream.moved, false);
     if (this.#counted.size > 0) this.#counted.delete(stream);
     if (stream.facts.direction === 'upload') this.parts.queues.limitUnread(stream.exchange.req.socket, Infinity);
   }
@@ -68,28 +69,34 @@ export class TrafficReporter {
     return this.#loop.stop();
   }
 
-  #count(stream: Stream, progress: Progress, carried: number, streams: number): void {
-    const { facts, moved } = stream;
+  #count(stream: Stream, carried: number, isRunning: boolean): Progress {
+    const { facts, moved, openedAt } = stream;
+    const progress = this.#counted.get(stream) ?? { moved: 0, carried: 0 };
     const bytes = Math.max(0, carried - progress.carried);
-    this.#meters[facts.direction].count(facts.pass, { bytes, bufferBytes: bytes - (moved - progress.moved), streams });
+    const isLarge = (facts.size ?? Infinity) > LARGE_STREAM_BYTES && (isRunning || moved > 0);
+    this.#meters[facts.direction].count(facts.pass, {
+      bytes,
+      bufferBytes: bytes - (moved - progress.moved),
+      busyMs: isLarge ? performance.now() - Math.max(openedAt, this.#readAt) : 0,
+      streams: Number(isLarge && isRunning),
+    });
     progress.moved = moved;
     progress.carried += bytes;
+    return progress;
   }
 
   #countRunning(stream: Stream, looksAtQueue: boolean): void {
     const { facts, moved, exchange } = stream;
     const queued = looksAtQueue ? this.parts.queues.length(exchange.req.socket, facts.direction) : 0;
     const carried = facts.direction === 'download' ? moved - queued : moved + queued;
-    const progress = this.#counted.get(stream) ?? { moved: 0, carried: 0 };
-    this.#counted.set(stream, progress);
-    this.#count(stream, progress, carried, Number((facts.size ?? Infinity) > LARGE_STREAM_BYTES));
+    this.#counted.set(stream, this.#count(stream, carried, true));
   }
 
   async #report(): Promise<void> {
     const { gatewayId, control, scheduler, openStreams } = this.parts;
     const running = openStreams().filter(({ waiting }) => !waiting);
     for (const stream of running) this.#countRunning(stream, running.length <= MOST_QUEUES_READ);
-    const sentAt = performance.now();
+    const sentAt = (this.#readAt = performance.now());
     const traffic = inBothDirections((direction) => this.#meters[direction].read(sentAt));
     this.#pauseMs = TRAFFIC_REPORT_MS.competing;
     if (DIRECTIONS.every((direction) => traffic[direction].length === 0)) return;

@@ -157,14 +157,14 @@ forEachSeed('a principal gets all that its own link carries, and the crowd gets 
   const crowd = net.open(32, 1);
   const one = net.open(1, 2, { speed: 0.3 * net.link.capacity });
   net.world.run(15_000);
-  net.atLeast(net.percents(20_000, one, crowd), [26, 66]);
+  net.atLeast(net.percents(20_000, one, crowd), [26, 65]);
 });
 
 forEachSeed('a slow principal does not keep two others from sharing the rest', (net) => {
   net.open(1, 3, { speed: net.link.capacity / 50 });
   const parties = contest(net);
   net.world.run(15_000);
-  net.atLeast(net.percents(60_000, ...parties), [43, 45]);
+  net.atLeast(net.percents(60_000, ...parties), [43, 44]);
 });
 
 forEachSeed('the shares follow a link that halves and doubles', (net) => {

@@ -102,7 +102,7 @@ class Gateway {
     for (const stream of this.streams) {
       const { moved, delivered = moved, counted = { moved: 0, delivered: 0 } } = stream;
       const bytes = delivered - counted.delivered;
-      const tally = { bytes, bufferBytes: bytes - (moved - counted.moved), streams: 1 };
+      const tally = { bytes, bufferBytes: bytes - (moved - counted.moved), busyMs: Infinity, streams: 1 };
       this.#meters[stream.direction].count(stream.party, tally);
       stream.counted = { moved, delivered };
     }

@@ -7,7 +7,7 @@ import type { ByParty, Estimate, Finding, Holding, Raise, Trial } from './estima
 /** Lighter traffic fills no link that is worth sharing, and says little about it. */
 const MIN_TOTAL = 256 * KiB;
 const BUSY_PART = 0.5;
-const WHOLE_WINDOW_PART = 0.95;
+const WHOLE_WINDOW_PART = 0.8;
 const TOTALS_KEPT = 6;
 
 /** Parts of a party's share. A leader that lags is set free, and may then overrun the others, so it must lag by more. */
@@ -276,7 +276,8 @@ export class Controller {
     if (isGaining) Object.assign(trial, { goal: (1 + GAIN.later) * rateOf(laggards), gainedAt: now });
     // A gain that does not last was a slow client's gulp.
     if (!isAhead(laggards)) trial.gainedAt = undefined;
-    const isBuffered = sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
+    const overLimits = rateOf(this.#leaders) / sumOf(this.limits().values(), (limit) => limit);
+    const isBuffered = overLimits > 1.1 && sumOf(this.#leaders, ({ bufferRate }) => bufferRate) > offer / 3;
     if (isBuffered && now - trial.startedAt < PATIENCE_MS.most)
       trial.endsAt = Math.max(trial.endsAt, now + trial.patienceMs);
     const isOver = now >= Math.max(trial.endsAt, (trial.gainedAt ?? -Infinity) + PATIENCE_MS.afterGain);
@@ -293,7 +294,7 @@ export class Controller {
       this.#beginTrial(lagging.map(partyKey), this.#rates, Math.min(estimate.capacity, this.#typicalTotal));
     } else if (isOver) {
       // Leaders that stayed far under their limits were slowed by something else, and the trial has shown nothing.
-      if (rateOf(this.#leaders) > 0.8 * sumOf(this.limits().values(), (limit) => limit)) {
+      if (overLimits > 0.8) {
         this.#noteAppetite(this.#leaders.filter((party) => !this.#findingOf(party)));
         for (const party of lagging) this.#noteOwnLimit(party, party.rate);
         this.#giveUp(trial, unusedPart);
