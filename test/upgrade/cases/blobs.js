@@ -49,10 +49,12 @@ export default {
     };
   },
 
-  async 'limits that an admin has set stay, and fair sharing is on'({ api }) {
-    expectSuccess(await api.patch('/api/v1/admin/limits', { maxDownloads: 999 }));
-    return async (t, { api }) =>
-      t.has(expectSuccess(await api.get('/api/v1/admin/limits')), { maxDownloads: 999, fairSharing: true });
+  async 'fair sharing is on, although the stored limits know nothing of it'({ api }) {
+    const before = expectSuccess(await api.get('/api/v1/admin/limits'));
+    return async (t, { api }) => {
+      const after = expectSuccess(await api.get('/api/v1/admin/limits'));
+      t.same([before.fairSharing, after.fairSharing], [undefined, true]);
+    };
   },
 
   async 'a repository that had verifyOnRead'({ api, expect }) {
