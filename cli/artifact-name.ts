@@ -1,11 +1,11 @@
 import { SluiceHttpError } from '../sdk/errors.js';
 import type { SluiceClient } from '../sdk/node/client.js';
-import type { Artifact } from '../shared/api/catalog.js';
+import type { Artifact, PackageArtifact } from '../shared/api/catalog.js';
 import { Id } from '../shared/api/fields.js';
 import { formatIdentity } from '../shared/packages/identity.js';
 import { versionKey } from '../shared/packages/version.js';
 import { type PackageSpec, parseLocation, parsePackageSpec, parseRepository } from './arguments.js';
-import { usageError } from './exit.js';
+import { CliError, usageError } from './exit.js';
 import type { Context } from './run.js';
 
 export const ARTIFACT_HELP = `
@@ -59,16 +59,57 @@ export function titleOf(artifact: Artifact): string {
   return nameOf(artifact) + (artifact.kind === 'asset' ? ` (revision ${artifact.revision})` : '');
 }
 
+export function statusOf({
+  status,
+  corrupt,
+  flagged,
+}: Pick<PackageArtifact, 'status' | 'corrupt' | 'flagged'>): string {
+  return [status, corrupt && 'corrupt', flagged && 'flagged'].filter(Boolean).join(',') || '-';
+}
+
 /** The parameters of an operation on one artifact. */
 export function at({ repository, id }: Artifact): { repository: string; id: string } {
   return { repository, id };
 }
 
-export async function findArtifact(client: SluiceClient, name: ArtifactName, signal: AbortSignal): Promise<Artifact> {
+function isMissing(error: unknown): boolean {
+  return error instanceof SluiceHttpError && error.reason === 'artifact_not_found';
+}
+
+/** Runs `ask` for a package. If it has no such version, and no build was named, it asks for that version's highest build. */
+export async function orAnyBuild<Wanted extends PackageSpec, Result>(
+  wanted: Wanted,
+  ask: (wanted: Wanted) => Promise<Result>,
+): Promise<Result> {
+  try {
+    return await ask(wanted);
+  } catch (error) {
+    const { version } = wanted;
+    if (!isMissing(error) || version === undefined || version.includes('+')) throw error;
+    return ask({ ...wanted, version: undefined, range: `[${version}]` }).catch((second: unknown) => {
+      throw isMissing(second) ? error : second;
+    });
+  }
+}
+
+/** What is about to be changed must be named in full, so a build is taken only if it may be `chosen`. */
+export async function findArtifact(
+  client: SluiceClient,
+  name: ArtifactName,
+  signal: AbortSignal,
+  { chosen = false } = {},
+): Promise<Artifact> {
   if ('id' in name) return client.api.getArtifact(name, { signal });
   if ('path' in name) return client.api.getAsset(name, { signal });
   try {
-    return await client.api.resolvePackage(name, { signal });
+    return await orAnyBuild(name, async (wanted) => {
+      const found = await client.api.resolvePackage(wanted, { signal });
+      if (chosen || wanted === name) return found;
+      throw new CliError(
+        'not_found',
+        `There is no such version without a build. Name it in full, as in ${nameOf(found)}.`,
+      );
+    });
   } catch (error) {
     // A quarantined version does not resolve, but it is listed, and must be named to be released.
     const { version, ...rest } = name;
@@ -88,7 +129,7 @@ export async function openArtifact(
   const name = parseArtifactName(text, how);
   const { signal } = context;
   const client = await context.connect();
-  return { client, artifact: await findArtifact(client, name, signal), options: { signal } };
+  return { client, artifact: await findArtifact(client, name, signal, how), options: { signal } };
 }
 
 /** Finds them all before the caller changes any. */

@@ -4,7 +4,7 @@ import { parseBaseUrl } from '../sdk/http/urls.js';
 import type { SluiceClient } from '../sdk/node/client.js';
 import { codeOf } from '../shared/errors.js';
 import type { Environment } from '../shared/node/variables.js';
-import { CliError, usageError } from './exit.js';
+import { usageError } from './exit.js';
 import { DEFAULT_PROFILE, type LoginProfile, Profiles } from './profiles.js';
 
 export interface ConnectionFlags {
@@ -16,19 +16,30 @@ export interface ConnectionFlags {
 /** With `oidcFile`, the credential is got by exchanging the token in that file. */
 export type ServerAccess = Omit<LoginProfile, 'token'> & { token?: string; oidcFile?: string };
 
+function decodeSecret(bytes: Uint8Array): string {
+  return new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8').decode(bytes).trim();
+}
+
 /** `named` says where the bytes came from. */
 export function decodeToken(bytes: Uint8Array, named: string): string {
-  const token = new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8').decode(bytes).trim();
+  return requireToken(decodeSecret(bytes), named);
+}
+
+function requireToken(token: string, named: string): string {
   if (/^[!-~]+$/.test(token)) return token;
   throw usageError(`Cannot use ${named}: ${token ? 'it must hold one token and nothing else' : 'it is empty'}.`);
 }
 
 /** `named` stands for the path in messages, since a token given by mistake as the path must not be printed. */
-export async function readToken(path: string, named = 'the file that --token-file names'): Promise<string> {
+export async function readSecretFile(path: string, named: string): Promise<string> {
   const bytes = await readFile(path).catch((error: unknown) => {
     throw usageError(`Cannot read ${named} (${codeOf(error) ?? 'error'}).`);
   });
-  return decodeToken(bytes, named);
+  return decodeSecret(bytes);
+}
+
+export async function readToken(path: string, named = 'the file that --token-file names'): Promise<string> {
+  return requireToken(await readSecretFile(path, named), named);
 }
 
 /** An empty variable counts as unset. */
@@ -58,7 +69,7 @@ async function chooseProfile(flags: ConnectionFlags, env: Environment): Promise<
   throw usageError('There is no profile of that name. "sluice profiles" lists them, and "sluice login" adds one.');
 }
 
-/** A key that was saved for an address, in a profile or by the local server, is never used for another. */
+/** A key that was saved for an address, in a profile or by the local server, is never used for another. With no key, what is public can be read. */
 export async function chooseServer(flags: ConnectionFlags, env: Environment): Promise<ServerAccess> {
   const variables = flags.profile === undefined ? env : {};
   const named = flags.baseUrl ?? variable(variables, 'SLUICE_BASE_URL');
@@ -70,10 +81,7 @@ export async function chooseServer(flags: ConnectionFlags, env: Environment): Pr
 
   const profile = await chooseProfile(flags, env);
   if (profile && [undefined, profile.baseUrl].includes(baseUrl)) return { ...profile, token: token ?? profile.token };
-  if (baseUrl !== undefined) {
-    const advice = 'Set SLUICE_TOKEN or SLUICE_TOKEN_FILE, or run "sluice login".';
-    throw new CliError('unauthorized', `A server is named, but no key for it. ${advice}`);
-  }
+  if (baseUrl !== undefined) return { baseUrl };
 
   const { findLocalServer } = await import('../ops/standalone/local.js');
   const local = await findLocalServer(env);

@@ -93,13 +93,20 @@ function systemMessage(error: unknown): string | undefined {
   return `${error.path}: ${description}.`;
 }
 
+/** The server's advice is for HTTP. */
+function commandMessage({ reason, message }: SluiceHttpError): string {
+  if (reason === 'served') return `${message} To force it, add --force.`;
+  if (reason !== 'credential_missing') return message;
+  return 'A server is named, but no key for it, and this is not public. Set SLUICE_TOKEN or SLUICE_TOKEN_FILE, or run "sluice login".';
+}
+
 export function failureOf(error: unknown): ErrorReport {
   const code = error instanceof SettingsError ? 'invalid_input' : (codeOf(error) ?? 'error');
   const message = systemMessage(error) ?? messageOf(error);
   if (error instanceof SluiceHttpError) {
     return {
       code,
-      message,
+      message: commandMessage(error),
       reason: error.reason,
       requestId: error.requestId,
       details: error.details,

@@ -1,6 +1,7 @@
 import { SluiceHttpError } from '../sdk/errors.js';
 import { Action, type Grant } from '../shared/api/access.js';
-import { usageError } from './exit.js';
+import { formatGrant } from '../shared/api/grant-scope.js';
+import { CliError, usageError } from './exit.js';
 
 const MAX_EDIT_ATTEMPTS = 20;
 
@@ -25,12 +26,25 @@ export function parseGrant(text: string): Grant {
   return { repository, actions, ...(prefix && { pathPrefix: prefix.normalize('NFC') }) };
 }
 
-export function formatGrant({ repository, pathPrefix, actions }: Grant): string {
-  return `${repository}${pathPrefix === undefined ? '' : `/${pathPrefix}`}:${actions.join(',')}`;
-}
-
 function sameScope(a: Grant, b: Grant): boolean {
   return a.repository === b.repository && a.pathPrefix?.replace(/\/$/, '') === b.pathPrefix?.replace(/\/$/, '');
+}
+
+/** Takes rights away from a principal or a group, or says what it holds instead. */
+export function revoking(name: string): (held: Grant[], removed: Grant) => Grant[] {
+  return (held, removed) => {
+    const rest = withoutGrant(held, removed);
+    if (rest) return rest;
+    throw new CliError(
+      'not_found',
+      `${name} has no grant ${formatGrant(removed)}. Its grants: ${held.map(formatGrant).join(' ') || 'none'}`,
+    );
+  };
+}
+
+/** For an option that may be given several times. */
+export function repeatedGrant(text: string, earlier: Grant[] = []): Grant[] {
+  return withGrant(earlier, parseGrant(text));
 }
 
 export function withGrant(held: Grant[], added: Grant): Grant[] {

@@ -8,8 +8,10 @@ import { addClassCommands } from './commands/class.js';
 import { addCollectionCommands } from './commands/collection.js';
 import { addCompletionCommands } from './commands/completion.js';
 import { addEventsCommand } from './commands/events.js';
+import { addExplainCommand } from './commands/explain.js';
 import { addGetCommand } from './commands/get.js';
 import { addGrantCommands } from './commands/grant.js';
+import { addGroupCommands } from './commands/group.js';
 import { addIssuerCommands } from './commands/issuer.js';
 import { addJobCommands } from './commands/job.js';
 import { addKeyCommands } from './commands/key.js';
@@ -32,6 +34,8 @@ import { addRetentionCommands } from './commands/retention.js';
 import { addAcceptRollbackCommand, addKeptCommands } from './commands/rollback.js';
 import { addServerCommands } from './commands/server.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
+import { addSsoCommands } from './commands/sso.js';
+import { addStageCommands } from './commands/stage.js';
 import { addTokenCommands } from './commands/token.js';
 import { addTransferCommands } from './commands/transfer.js';
 import { addShowCommand } from './commands/show.js';
@@ -87,18 +91,27 @@ export function createProgram(args: string[]): Command {
     addSearchCommands,
     addPropertyCommands,
     addReleaseCommands,
+    addStageCommands,
     addCollectionCommands,
     addRefCommands,
   ].forEach((add) => add(program));
   program.commandsGroup('Administration:');
-  [addRepoCommands, addPrincipalCommands, addKeyCommands, addLimitsCommands, addJobCommands].forEach((add) =>
-    add(program),
-  );
+  [addRepoCommands, addLimitsCommands, addJobCommands].forEach((add) => add(program));
+  program.commandsGroup('People and rights:');
+  [
+    addPrincipalCommands,
+    addGroupCommands,
+    addGrantCommands,
+    addExplainCommand,
+    addKeyCommands,
+    addPasswdCommand,
+    addSsoCommands,
+    addIssuerCommands,
+  ].forEach((add) => add(program));
   program.commandsGroup('Transfers and traffic:');
   [addTokenCommands, addTransferCommands, addMonitorCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
     add(program),
   );
-  [addGrantCommands, addPasswdCommand, addIssuerCommands].forEach((add) => add(program));
   program.commandsGroup('Upkeep and history:');
   [addUpkeepCommands, addRetentionCommands, addEventsCommand, addWebhookCommands, addAuditCommand].forEach((add) =>
     add(program),

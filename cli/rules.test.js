@@ -5,11 +5,13 @@ import { parseExpiry, parseLocation, parsePackageSpec, parseQuota } from '#cli/a
 import { complete } from '#cli/commands/completion.js';
 import { foldName, localNameProblem } from '#cli/files/local-names.js';
 import { parsePattern, pathMatcher } from '#cli/files/patterns.js';
-import { formatGrant, parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
+import { formatDeclaredStage, parseDeclaredStages } from '#cli/gates.js';
+import { parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
 import { createProgram } from '#cli/program.js';
 import { progressLine } from '#cli/terminal/progress.js';
 import { safe } from '#cli/terminal/text.js';
 import { Action } from '#shared/api/access.js';
+import { formatGrant } from '#shared/api/grant-scope.js';
 import { LiveLimits } from '#shared/api/admin.js';
 import { exactSize, formatBytes, parseSize } from '#shared/sizes.js';
 
@@ -43,6 +45,27 @@ t.test('sizes and expiries are exact, and ambiguous ones are refused', async (t)
   for (const text of ['3m', '90', '01/02/2030']) t.throws(() => parseExpiry(text, 0), usage, text);
   t.same([0, 1023, 1024, 2 ** 20 - 1, 2 ** 32].map(formatBytes), ['0 B', '1023 B', '1.0 KiB', '1.0 MiB', '4.0 GiB']);
 });
+
+t.test(
+  'a declared stage reads back as it is shown, and a gate that is mistyped or given twice is refused',
+  async (t) => {
+    const gates = fc.shuffledSubarray(['approved', 'after=test', 'group=ops']);
+    holds(t, gates, (chosen) => {
+      const [, prod] = parseDeclaredStages(['test', chosen.length > 0 ? `prod:${chosen.join(', ')}` : 'prod']);
+      const [name, shown = ''] = formatDeclaredStage(prod).split(':');
+      return name === 'prod' && shown.split(',').sort().join() === chosen.toSorted().join();
+    });
+    for (const text of [
+      'prod:',
+      'prod:aproved',
+      'prod:approved=no',
+      'prod:after',
+      'prod:group=a,group=b',
+      'prod:after=qa',
+    ])
+      t.throws(() => parseDeclaredStages([text]), usage, text);
+  },
+);
 
 t.test('a grant reads back as it is shown, and revoking undoes granting', async (t) => {
   const grant = fc.record(

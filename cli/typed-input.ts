@@ -3,6 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import type { z } from 'zod';
 import { NewProperties } from '../shared/api/properties.js';
 import { MAX_JSON_BYTES } from '../shared/limits.js';
+import { plainMessage } from '../shared/plain-messages.js';
 import { usageError } from './exit.js';
 
 export interface PropertyFlags {
@@ -17,10 +18,12 @@ export function repeated(text: string, earlier: string[] = []): string[] {
 }
 
 export function checked<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
-  const result = schema.safeParse(value);
+  const result = schema.safeParse(value, { error: plainMessage });
   if (result.success) return result.data;
-  const problems = result.error.issues.map(({ path, message }) => [path.join('.'), message].filter(Boolean).join(': '));
-  throw usageError(`Cannot use ${what}. ${problems.slice(0, 3).join('; ')}.`);
+  const problems = result.error.issues.map(
+    ({ path, message }) => `${path.length > 0 ? `"${path.join('.')}"` : 'It'} ${message}.`,
+  );
+  throw usageError(`Cannot use ${what}. ${problems.slice(0, 3).join(' ')}`);
 }
 
 /** Reads a JSON object from a file as people type and save it. */

@@ -21,7 +21,6 @@ import {
 } from './api/index.js';
 import { startBackgroundWork } from './background.js';
 import { forgetCompiledSchemas, refreshEntries } from './catalog/index.js';
-import { OidcVerifier } from './identity/index.js';
 import { WebhookSender } from './journal/index.js';
 import { Database, migrate, readInstallationId } from './platform/index.js';
 import { revokeStaleTransfers } from './transfers/index.js';
@@ -45,11 +44,11 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     await database.follow(log);
     database.guard.onBehind = forgetCompiledSchemas;
     const installationId = await readInstallationId(database.reads);
-    const oidc = new OidcVerifier(new Agent({ connect: trusting(settings.ca), maxResponseSize: MiB }));
+    const oidcAgent = new Agent({ connect: trusting(settings.ca), maxResponseSize: MiB });
     const { allowedTargets, clusterSecret } = settings;
     const webhookSender = new WebhookSender(database, outboundAgent(allowedTargets, settings.ca), installationId, log);
     const services = { database, installationId, clusterSecret, log };
-    const handlers = publicHandlers(oidc, allowedTargets);
+    const handlers = publicHandlers(oidcAgent, allowedTargets);
     const handle = getRequestListener(createApp(handlers, services).fetch);
     const handleInternal = internalListener(internalHandlers(services), services);
     const server = createServer(
@@ -70,7 +69,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
         polls.close(settings.drainTimeoutMs);
         await Promise.all([background.stop(), drain(server, settings.drainTimeoutMs)]);
         await webhookSender.stop();
-        await Promise.all([oidc.close(), database.close()]);
+        await Promise.all([oidcAgent.destroy(), database.close()]);
       },
     };
   } catch (error) {

@@ -1,5 +1,17 @@
 import { SluiceError } from './errors.js';
 
+/** The built-in principal of requests without a credential. */
+export const ANONYMOUS = 'anonymous';
+/** Stands for the credential of such a request. No header or query can carry it. */
+export const NO_CREDENTIAL = '';
+
+export function credentialMissing(): SluiceError {
+  return new SluiceError(
+    'credential_missing',
+    'This is not public. Send an API key or a transfer token in the header "Authorization: Bearer KEY".',
+  );
+}
+
 /** A transfer token is a JWT. No API key has this shape. */
 export function isTransferToken(credential: string): boolean {
   return /^eyJ[\w-]+\.[\w-]+\.[\w-]+$/.test(credential);
@@ -12,12 +24,7 @@ export function credentialOf(authorization: string | undefined, queryToken: stri
     if (credential !== undefined) return credential;
     throw new SluiceError('credential_invalid', 'The Authorization header must read "Bearer KEY".');
   }
-  if (queryToken === undefined) {
-    throw new SluiceError(
-      'credential_missing',
-      'Send an API key or a transfer token in the header "Authorization: Bearer KEY".',
-    );
-  }
+  if (queryToken === undefined) return NO_CREDENTIAL;
   if (typeof queryToken === 'string' && isTransferToken(queryToken)) return queryToken;
   throw new SluiceError(
     'credential_invalid',

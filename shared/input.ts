@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { isReason, SluiceError } from './errors.js';
+import { plainMessage } from './plain-messages.js';
 
 const MAX_PROBLEMS = 10;
 const MAX_PROBLEM_LENGTH = 300;
@@ -9,9 +10,7 @@ export function parseInput<Schema extends z.ZodType>(schema: Schema, input: unkn
   // An error map takes zod off its compiled path, so it is used only once something is known to be wrong.
   const quick = z.safeParse(schema, input);
   if (quick.success) return quick.data;
-  const result = z.safeParse(schema, input, {
-    error: (issue) => (issue.input === undefined ? 'is required' : undefined),
-  });
+  const result = z.safeParse(schema, input, { error: plainMessage });
 
   const issues = (result.error ?? quick.error).issues.slice(0, MAX_PROBLEMS);
   const problems = issues.map((issue) => ({
@@ -19,8 +18,8 @@ export function parseInput<Schema extends z.ZodType>(schema: Schema, input: unkn
     message: issue.message.slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),
   }));
   const reason = issues.map((issue): unknown => issue.code === 'custom' && issue.params?.reason).find(isReason);
-  const text = problems.map(({ field, message }) => (field ? `${field}: ${message}` : message)).join('; ');
-  throw new SluiceError(reason ?? 'invalid_request', `The ${what} is not valid. ${text}.`, { details: { problems } });
+  const text = problems.map(({ field, message }) => `${field ? `"${field}"` : `The ${what}`} ${message}.`).join(' ');
+  throw new SluiceError(reason ?? 'invalid_request', text, { details: { problems } });
 }
 
 /** Percent-decodes once. Unlike `URLSearchParams` it refuses what it cannot decode, which would name another file. */

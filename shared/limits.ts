@@ -8,6 +8,9 @@ export const MAX_JSON_DEPTH = 32;
 export const DEFAULT_PAGE_SIZE = 100;
 export const MAX_PAGE_SIZE = 1000;
 export const MAX_GRANTS = 256;
+export const MAX_GROUPS_PER_PRINCIPAL = 100;
+/** Of a group's grants together. A member's request may have to load those of all its groups. */
+export const MAX_GROUP_PREFIX_BYTES = 32 * KiB;
 export const MAX_IDEMPOTENCY_KEY_LENGTH = 255;
 export const SAVED_RESULT_DAYS = 7;
 
@@ -58,7 +61,7 @@ export const SIGNING_KEY_DAYS = 30;
 export const FINISHED_TRANSFER_DAYS = 7;
 
 /** What one address may send to one gateway without a good credential. */
-export const ANONYMOUS_REQUESTS = { burst: 500, perSecond: 50 };
+export const STRANGER_REQUESTS = { burst: 500, perSecond: 50 };
 export const FAILED_SIGN_INS = { burst: 30, perSecond: 1 };
 /** A gateway's connections that have shown no good credential: `most` of them for `graceMs`, and `kept` for longer. */
 export const STRANGER_CONNECTIONS = { kept: 1024, most: 8192, graceMs: 10_000 };
@@ -85,11 +88,20 @@ export const DEFAULT_KEY_OVERLAP_SECONDS = 24 * 3600;
 export const MAX_KEY_OVERLAP_SECONDS = 90 * 24 * 3600;
 export const DEFAULT_EXCHANGE_SECONDS = 3600;
 export const MAX_ISSUER_RULES = 100;
+export const MAX_SSO_PROVIDERS = 20;
+export const MAX_MAPPED_GROUPS = 1000;
+/** The requests without a credential that one gateway runs at once. Others wait for `waitMs`, in turns by address. */
+export const PUBLIC_REQUESTS = { running: 1024, runningPerAddress: 32, open: 4096, waitMs: 60_000 };
 
 export const MAX_WEBHOOKS = 100;
 export const WEBHOOK_TIMEOUT_MS = 15_000;
 /** Retention never takes the versions that a stage serves now, or would after two rollbacks. */
 export const SPARED_IN_EACH_STAGE = 3;
+export const MAX_RETENTION_RULES = 100;
+export const MAX_KEPT_FOLDERS = 10_000;
+export const MAX_DECLARED_STAGES = 100;
+export const MAX_STAGES_PER_VERSION = 1000;
+export const MAX_PROMOTIONS = 100;
 
 /** The free space that an S3 store reports, since S3 does not tell. */
 export const UNKNOWN_FREE_BYTES = Number.MAX_SAFE_INTEGER;

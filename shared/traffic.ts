@@ -1,8 +1,16 @@
 export const DIRECTIONS = ['download', 'upload'] as const;
 export type Direction = (typeof DIRECTIONS)[number];
 
-export const TRAFFIC_CLASSES = ['deploy', 'interactive', 'ci', 'background'] as const;
+/** The classes that an admin can give a principal. */
+export const PRINCIPAL_CLASSES = ['deploy', 'interactive', 'ci', 'background'] as const;
+/** `public` is the class of requests without a credential. */
+export const TRAFFIC_CLASSES = [...PRINCIPAL_CLASSES, 'public'] as const;
 export type TrafficClass = (typeof TRAFFIC_CLASSES)[number];
+
+export function byClass<Value>(make: (name: TrafficClass) => Value): Record<TrafficClass, Value> {
+  const [deploy, interactive, ci, background] = [make('deploy'), make('interactive'), make('ci'), make('background')];
+  return { deploy, interactive, ci, background, public: make('public') };
+}
 
 /** Whose share some traffic counts against. A principal's transfers may run in a lower class than its own. */
 export interface Party {

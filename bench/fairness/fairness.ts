@@ -1,4 +1,4 @@
-import type { ClassSettings } from '../../shared/api/admin.js';
+import type { PrincipalClass } from '../../shared/api/access.js';
 import type { Direction } from '../../shared/traffic.js';
 import { withCappedCluster } from './cluster.js';
 import { type Competitor, Trials } from './trials.js';
@@ -41,7 +41,10 @@ function pointsOff(shares: readonly number[], weights: readonly number[]): numbe
   return 100 * Math.max(...weights.map((weight, index) => Math.abs((shares[index] ?? 0) - weight / total)));
 }
 
-async function figuresOf(trials: Trials, classes: readonly ClassSettings[]): Promise<Figures> {
+async function figuresOf(
+  trials: Trials,
+  classes: readonly { name: PrincipalClass; weight: number }[],
+): Promise<Figures> {
   let connectionsPoints = 0;
   for (const connections of CONNECTION_MIXES) {
     const shares = await trials.contest([
@@ -84,7 +87,8 @@ export function measureFairness(options: {
 }): Promise<Fairness> {
   const { cap = DEFAULT_CAP, signal = new AbortController().signal } = options;
   return withCappedCluster({ ...options, cap, signal }, async (cluster, admin) => {
-    const { items: classes } = await admin.api.listClasses({}, { signal });
+    const { items } = await admin.api.listClasses({}, { signal });
+    const classes = items.flatMap(({ name, weight }) => (name === 'public' ? [] : { name, weight }));
     const measure = (direction: Direction): Promise<Figures> =>
       Trials.run(cluster, direction, signal, (trials) => figuresOf(trials, classes));
     return { cap, download: await measure('download'), upload: await measure('upload') };

@@ -3,7 +3,8 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SluiceClient } from '../../sdk/node/client.js';
 import { KiB } from '../../shared/limits.js';
-import type { Direction, TrafficClass } from '../../shared/traffic.js';
+import type { PrincipalClass } from '../../shared/api/access.js';
+import type { Direction } from '../../shared/traffic.js';
 import { Counters } from './counters.js';
 import { call, FILLER, LARGE_FILE, Load, REPOSITORY, type Destination } from './load.js';
 
@@ -23,7 +24,7 @@ export interface TwoGateways {
   /** An admin's, to each gateway's root. */
   gateways: readonly Destination[];
   /** Makes a new principal, and gives its destination to the repository through each gateway. */
-  addPrincipal: (trafficClass: TrafficClass) => Promise<readonly Destination[]>;
+  addPrincipal: (trafficClass: PrincipalClass) => Promise<readonly Destination[]>;
   /** Revokes those principals and waits until their streams have ended. An abandoned upload would drain for seconds. */
   clear: () => Promise<void>;
 }
@@ -34,7 +35,7 @@ export interface CappedCluster extends TwoGateways {
 
 /** A principal, with its number of connections to each gateway. */
 export interface Competitor {
-  class: TrafficClass;
+  class: PrincipalClass;
   connections: readonly [number, number];
 }
 

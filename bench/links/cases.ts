@@ -5,7 +5,8 @@ import { z } from 'zod';
 import { shell } from '../../ops/processes/programs.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import type { SluiceClient } from '../../sdk/node/client.js';
-import { DIRECTIONS, type TrafficClass } from '../../shared/traffic.js';
+import type { PrincipalClass } from '../../shared/api/access.js';
+import { DIRECTIONS } from '../../shared/traffic.js';
 import { withTwoGateways } from '../fairness/cluster.js';
 import type { TwoGateways } from '../fairness/trials.js';
 import { Clients, ratesOf } from './clients.js';
@@ -109,7 +110,7 @@ class Cases {
     return Math.min(rate, capacity);
   }
 
-  async #start(host: Host, connections: number, name: TrafficClass = 'ci', rate?: number): Promise<Clients> {
+  async #start(host: Host, connections: number, name: PrincipalClass = 'ci', rate?: number): Promise<Clients> {
     const destinations = await this.cluster.addPrincipal(name);
     const clients = new Clients({ direction, host, destinations, connections, rate });
     this.#running.push(clients);

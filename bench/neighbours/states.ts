@@ -122,8 +122,10 @@ export const versions = new SharedState(async (testbed, size) => {
     names.map((version) => ({ version, version_key: versionKey(version), prerelease: true })),
   );
   const staged = copies.map((copy, index) => ({ artifact_id: copy, version: names[index] ?? '' }));
+  const top = staged.pop();
   await seed.copyRows('stages', { artifact_id: id }, staged);
   await seed.copyRows('stage_history', { artifact_id: id }, staged);
+  if (top) await api.stageVersion({ repository, id: top.artifact_id, stage: STAGE });
   return artifactsOf(repository, id, copies);
 });
 

@@ -6,13 +6,14 @@ import { neighbours } from '../neighbours/index.js';
 import { catalog } from './catalog.js';
 import { collecting } from './collecting.js';
 import { footprint } from './footprint.js';
+import { groups } from './groups.js';
 import { migration } from './migration.js';
 import { peers } from './peers.js';
 import { s3 } from './s3.js';
 import { SHARING } from './sharing.js';
 
 const SECTIONS = new Map<string, () => Promise<Section>>(
-  Object.entries({ peers, s3, footprint, links, ...SHARING, catalog, collecting, migration, neighbours }),
+  Object.entries({ peers, s3, footprint, links, ...SHARING, catalog, groups, collecting, migration, neighbours }),
 );
 
 function print({ lines, met }: Section): void {

@@ -19,7 +19,7 @@ export function eachPathInTurn(paths: number): string {
 }
 
 export async function requestsPerSecond(
-  { directory, authorization }: PeerSetup,
+  { directory, authorization }: Pick<PeerSetup, 'directory' | 'authorization'>,
   URL: string,
   { connections, seconds, script = '' }: WrkOptions,
 ): Promise<number> {

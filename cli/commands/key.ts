@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import type { Command } from 'commander';
 import { Id } from '../../shared/api/fields.js';
 import { parseExpiry, parseSpan } from '../arguments.js';
@@ -26,13 +27,14 @@ async function create(context: Context, principal: string, flags: NewKeyFlags): 
 async function list(context: Context, principal: string): Promise<Listing> {
   const client = await context.connect();
   return listing(client.all.listKeys({ name: principal }, { signal: context.signal }), {
-    header: ['ID', 'CREATED', 'EXPIRES', 'LAST USED', 'NAME'],
+    header: ['ID', 'CREATED', 'EXPIRES', 'LAST USED', 'NAME', 'REPLACED BY'],
     cells: (key) => [
       key.id,
       formatTime(key.createdAt),
       formatTime(key.expiresAt ?? 'never'),
       formatTime(key.lastUsedAt ?? 'never'),
       key.name ?? '-',
+      key.successorId ?? '-',
     ],
     whenEmpty: `${principal} has no keys.`,
   });
@@ -43,14 +45,18 @@ function requireId(id: string): void {
   if (!Id.safeParse(id).success) throw usageError('Give the id of the key, as "sluice key list" shows it.');
 }
 
-async function rotate(context: Context, id: string, { overlap }: { overlap: string }): Promise<Outcome> {
-  requireId(id);
+async function rotate(context: Context, id: string | undefined, { overlap }: { overlap: string }): Promise<Outcome> {
+  if (id !== undefined) requireId(id);
   const ms = overlap === '0' ? 0 : parseSpan(overlap);
   if (ms === undefined) throw usageError('--overlap is a span (1h, 7d, 4w), or 0.');
+  const old = id === undefined ? 'the key in use' : `the key ${id}`;
   const { api } = await context.connect();
-  if (ms === 0) await context.confirm(`End the key ${id} at once`);
-  const key = await api.rotateKey({ id, body: { overlapSeconds: ms / 1000 } }, { signal: context.signal });
-  context.status.note(`Created the key ${key.id} in the place of ${id}. Its secret is shown only this once.`);
+  if (ms === 0) await context.confirm(`End ${old} at once`);
+  const key = await api.rotateKey(
+    { id: id ?? 'self', body: { overlapSeconds: ms / 1000 } },
+    { ...context.patiently, idempotencyKey: randomUUID() },
+  );
+  context.status.note(`Created the key ${key.id} in the place of ${old}. Its secret is shown only this once.`);
   return { value: key, lines: [key.secret] };
 }
 
@@ -75,8 +81,8 @@ export function addKeyCommands(program: Command): void {
     .action(action(create));
   key.command('list <principal>').alias('ls').description("list a principal's keys").action(action(list));
   key
-    .command('rotate <id>')
-    .description('create a key in the place of another, and print its secret alone on stdout')
+    .command('rotate [id]')
+    .description('create a key in the place of another, or of the one in use, and print its secret alone on stdout')
     .option('--overlap <span>', 'how long the old key works on, such as 1h, 7d or 0', '1d')
     .action(action(rotate));
   key.command('revoke <id>').aliases(['delete', 'rm']).description('revoke a key, at once').action(action(revoke));

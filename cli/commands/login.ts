@@ -14,9 +14,14 @@ import { formatTime } from '../terminal/text.js';
 
 const OVERRIDING = ['SLUICE_BASE_URL', 'SLUICE_TOKEN', 'SLUICE_TOKEN_FILE', 'SLUICE_DATA'];
 
+const OTHER_WAYS = ['tokenFile', 'user', 'oidcTokenFile'];
+
 interface LoginFlags extends ConnectionFlags {
   user?: string;
   oidcTokenFile?: string;
+  sso?: boolean;
+  provider?: string;
+  browser: boolean;
 }
 
 async function obtainCredential(
@@ -29,6 +34,10 @@ async function obtainCredential(
   const ask = async (what: string): Promise<string> =>
     decodeToken(await readSecret(`${what} for ${server.baseUrl}: `, signal), `the ${what} that was given`);
   if (flags.tokenFile !== undefined) return { token: await readToken(flags.tokenFile) };
+  if (flags.sso === true || flags.provider !== undefined || !flags.browser) {
+    const { signOn } = await import('../single-sign-on.js');
+    return signOn(context, api, flags.provider, flags.browser);
+  }
   if (flags.user !== undefined) {
     const [password = ''] = await readPasswords([`Password of ${flags.user}`], signal);
     return api.logIn({ body: { name: flags.user, password } }, { signal });
@@ -117,10 +126,14 @@ export function addLoginCommands(program: Command): void {
         'user',
       ]),
     )
+    .addOption(new Option('--sso', "sign in through your company's provider").conflicts(OTHER_WAYS))
+    .addOption(new Option('--provider <name>', 'for --sso, if the server has several').conflicts(OTHER_WAYS))
+    .addOption(new Option('--no-browser', 'for --sso: show an address to open elsewhere').conflicts(OTHER_WAYS))
     .addHelpText(
       'after',
       examples(
         'sluice login https://sluice.example.com',
+        'sluice login https://sluice.example.com --sso',
         'sluice login https://sluice.example.com --user release-manager',
         'sluice login https://staging.example.com --profile staging < ci.token',
       ),

@@ -4,6 +4,7 @@ import type { AssetArtifact, Folder, Package } from '../../shared/api/catalog.js
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { type Location, parseLocation, parsePackageSpec, parseRepository, prefixOf } from '../arguments.js';
+import { statusOf } from '../artifact-name.js';
 import { CliError, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -78,12 +79,15 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
     if (version ?? range) throw usageError('--versions takes [GROUP/]NAME, with no version.');
     const versions = client.all.listVersions({ repository: parseRepository(where), group, name }, { signal });
     return listing(atLeastOne(versions, `There is no package ${flags.versions} in ${place.repository}.`), {
-      header: ['VERSION', 'SIZE', 'PUBLISHED', 'ID'],
+      header: ['VERSION', 'SIZE', 'PUBLISHED', 'ID', 'STATUS', 'SERVED BY', 'REASON'],
       cells: (item) => [
-        item.corrupt ? `${item.version} (corrupt)` : item.version,
+        item.version,
         formatBytes(item.size),
         formatTime(item.createdAt),
         item.id,
+        statusOf(item),
+        item.servedBy.join(',') || '-',
+        item.statusReason ?? '-',
       ],
     });
   }
@@ -98,8 +102,15 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
     if (place.isFolder) throw usageError('--revisions takes the path of a file.');
     const revisions = client.all.listRevisions({ repository: place.repository, path: place.path }, { signal });
     return listing(atLeastOne(revisions, `There is no file ${where}.`), {
-      header: ['REVISION', 'SIZE', 'PUBLISHED', 'SHA-256'],
-      cells: (item) => [String(item.revision), formatBytes(item.size), formatTime(item.createdAt), item.sha256],
+      header: ['REVISION', 'SIZE', 'PUBLISHED', 'SHA-256', 'STATUS', 'REASON'],
+      cells: (item) => [
+        String(item.revision),
+        formatBytes(item.size),
+        formatTime(item.createdAt),
+        item.sha256,
+        statusOf(item),
+        item.statusReason ?? '-',
+      ],
     });
   }
   return listing(entriesAt(client, place, flags.recursive ?? false, signal), {

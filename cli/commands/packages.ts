@@ -3,6 +3,7 @@ import type { PackOptions } from '../../sdk/node/pack/pack.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
+import { orAnyBuild } from '../artifact-name.js';
 import { usageError } from '../exit.js';
 import { describeArtifact, save } from '../files/save.js';
 import { attemptsOption, examples } from '../help.js';
@@ -68,7 +69,8 @@ async function fetchPackage(
   }
   const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
   if (carried && !(await isPackage(carried, wanted))) throw notThisToken(carried);
-  return save(context, client, carried ?? (await client.api.resolvePackage(wanted, context.patiently)), { out, force });
+  const artifact = carried ?? (await orAnyBuild(wanted, (each) => client.api.resolvePackage(each, context.patiently)));
+  return save(context, client, artifact, { out, force });
 }
 
 const PATTERN_HELP = `

@@ -1,9 +1,10 @@
 import { type Command, Option } from 'commander';
-import { type Grant, type Principal, PrincipalKind, PrincipalLimits, TrafficClass } from '../../shared/api/access.js';
+import { type Grant, type Principal, PrincipalClass, PrincipalKind, PrincipalLimits } from '../../shared/api/access.js';
+import { formatGrant } from '../../shared/api/grant-scope.js';
 import { formatBytes, formatRate } from '../../shared/sizes.js';
 import { parseQuota } from '../arguments.js';
-import { CliError, usageError } from '../exit.js';
-import { formatGrant, GRANT_HELP, parseGrant, retryingConflicts, withGrant, withoutGrant } from '../grants.js';
+import { usageError } from '../exit.js';
+import { GRANT_HELP, parseGrant, repeatedGrant, retryingConflicts, revoking, withGrant } from '../grants.js';
 import { examples } from '../help.js';
 import { parseLimitFlags, withLimitFlags } from '../limit-flags.js';
 import { action, type Context } from '../run.js';
@@ -11,9 +12,10 @@ import { type Listing, listing, type Outcome } from '../terminal/print.js';
 import { formatQuota, formatTime, table } from '../terminal/text.js';
 
 interface PrincipalFlags {
-  class?: TrafficClass;
+  class?: PrincipalClass;
   admin?: boolean;
   disabled?: boolean;
+  rotatesOwnKeys?: boolean;
   quota?: string;
 }
 
@@ -24,8 +26,9 @@ interface NewPrincipalFlags extends PrincipalFlags {
 
 function withSettings(command: Command): Command {
   return withLimitFlags(command, PrincipalLimits)
-    .addOption(new Option('--class <class>', 'its traffic class').choices(TrafficClass.options))
+    .addOption(new Option('--class <class>', 'its traffic class').choices(PrincipalClass.options))
     .option('--quota <size>', 'the most that it may store, such as 500GiB, or none')
+    .option('--rotates-own-keys', 'let each of its keys rotate itself')
     .option('--admin', 'let it do everything');
 }
 
@@ -38,8 +41,8 @@ function settingsOf(flags: PrincipalFlags): Omit<PrincipalFlags, 'quota'> & { qu
   };
 }
 
-function rightsOf({ admin, grants }: Principal): string[] {
-  const rights = [...(admin ? ['admin'] : []), ...grants.map(formatGrant)];
+function rightsOf({ admin, grants, groups }: Principal): string[] {
+  const rights = [...(admin ? ['admin'] : []), ...grants.map(formatGrant), ...groups.map((name) => `group:${name}`)];
   return rights.length > 0 ? rights : ['none'];
 }
 
@@ -52,6 +55,8 @@ function shown(principal: Principal): Outcome {
   const rows = [
     ['Principal', `${principal.name}${principal.disabled ? ' (disabled)' : ''}`],
     ['Kind', principal.kind],
+    ...(principal.sso ? [['Known as', `${principal.sso.subject} at ${principal.sso.issuer}`]] : []),
+    ...(principal.rotatesOwnKeys ? [['Keys', 'may rotate themselves']] : []),
     ['Class', principal.class],
     ['Weight', String(principal.weight)],
     ['Downloads', formatLimits(principal.downloadBytesPerSecond, principal.maxDownloads)],
@@ -83,7 +88,7 @@ async function create(
   name: string,
   { kind, grant = [], ...flags }: NewPrincipalFlags,
 ): Promise<Outcome> {
-  const body = { name, kind, grants: grant.reduce(withGrant, []), ...settingsOf(flags) };
+  const body = { name, kind, grants: grant, ...settingsOf(flags) };
   const { api } = await context.connect();
   const principal = await api.createPrincipal({ body }, { signal: context.signal });
   return { value: principal, lines: [`Created ${name}. Give it a key with: sluice key create ${name}`] };
@@ -118,13 +123,7 @@ async function grant(context: Context, name: string, texts: string[]): Promise<O
 
 async function revoke(context: Context, name: string, texts: string[]): Promise<Outcome> {
   const removed = texts.map(parseGrant);
-  const without = (held: Grant[], one: Grant): Grant[] => {
-    const rest = withoutGrant(held, one);
-    if (rest) return rest;
-    const holds = held.map(formatGrant).join(' ') || 'none';
-    throw new CliError('not_found', `${name} has no grant ${formatGrant(one)}. Its grants: ${holds}`);
-  };
-  return editGrants(context, name, (held) => removed.reduce(without, held));
+  return editGrants(context, name, (held) => removed.reduce(revoking(name), held));
 }
 
 async function remove(context: Context, name: string): Promise<Outcome> {
@@ -145,22 +144,21 @@ export function addPrincipalCommands(program: Command): void {
         "sluice principal create agents --class deploy --grant '*:read'",
         'sluice principal grant ci releases/builds/:list,read,upload',
         'sluice principal revoke ci releases/builds/:upload',
+        'sluice principal grant anonymous releases/public/:list,read',
       ),
     );
   principal.command('list').alias('ls').description('list principals').action(action(list));
   withSettings(principal.command('create <name>'))
     .description('create a principal')
     .addOption(new Option('--kind <kind>', 'what it is').choices(PrincipalKind.options).default('service'))
-    .option('--grant <grant>', 'a grant; may be repeated', (text, earlier?: Grant[]) => [
-      ...(earlier ?? []),
-      parseGrant(text),
-    ])
+    .option('--grant <grant>', 'a grant; may be repeated', repeatedGrant)
     .addHelpText('after', GRANT_HELP)
     .action(action(create));
   principal.command('show [name]').description('show a principal, or with no name your own').action(action(show));
   withSettings(principal.command('update <name>'))
     .description("change a principal's settings")
     .option('--no-admin', 'leave it only its grants')
+    .option('--no-rotates-own-keys', 'leave rotating its keys to admins')
     .option('--disabled', 'refuse all its keys')
     .option('--no-disabled', 'accept its keys again')
     .action(action(update));

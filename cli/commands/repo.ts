@@ -3,6 +3,7 @@ import type { Repository } from '../../shared/api/repositories.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { parseQuota } from '../arguments.js';
 import { usageError } from '../exit.js';
+import { formatDeclaredStage } from '../gates.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
@@ -45,6 +46,7 @@ function shown(repository: Repository): Outcome {
     ['Versions', repository.allowVersionReplace ? 'may be replaced' : 'are never replaced'],
     ['Read-only', repository.readOnly ? 'yes' : 'no'],
     ['Retention', repository.retention ? 'on' : 'off'],
+    ['Stages', repository.stages?.map(formatDeclaredStage).join(' ') ?? 'any'],
     ['Scratch', repository.scratch ? 'yes' : 'no'],
     ['Created', formatTime(repository.createdAt)],
   ];

@@ -4,7 +4,7 @@ import type { SearchCounts, SearchQuery } from '../../shared/api/search.js';
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo } from '../arguments.js';
-import { titleOf } from '../artifact-name.js';
+import { statusOf, titleOf } from '../artifact-name.js';
 import { CliError, EXIT, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -28,6 +28,8 @@ export function withFilters(command: Command): Command {
   return command
     .option('--label <label>', 'only with this label; may be repeated', repeated)
     .option('--meta <key=value>', 'only with this metadata; may be repeated', repeated)
+    .option('--claim <key=value>', 'only if first published with this OIDC claim; may be repeated', repeated)
+    .option('--flagged', 'only if another copy of it was quarantined')
     .option('--repo <repo>', 'only in this repository; may be repeated', repeated)
     .addOption(new Option('--kind <kind>', 'only files or only packages').choices(['asset', 'package']))
     .addOption(new Option('--status <status>', 'only with this status').choices(Status.options))
@@ -39,9 +41,9 @@ export function withFilters(command: Command): Command {
 }
 
 export function queryOf(words: string | undefined, flags: FilterFlags): SearchQuery & Pick<FilterFlags, 'saved'> {
-  const { label, meta, repo, kind, status, stage, sha256, revisions, saved } = flags;
+  const { label, meta, claim, flagged, repo, kind, status, stage, sha256, revisions, saved } = flags;
   const q = words?.trim() ? words : undefined;
-  return { q, label, metadata: meta, repository: repo, kind, status, stage, sha256, revisions, saved };
+  return { q, label, metadata: meta, claim, flagged, repository: repo, kind, status, stage, sha256, revisions, saved };
 }
 
 export function hasFilter({ revisions, ...filters }: SearchQuery): boolean {
@@ -51,7 +53,7 @@ export function hasFilter({ revisions, ...filters }: SearchQuery): boolean {
 export function artifactListing(artifacts: AsyncIterable<Artifact>, whenEmpty = ''): Listing {
   return listing(artifacts, {
     header: ['PUBLISHED', 'SIZE', 'STATUS', 'ARTIFACT'],
-    cells: (item) => [formatTime(item.createdAt), formatBytes(item.size), item.status ?? '-', titleOf(item)],
+    cells: (item) => [formatTime(item.createdAt), formatBytes(item.size), statusOf(item), titleOf(item)],
     whenEmpty,
   });
 }

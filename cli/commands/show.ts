@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { ContentCheck } from '../../shared/api/catalog.js';
+import type { ArtifactDetails, ContentCheck } from '../../shared/api/catalog.js';
 import { codeOf } from '../../shared/errors.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { ARTIFACT_HELP, at, nameOf, openArtifact, titleOf } from '../artifact-name.js';
@@ -20,10 +20,26 @@ function rows(title: string, values: string[] = []): string[][] {
   return values.map((value, index) => [index === 0 ? title : '', value]);
 }
 
-/** A server of an earlier release reports no check. */
-function describeCheck(check: ContentCheck | undefined): string[] {
-  if (check?.state === 'failed') return ['corrupt, so it is served only when named', check.problem ?? ''];
-  return check ? [check.state === 'passed' ? 'stored and deflated entries checked' : 'not checked yet'] : [];
+function describeCheck(check: ContentCheck): string[] {
+  if (check.state === 'failed') return ['corrupt, so it is served only when named', check.problem ?? ''];
+  return [check.state === 'passed' ? 'stored and deflated entries checked' : 'not checked yet'];
+}
+
+function withReason(text: string, reason: string | undefined): string {
+  return reason === undefined ? text : `${text}: ${reason}`;
+}
+
+function provenanceRows({ provenance: { first, promotions, claims = {} }, publishedBy }: ArtifactDetails): string[][] {
+  const describe = ({ time, by, repository }: typeof first): string =>
+    `${formatTime(time)} by ${by}, in ${repository ?? 'another repository'}`;
+  return [
+    ...rows('First published', promotions.length > 0 || first.by !== publishedBy ? [describe(first)] : []),
+    ...rows('Promoted', promotions.map(describe)),
+    ...rows(
+      'Claims',
+      Object.entries(claims).map(([name, value]) => `${name}: ${value}`),
+    ),
+  ];
 }
 
 async function show(context: Context, text: string): Promise<Outcome> {
@@ -33,6 +49,7 @@ async function show(context: Context, text: string): Promise<Outcome> {
   const pack = details.kind === 'package' ? details : undefined;
   const identity = pack && { repository: pack.repository, group: pack.group, name: pack.name, version: pack.version };
   const dependants = identity && (await unlessForbidden(client.all.listDependants(identity, options)));
+  const { flag } = details;
   const lines = table([
     ['Artifact', titleOf(details)],
     ['Id', details.id],
@@ -40,10 +57,18 @@ async function show(context: Context, text: string): Promise<Outcome> {
     ['SHA-256', details.sha256],
     ['Published', `${formatTime(details.createdAt)} by ${details.publishedBy}`],
     ...rows('Copied from', details.copiedFrom && [titleOf(details.copiedFrom)]),
-    ['Status', details.status ?? 'none'],
+    ...provenanceRows(details),
+    ['Status', withReason(details.status ?? 'none', details.statusReason)],
+    ...rows(
+      'Flag',
+      flag && [withReason(`${flag.by} quarantined another copy at ${formatTime(flag.time)}`, flag.reason)],
+    ),
     ...rows('Bytes', details.damaged ? ['damaged in the store; upload them again to repair them'] : []),
     ...rows('Content', pack && describeCheck(pack.contentCheck)),
-    ...rows('Stages', pack?.stages),
+    ...rows(
+      'Stages',
+      pack?.stages.map((stage) => (pack.servedBy.includes(stage) ? `${stage} (served)` : stage)),
+    ),
     ...rows('Labels', details.labels),
     ...rows(
       'Metadata',

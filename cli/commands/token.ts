@@ -2,10 +2,12 @@ import { randomUUID } from 'node:crypto';
 import { type Command, Option } from 'commander';
 import type { z } from 'zod';
 import { CANCEL_TIMEOUT_MS } from '../../sdk/uploads/put.js';
+import type { PrincipalClass } from '../../shared/api/access.js';
 import type { NewTransfer, Transfer } from '../../shared/api/transfers.js';
-import { TRAFFIC_CLASSES, type TrafficClass } from '../../shared/traffic.js';
+import { PRINCIPAL_CLASSES } from '../../shared/traffic.js';
 import { parseSize } from '../../shared/sizes.js';
 import { parseLocation, parsePackageSpec, parseRepository } from '../arguments.js';
+import { orAnyBuild } from '../artifact-name.js';
 import { usageError } from '../exit.js';
 import { attemptsOption, examples, ttlOption } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -15,7 +17,7 @@ import { describeState } from './transfer.js';
 
 interface TokenFlags {
   ttl?: number;
-  class?: TrafficClass;
+  class?: PrincipalClass;
   quiet?: boolean;
 }
 
@@ -56,7 +58,8 @@ async function forDownload(
     return issue(context, { action: 'download', ...parseFile(where) }, flags);
   }
   const wanted = { ...parsePackageSpec(spec), stage, prerelease };
-  return issue(context, { action: 'download', repository: parseRepository(where), package: wanted }, flags);
+  const repository = parseRepository(where);
+  return orAnyBuild(wanted, (each) => issue(context, { action: 'download', repository, package: each }, flags));
 }
 
 async function forUpload(
@@ -82,7 +85,7 @@ function withTokenFlags(command: Command, packageHelp: string): Command {
     .argument('<repo/path>', 'the file, or for a package the repository')
     .argument('[package]', packageHelp)
     .addOption(ttlOption('1h'))
-    .addOption(new Option('--class <class>', 'a traffic class below your own').choices(TRAFFIC_CLASSES))
+    .addOption(new Option('--class <class>', 'a traffic class below your own').choices(PRINCIPAL_CLASSES))
     .option('-q, --quiet', QUIET_HELP)
     .addOption(attemptsOption());
 }

@@ -80,14 +80,19 @@ async function move(context: Context, source: string, target: string, flags: Wai
   );
 }
 
-async function remove(context: Context, text: string, flags: WaitFlag & { recursive?: boolean }): Promise<Outcome> {
-  const { recursive } = flags;
+async function remove(
+  context: Context,
+  text: string,
+  flags: WaitFlag & { recursive?: boolean; force?: boolean; reason?: string },
+): Promise<Outcome> {
+  const { recursive, force, reason } = flags;
   if (!isPathName(text)) {
     const { client, artifact, options } = await openArtifact(context, text);
     await context.confirm(`Delete ${titleOf(artifact)}`);
-    await client.api.deleteArtifact(at(artifact), options);
+    await client.api.deleteArtifact({ ...at(artifact), force, reason }, options);
     return { value: { ...at(artifact), deleted: true }, lines: [`Deleted ${titleOf(artifact)}`] };
   }
+  if (reason !== undefined) throw usageError('--reason is for a version, or for REPO:ID.');
   const place = parseLocation(text);
   const { repository } = place;
   if (place.path === '') throw usageError('Name a folder or a file inside the repository.');
@@ -159,7 +164,13 @@ async function restore(context: Context, text: string, number: string): Promise<
   const body = { path, revision: countUpTo('The revision', 2 ** 31 - 1)(number) };
   const { api } = await context.connect();
   const value = await api.restoreRevision({ repository, body }, { signal: context.signal });
-  return { value, lines: [`${titleOf(value)} has the bytes of revision ${body.revision}`] };
+  const had = `${titleOf(value)} had the bytes of revision ${body.revision} already`;
+  const told = { unchanged: `${had}. Nothing was changed.`, annotated: `${had}, and now has its labels and metadata` };
+  const line =
+    value.outcome === 'unchanged' || value.outcome === 'annotated'
+      ? told[value.outcome]
+      : `${titleOf(value)} has the bytes of revision ${body.revision}`;
+  return { value, lines: [line] };
 }
 
 const NO_WAIT = ['--no-wait', 'print the job, and leave it running on the server'] as const;
@@ -178,6 +189,8 @@ export function addTreeCommands(program: Command): void {
     .command('rm <artifact>')
     .description('delete a version, a file with all its revisions, or a folder')
     .option('-r, --recursive', 'delete a folder')
+    .option('-f, --force', 'delete a version even if a stage serves it')
+    .option('--reason <text>', "why a version goes, for the audit log and its stages' history")
     .option(...NO_WAIT)
     .addHelpText('after', ARTIFACT_HELP)
     .addHelpText('after', examples('sluice rm releases:web/shop@1.4.0', 'sluice rm -r releases/old --yes'))

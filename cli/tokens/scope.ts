@@ -2,7 +2,7 @@ import type { SluiceClient } from '../../sdk/node/client.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
 import { packageKey } from '../../shared/packages/identity.js';
-import { versionKey } from '../../shared/packages/version.js';
+import { precedenceKey, versionKey } from '../../shared/packages/version.js';
 import type { PackageSpec } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import { describeArtifact } from '../files/save.js';
@@ -25,7 +25,8 @@ export function notThisToken(artifact: Artifact, advice = 'Name that, or leave t
 export async function isPackage(artifact: Artifact, wanted: PackageSpec & { repository: string }): Promise<boolean> {
   if (artifact.kind !== 'package' || artifact.repository !== wanted.repository) return false;
   if (packageKey(artifact) !== packageKey(wanted)) return false;
-  if (wanted.version !== undefined) return versionKey(wanted.version) === versionKey(artifact.version);
+  const keyOf = wanted.version?.includes('+') ? versionKey : precedenceKey;
+  if (wanted.version !== undefined) return keyOf(wanted.version) === keyOf(artifact.version);
   if (wanted.range === undefined) return true;
   const { parseRange } = await import('../../shared/packages/range.js');
   return parseRange(wanted.range).matches(artifact.version, true);

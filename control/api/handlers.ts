@@ -1,27 +1,34 @@
 import type { BlockList } from 'node:net';
+import type { Agent } from 'undici';
 import {
   catalogHandlers,
   collectionHandlers,
+  dependantsHandler,
+  explanationHandler,
   grantHandlers,
   inventoryHandler,
   labelsHandler,
   propertyHandlers,
   referenceHandlers,
-  releaseHandlers,
   repositoryHandlers,
   searchHandlers,
   stageHandlers,
+  statusHandler,
   treeHandlers,
 } from '../catalog/index.js';
 import {
   checkHandler,
+  groupHandlers,
   type Handler,
   issuerHandlers,
   keyHandlers,
-  type OidcVerifier,
+  OidcVerifier,
   passwordHandlers,
   principalHandlers,
+  providerHandlers,
+  RelyingParty,
   signingKeyHandlers,
+  ssoHandlers,
 } from '../identity/index.js';
 import { historyHandlers, webhookHandlers } from '../journal/index.js';
 import type { GatewayHandler } from '../platform/index.js';
@@ -51,14 +58,16 @@ import {
   jobHandlers,
   listingHandlers,
   removalHandlers,
-  retentionHandlers,
+  retentionPreviewHandler,
+  retentionRunHandler,
   scrubHandlers,
   verificationHandlers,
   workerHandlers,
 } from '../upkeep/index.js';
 import type { Services } from './request.js';
 
-export function publicHandlers(oidc: OidcVerifier, allowedTargets: BlockList): Handler[] {
+/** `oidcAgent` reaches the issuers of tokens and the providers of single sign-on. */
+export function publicHandlers(oidcAgent: Agent, allowedTargets: BlockList): Handler[] {
   return [
     ...copyHandlers,
     ...removalHandlers,
@@ -67,12 +76,17 @@ export function publicHandlers(oidc: OidcVerifier, allowedTargets: BlockList): H
     ...keyHandlers,
     ...grantHandlers,
     ...passwordHandlers,
-    ...issuerHandlers(oidc),
+    ...groupHandlers,
+    explanationHandler,
+    ...issuerHandlers(new OidcVerifier(oidcAgent)),
+    ...providerHandlers,
+    ...ssoHandlers(new RelyingParty(oidcAgent)),
     ...catalogHandlers,
     ...treeHandlers,
     labelsHandler,
     ...propertyHandlers,
-    ...releaseHandlers,
+    statusHandler,
+    dependantsHandler,
     ...stageHandlers,
     ...referenceHandlers,
     ...searchHandlers,
@@ -84,7 +98,8 @@ export function publicHandlers(oidc: OidcVerifier, allowedTargets: BlockList): H
     ...adminHandlers,
     ...monitorHandlers,
     ...signingKeyHandlers,
-    ...retentionHandlers,
+    retentionPreviewHandler,
+    retentionRunHandler,
     ...collectorHandlers,
     ...verificationHandlers,
     ...webhookHandlers(allowedTargets),

@@ -32,6 +32,8 @@ function common(operationId: string, summary: string, repeat: Operation['repeat'
   return { operationId, summary, description: REPEATS[repeat], 'x-repeat': repeat, security: [{ bearer: [] }] };
 }
 
+const OPTIONAL_CREDENTIAL = { security: [{ bearer: [] }, {}] };
+
 const failure = { default: json('An error', ErrorBody) };
 
 function describeOperation(id: string, operation: Operation): RouteConfig {
@@ -43,7 +45,8 @@ function describeOperation(id: string, operation: Operation): RouteConfig {
   const content = body instanceof z.ZodUndefined ? {} : { body: { content: { 'application/json': { schema: body } } } };
   return {
     ...common(id, summary, repeat),
-    ...(operation.anonymous && { security: [] }),
+    ...(operation.signsIn && { security: [] }),
+    ...(operation.public && OPTIONAL_CREDENTIAL),
     method: METHODS[method],
     path,
     request: { params, query, headers: headers(...taken), ...content },
@@ -72,6 +75,7 @@ function describeBytes(id: string, { method, path, summary, params, query }: Byt
   return [
     {
       ...common(id, summary, 'runs-again'),
+      ...OPTIONAL_CREDENTIAL,
       method: 'get',
       path,
       request,
@@ -83,6 +87,7 @@ function describeBytes(id: string, { method, path, summary, params, query }: Byt
     },
     {
       ...common(`${id}Headers`, `${summary} (headers only)`, 'runs-again'),
+      ...OPTIONAL_CREDENTIAL,
       method: 'head',
       path,
       request,

@@ -1,9 +1,9 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { z } from 'zod';
+import { errorResponse } from '../../shared/api/error-response.js';
 import type { Operation } from '../../shared/api/operation.js';
 import { operations } from '../../shared/api/operations.js';
-import { credentialOf } from '../../shared/credentials.js';
-import { errorResponse } from '../../shared/api/error-response.js';
+import { credentialMissing, credentialOf, NO_CREDENTIAL } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { parseInput, parseQuery } from '../../shared/input.js';
 import { KiB } from '../../shared/limits.js';
@@ -11,12 +11,12 @@ import { PRINCIPAL_HEADER } from '../../shared/node/cluster-secret.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import {
   actorOf,
-  type AnonymousCall,
   authenticate,
   Authenticator,
   type Call,
   type Handler,
   requireSameRights,
+  type SignInCall,
   type Transport,
 } from '../identity/index.js';
 import { runOnce } from '../journal/index.js';
@@ -78,6 +78,7 @@ class RequestTransport implements Transport {
     const { authorization, 'if-match': ifMatch, 'if-none-match': ifNoneMatch } = request.headers;
     const { token, ...query } = parseQuery(/\?([^#]*)/.exec(request.url)?.[1] ?? '');
     const credential = credentialOf(authorization, token);
+    if (credential === NO_CREDENTIAL && !operation.public) throw credentialMissing();
     const isPoll = request.isPoll ?? Number(query.waitSeconds) > 0;
     const caller = await authenticator.authenticate(credential, 'starting', { isPoll });
     this.principal = caller.name;
@@ -111,10 +112,11 @@ class RequestTransport implements Transport {
     return call;
   };
 
-  readAnonymousCall = async <O extends Operation>(operation: O): Promise<AnonymousCall<O>> => {
+  readSignInCall = async <O extends Operation>(operation: O): Promise<SignInCall<O>> => {
     const { address, requestId } = this.client;
-    const body = parseInput<O['body']>(operation.body, await this.#readBody(address), 'body');
-    return { body, client: { address, requestId } };
+    const given = operation.body instanceof z.ZodUndefined ? undefined : await this.#readBody(address);
+    const body = parseInput<O['body']>(operation.body, given, 'body');
+    return { body, client: { address, requestId }, origin: this.client.origin ?? this.request.origin };
   };
 
   commit = <O extends Operation>(

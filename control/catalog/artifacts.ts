@@ -17,6 +17,8 @@ interface PublishedRow {
   principalId: number | null;
   position: number;
   status: Status | null;
+  statusReason?: string | null | undefined;
+  flagged?: boolean | undefined;
   labels: string[];
   createdAt: Date;
   blobId: string;
@@ -49,7 +51,7 @@ export type ArtifactRow = AssetRow | VersionRow;
 export function selectArtifacts(sql: Queries, which = sql`a.deleted_at is null`): PendingQuery<Row[]> {
   return sql`
     select a.id, a.repository_id, r.name as repository, a.principal_id, a.created_at, a.deleted_at,
-      a.position, a.status, a.labels, a.lineage,
+      a.position, a.status, a.status_reason, a.flag is not null as flagged, a.labels, a.lineage,
       a.blob_id, b.size, b.sha256, b.layout, b.damaged_at is not null as damaged, ${isCorrupt(sql)} as corrupt,
       case when a.path is null then 'package' else 'asset' end as kind,
       a.path, a.revision, a.package_id, a.package_group as group, a.name, a.version, a.version_key
@@ -59,8 +61,13 @@ export function selectArtifacts(sql: Queries, which = sql`a.deleted_at is null`)
 }
 
 function showPublished(row: PublishedRow): Omit<AssetArtifact, 'kind' | 'path' | 'revision'> {
-  const { id, repository, sha256, status, labels } = row;
-  const marks = { ...(status && { status }), ...(labels.length > 0 && { labels }) };
+  const { id, repository, sha256, status, statusReason, flagged, labels } = row;
+  const marks = {
+    ...(status && { status }),
+    ...(statusReason && { statusReason }),
+    ...(flagged && { flagged }),
+    ...(labels.length > 0 && { labels }),
+  };
   return { id, repository, size: String(row.size), sha256, createdAt: row.createdAt.toISOString(), ...marks };
 }
 
@@ -116,7 +123,8 @@ export function artifactChange(
     type,
     object,
     repository,
-    artifact: { id: artifact.id, ...objectOf(artifact) },
+    artifactId: artifact.id,
+    guard: objectOf(artifact),
     data: { ...artifact, ...extra },
   };
 }

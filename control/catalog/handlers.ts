@@ -1,11 +1,12 @@
 import { z } from 'zod';
-import type { ArtifactDetails } from '../../shared/api/catalog.js';
+import type { ArtifactDetails, QuarantineFlag } from '../../shared/api/catalog.js';
 import { Text } from '../../shared/api/fields.js';
 import { operations } from '../../shared/api/operations.js';
 import { SluiceError } from '../../shared/errors.js';
 import { MAX_INDEXED_DEPENDENCIES, MiB } from '../../shared/limits.js';
 import { parseDependency, stringsOf } from '../../shared/packages/dependencies.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
+import { showManifest } from '../../shared/packages/manifest.js';
 import {
   type Handler,
   type Holder,
@@ -29,12 +30,15 @@ import { justAfter, readRanges, visibleRanges } from './key-ranges.js';
 import { accessOf, locateAsset, locateById, locateVersion, openPackage, quarantined, SEE } from './locate.js';
 import { showContentCheck } from './package-checks.js';
 import { ALL_VERSIONS, packagesWithin, versionsWithin } from './packages.js';
+import { showProvenance } from './releases/provenance.js';
+import { someStagesServing, stagesServing } from './releases/stage-states.js';
 import { openRepository } from './repositories.js';
 import { leadingIds, propertyBytes } from './steps.js';
 
 interface DetailsRow {
   metadata: Record<string, unknown>;
-  manifest: Record<string, unknown>;
+  manifest: string;
+  flag: QuarantineFlag | null;
   publishedBy: string;
   copiedFrom: string | null;
   deleting: boolean;
@@ -43,9 +47,17 @@ interface DetailsRow {
 
 /** Its source is shown only to a caller who may list that too. */
 export async function showDetails(sql: Queries, caller: Holder, row: ArtifactRow): Promise<ArtifactDetails> {
-  const { metadata, manifest, publishedBy, copiedFrom, stages, deleting } = only(
+  const {
+    metadata,
+    manifest: stored,
+    flag,
+    publishedBy,
+    copiedFrom,
+    stages,
+    deleting,
+  } = only(
     await sql<DetailsRow[]>`
-      select metadata, manifest::json, published_by, copied_from, ${awaitsDeletion(sql)} as deleting,
+      select metadata, manifest, flag, published_by, copied_from, ${awaitsDeletion(sql)} as deleting,
         array(select stage from stages where artifact_id = a.id order by stage) as stages
       from artifacts a where id = ${row.id}`,
   );
@@ -58,14 +70,18 @@ export async function showDetails(sql: Queries, caller: Holder, row: ArtifactRow
     labels: row.labels,
     metadata,
     publishedBy,
+    provenance: await showProvenance(sql, caller, row),
+    ...(flag && { flag }),
     damaged: row.damaged,
     ...(deleting && { deleting }),
     copiedFrom: source && showArtifact(source),
   };
   if (row.kind === 'asset') return { ...showAsset(row), ...details };
+  const manifest = showManifest(stored);
+  const servedBy = await stagesServing(sql, row.id);
   const dependencies = stringsOf(manifest.dependencies).slice(0, MAX_INDEXED_DEPENDENCIES).map(parseDependency);
   const contentCheck = await showContentCheck(sql, row.blobId);
-  return { ...showVersion(row), ...details, manifest, stages, dependencies, contentCheck };
+  return { ...showVersion(row), ...details, manifest, stages, servedBy, dependencies, contentCheck };
 }
 
 const LIST = ['list'] as const;
@@ -126,7 +142,16 @@ export const catalogHandlers: Handler[] = [
     if (rows.length === 0 && below === undefined) {
       throw new SluiceError('artifact_not_found', `${access.repository.name} has no package ${formatIdentity(query)}.`);
     }
-    return pageOfArtifacts(rows, query.limit, (row) => row.versionKey, showVersion);
+    const servedBy = await someStagesServing(
+      sql,
+      rows.map(({ id }) => id),
+    );
+    return pageOfArtifacts(
+      rows,
+      query.limit,
+      (row) => row.versionKey,
+      (row) => ({ ...showVersion(row), servedBy: servedBy.get(row.id) ?? [] }),
+    );
   }),
 
   readHandler(operations.resolvePackage, async (call, sql) => {

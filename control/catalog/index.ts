@@ -1,5 +1,7 @@
 // What is stored under which name: repositories, files, packages, stages, properties and search.
 
+export { explanationHandler } from './access/explanation.js';
+export { grantHandlers } from './access/grants.js';
 export {
   artifactChange,
   type ArtifactRow,
@@ -32,6 +34,7 @@ export {
 export { collectionHandlers } from './collections.js';
 export { artifactTag, assetTag, collectionTag } from './etags.js';
 export { catalogHandlers, inventoryHandler } from './handlers.js';
+export { afterPrefix } from './key-ranges.js';
 export {
   accessOf,
   locateAsset,
@@ -45,11 +48,14 @@ export { addPackageCheck, movePackageCheck, repeatPackageChecks } from './packag
 export { findVersion, isChoosable, resolveVersion } from './packages.js';
 export { lastRevision, LOWEST_REVISION, rememberNames, requireSameAsBefore } from './past-names.js';
 export { labelsHandler, labelSome } from './properties/labels.js';
-export { propertyHandlers } from './properties/properties.js';
+export { editProperties, propertyHandlers, readProperties } from './properties/properties.js';
 export { forgetCompiledSchemas, requireValidMetadata } from './properties/schema.js';
+export { dependantsHandler, dependencyIndexing, insertDependencies, storable } from './releases/dependencies.js';
+export { columnsOfCopy, linkOrigins } from './releases/provenance.js';
 export { referenceHandlers } from './releases/references.js';
+export { settleStages, stagesHolding, topTwo } from './releases/stage-states.js';
 export { stageHandlers } from './releases/stages.js';
-export { changeStatus, releaseHandlers } from './releases/status.js';
+export { quarantineSpread, setStatus, statusHandler } from './releases/status.js';
 export {
   deleteRepository,
   findRepositories,
@@ -57,8 +63,9 @@ export {
   openRepository,
   type RepositoryRow,
   visibleRepository,
+  withRules,
 } from './repositories.js';
-export { grantHandlers, repositoryHandlers } from './repository-handlers.js';
+export { repositoryHandlers } from './repository-handlers.js';
 export { clearSearchBacklog, continueReindexing, indexBacklog, refreshEntries } from './search/entries.js';
 export { searchHandlers } from './search/search.js';
 export { eventBytes, leadingIds, leadingWithin, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from './steps.js';

@@ -3,7 +3,7 @@ import type { PackageSelector } from '../../shared/api/catalog.js';
 import { type Guarded, objectOf } from '../../shared/api/grant-scope.js';
 import { SluiceError } from '../../shared/errors.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
-import { type Holder, holds, requireRight } from '../identity/index.js';
+import { askForCredential, type Holder, holds, requireRight } from '../identity/index.js';
 import type { Queries } from '../platform/index.js';
 import { type ArtifactRow, type AssetRow, findArtifact, nameOfRow, type VersionRow } from './artifacts.js';
 import { findAsset } from './assets.js';
@@ -34,9 +34,10 @@ export async function accessOf(
 }
 
 export function quarantined(row: ArtifactRow): SluiceError {
+  const why = row.statusReason ? ` (${row.statusReason})` : '';
   return new SluiceError(
     'quarantined',
-    `${nameOfRow(row)} is quarantined. Only someone who may promote can fetch it, by its id.`,
+    `${nameOfRow(row)} is quarantined${why}. Only someone who may promote can fetch it, by its id.`,
   );
 }
 
@@ -47,7 +48,10 @@ function notFound({ repository }: RepositoryAccess, what: string): SluiceError {
 /** An object in which the caller holds no right at all looks just like one that does not exist. */
 export function guard(access: RepositoryAccess, object: Guarded, what: string): void {
   const { caller, repository, actions } = access;
-  if (!holds(caller, repository.id, 'any', object)) throw notFound(access, what);
+  if (!holds(caller, repository.id, 'any', object)) {
+    askForCredential(caller);
+    throw notFound(access, what);
+  }
   if (!actions.some((action) => holds(caller, repository.id, action, object))) {
     requireRight(caller, repository, actions[0], object);
   }
@@ -97,7 +101,9 @@ export async function locateById(
   find = findArtifact,
 ): Promise<ArtifactRow> {
   const what = 'artifact with this id';
-  const row = found(access, await find(sql, access.repository.id, id), what);
+  const stored = await find(sql, access.repository.id, id);
+  if (!stored && !holds(access.caller, access.repository.id, 'any', 'everywhere')) askForCredential(access.caller);
+  const row = found(access, stored, what);
   guard(access, objectOf(row), what);
   return row;
 }

@@ -17,11 +17,11 @@ export function leadingWithin<Item>(items: readonly Item[], budget: number, weig
 
 /** What an event about the artifact `a` holds, beyond its fields of a fixed size. */
 export function eventBytes(sql: Queries): Fragment {
-  return sql`octet_length(a.guard_key) + octet_length(array_to_string(a.labels, ''))`;
+  return sql`octet_length(a.guard_key) + coalesce(octet_length(a.status_reason), 0) + octet_length(array_to_string(a.labels, ''))`;
 }
 
 export function propertyBytes(sql: Queries): Fragment {
-  return sql`${eventBytes(sql)} + octet_length(a.metadata::text)`;
+  return sql`${eventBytes(sql)} + octet_length(a.metadata::text) + coalesce(octet_length(a.claims::text), 0)`;
 }
 
 /** The leading ids up to the first with which the `weight` of their artifacts `a` reaches the budget. It reads no further. */

@@ -1,11 +1,4 @@
-import {
-  type Action,
-  type Artifact,
-  type Principal,
-  type Repository,
-  SluiceClient,
-  SluiceHttpError,
-} from 'sluice-store';
+import { type Action, type Artifact, type Repository, SluiceClient, SluiceHttpError } from 'sluice-store';
 import { covers, objectOf, type Scope } from '../../shared/api/grant-scope.js';
 import { Observable } from './store.js';
 
@@ -16,7 +9,9 @@ const HOW = 'sluice.how';
 export const client = new SluiceClient(location.origin, () => sessionStorage.getItem(TOKEN) ?? '', { maxRetries: 100 });
 export const { api } = client;
 
-export const session = new Observable<{ user?: Principal; error?: unknown; isLoading?: true }>({ isLoading: true });
+type User = Awaited<ReturnType<typeof api.getCaller>>;
+
+export const session = new Observable<{ user?: User; error?: unknown; isLoading?: true }>({ isLoading: true });
 
 let firstUser: string | undefined;
 
@@ -50,12 +45,12 @@ export function leaveIfSignedOut(error: unknown): void {
   if (error instanceof SluiceHttpError && error.status === 401) session.set({ error });
 }
 
-export function user(): Principal {
+export function user(): User {
   if (!session.value.user) throw new Error('Nobody is signed in.');
   return session.value.user;
 }
 
-export function noteHowSignedIn(how: 'key' | 'password'): void {
+export function noteHowSignedIn(how: 'key' | 'password' | 'sso'): void {
   sessionStorage.setItem(HOW, how);
 }
 
@@ -81,7 +76,7 @@ export function isReadOnly(repository: string): boolean {
 /** Only decides what is offered. The server checks again. */
 export function may(action: Action, repository: string, scope: Scope = 'anywhere'): boolean {
   if (isReadOnly(repository) && CHANGES.includes(action)) return false;
-  const { admin, grants } = user();
+  const { admin, effectiveGrants: grants } = user();
   return (
     admin ||
     grants.some(

@@ -1,18 +1,15 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { LRUCache } from 'lru-cache';
 import type { PendingQuery, Row } from 'postgres';
-import { z } from 'zod';
-import { Action } from '../../shared/api/access.js';
-import { isTransferToken } from '../../shared/credentials.js';
+import { credentialMissing, isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { Pass } from '../../shared/internal/pass.js';
 import type { PublicKey } from '../../shared/internal/renewal.js';
-import { MiB } from '../../shared/limits.js';
 import { SerialBatcher } from '../../shared/node/batcher.js';
 import { invalidToken, requireUnexpired, type TokenClaims, TokenVerifier } from '../../shared/node/tokens.js';
 import type { TrafficClass } from '../../shared/traffic.js';
 import { isRevoked, isWaiting } from '../../shared/transfer-rules.js';
 import { accessVersion, type Actor, type Database, type Queries } from '../platform/index.js';
+import { heldGrant, joinGrants, NO_GRANTS, parseOwnGrants, readSharedGrants } from './grants.js';
 import { usedKeys } from './last-use.js';
 import type { HeldGrant, Holder } from './rights.js';
 import { publicKeys } from './signing-keys.js';
@@ -23,8 +20,10 @@ export interface Caller extends Holder {
   id: number;
   class: TrafficClass;
   keyId: string;
-  /** An API key, or a sign-in by password or by an exchanged token. */
-  keyKind: 'key' | 'password' | 'exchange';
+  /** An API key, a sign-in by password, by an exchanged token or by single sign-on, or no credential at all. */
+  keyKind: 'key' | 'password' | 'exchange' | 'sso' | 'anonymous';
+  /** As PostgreSQL writes an array. Few requests look into it. */
+  groupIds: string;
   /** Every change of rights or keys up to this version shows here. */
   accessVersion: number;
   transfer?: TransferRow | undefined;
@@ -41,10 +40,6 @@ interface KeyHolder extends Caller {
   expired: boolean | null;
 }
 
-const Grants = z.array(
-  z.object({ repositoryId: z.int().nullable(), actions: z.array(Action), pathPrefix: z.string().nullable() }),
-);
-
 /** The answers to one batch are sent in one turn of the event loop, which this keeps to a few dozen milliseconds. */
 const MAX_BATCH_CREDENTIALS = 250;
 const POLL_BATCH_GAP_MS = 50;
@@ -54,6 +49,7 @@ const verifier = new TokenVerifier();
 function admit(holder: KeyHolder | undefined, moment: Moment): Caller {
   if (!holder)
     throw new SluiceError('credential_invalid', 'This API key is unknown or was revoked. Ask an admin for one.');
+  if (holder.keyKind === 'anonymous' && (holder.disabled || holder.grants.length === 0)) throw credentialMissing();
   if (holder.disabled) throw new SluiceError('credential_invalid', `${holder.name} is disabled. Ask an admin.`);
   if (holder.expired && moment === 'starting') {
     throw new SluiceError('token_expired', 'This API key has expired. Ask an admin for a new one.');
@@ -68,26 +64,26 @@ function narrowed(issuer: KeyHolder | undefined, transfer: TransferRow | undefin
   return { ...admit(issuer, moment), class: transfer.class, transfer };
 }
 
-/** A principal's grants may take 300 KB. All its requests share one copy, however many of them are waiting. */
-const parsedGrants = new LRUCache<string, HeldGrant[]>({
-  maxSize: 8 * MiB,
-  sizeCalculation: (_, json) => json.length + 100,
-  memoMethod: (json) => Grants.parse(JSON.parse(json)),
-});
-
-/** The keys `k` that meet the condition. A principal's grants come only with the first of its keys. */
+/**
+ * The keys `k` that meet the condition. A principal's own grants come only with the first of its keys. The groups that a
+ * provider has claimed for a person count only in its sign-ins, which soon end.
+ */
 async function findKeyHolders(sql: Queries, condition: PendingQuery<Row[]>): Promise<KeyHolder[]> {
-  const rows = await sql<(KeyHolder & { grantsJson: string | null })[]>`
+  const rows = await sql<(KeyHolder & { grantsJson: string | null; stamp: string })[]>`
     select p.id, p.name, p.class, p.admin and k.kind <> 'exchange' as admin, p.disabled, k.id as key_id, k.kind as key_kind,
       encode(k.secret_hash, 'hex') as secret_hash, k.expires_at <= clock_timestamp() as expired, (${accessVersion(sql)}) as access_version,
+      (case k.kind when 'sso' then p.group_ids || p.claimed_group_ids else p.group_ids end)::text as group_ids,
+      (select stamp from shared_grants),
       case when row_number() over (partition by p.id) = 1 then
-        (select json_agg(json_build_object(
-           'repositoryId', g.repository_id, 'actions', g.actions, 'pathPrefix', g.path_prefix) order by g.position)::text
-         from grants g where g.principal_id = p.id) end as grants_json, null as grants
+        (select json_agg(${heldGrant(sql)} order by g.position)::text from grants g where g.principal_id = p.id) end as grants_json,
+      null as grants
     from api_keys k join principals p on p.id = k.principal_id where ${condition}`;
-  const grantsOf = new Map<number, HeldGrant[]>();
-  for (const { id, grantsJson } of rows) if (grantsJson !== null) grantsOf.set(id, parsedGrants.memo(grantsJson));
-  for (const row of rows) [row.grants, row.grantsJson] = [grantsOf.get(row.id) ?? [], null];
+  const own = new Map<number, readonly HeldGrant[]>();
+  for (const { id, grantsJson } of rows) if (grantsJson !== null) own.set(id, parseOwnGrants(grantsJson));
+  for (const row of rows) {
+    row.grants = joinGrants(own.get(row.id) ?? NO_GRANTS, await readSharedGrants(sql, row.stamp, row.groupIds));
+    row.grantsJson = null;
+  }
   return rows;
 }
 

@@ -38,7 +38,7 @@ type Repeatable = Operation & { repeat: 'runs-again' };
 export interface Transport {
   readonly database: Database;
   readCall: <O extends Operation>(operation: O) => Promise<Call<O>>;
-  readAnonymousCall: <O extends Operation>(operation: O) => Promise<AnonymousCall<O>>;
+  readSignInCall: <O extends Operation>(operation: O) => Promise<SignInCall<O>>;
   /** Runs the one transaction of an operation, held to the request's `If-Match` and `Idempotency-Key`. */
   commit: <O extends Operation>(
     operation: O,
@@ -47,9 +47,10 @@ export interface Transport {
   ) => Promise<unknown>;
 }
 
-export interface AnonymousCall<O extends Operation> {
+export interface SignInCall<O extends Operation> {
   body: z.output<O['body']>;
   client: Pick<Actor, 'address' | 'requestId'>;
+  origin: string;
 }
 
 /** Carries out one operation of the API. It gives the result, or a sequence of them. */
@@ -70,8 +71,9 @@ export async function requireSameRights(
   sql: Queries,
 ): Promise<void> {
   const now = await call.authenticateAgain(sql);
-  const { admin, grants } = call.caller;
-  if (now.admin !== admin || !isDeepStrictEqual(now.grants, grants)) throw new RightsChanged(now);
+  const { admin, groupIds, grants } = call.caller;
+  if (now.admin !== admin || now.groupIds !== groupIds || !isDeepStrictEqual(now.grants, grants))
+    throw new RightsChanged(now);
   call.caller = now;
 }
 
@@ -155,12 +157,12 @@ export function eventsHandler<O extends Operation>(
 }
 
 /** An operation that is the way to get a credential. */
-export function anonymousHandler<O extends Operation & { anonymous: true }>(
+export function signInHandler<O extends Operation & { signsIn: true }>(
   operation: O,
-  run: (call: AnonymousCall<O>, database: Database) => Promise<ResponseOf<O>>,
+  run: (call: SignInCall<O>, database: Database) => Promise<ResponseOf<O>>,
 ): Handler {
   return {
     operation,
-    run: async ({ readAnonymousCall, database }) => run(await readAnonymousCall(operation), database),
+    run: async ({ readSignInCall, database }) => run(await readSignInCall(operation), database),
   };
 }

@@ -14,6 +14,8 @@ import {
 } from '../platform/index.js';
 import { authenticateAll, newKeySecret } from './callers.js';
 import { type Handler, preparedWriteHandler, readHandler, writeHandler } from './calls.js';
+import { showHeldGrants } from './grants.js';
+import { groupNamesOf } from './groups.js';
 import { findKeyByHash, insertKey, keysAfter, revokeKey, rotateKey, showKey } from './keys.js';
 import {
   getPrincipal,
@@ -29,7 +31,11 @@ import { requireAdmin } from './rights.js';
 import { deleteSigningKey, listSigningKeys, newKeyPair, rotateSigningKey } from './signing-keys.js';
 
 export const principalHandlers: Handler[] = [
-  readHandler(operations.getCaller, async ({ caller }, sql) => showPrincipal(await getPrincipal(sql, caller.name))),
+  readHandler(operations.getCaller, async ({ caller }, sql) => ({
+    ...showPrincipal(await getPrincipal(sql, caller.name)),
+    groups: await groupNamesOf(sql, caller),
+    effectiveGrants: await showHeldGrants(sql, caller.grants),
+  })),
 
   readHandler(operations.listPrincipals, async ({ caller, query }, sql) => {
     requireAdmin(caller);

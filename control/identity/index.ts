@@ -14,7 +14,6 @@ export {
   requireMoving,
 } from './callers.js';
 export {
-  type AnonymousCall,
   type Call,
   type Changer,
   type Commit,
@@ -25,24 +24,28 @@ export {
   readHandler,
   requireSameRights,
   searchHandler,
+  type SignInCall,
   type Transport,
   wrappedWriteHandler,
   writeHandler,
 } from './calls.js';
+export { grantsAfter, memberReview, restampSharedGrants } from './grants.js';
+export { getGroup, groupHandlers, groupNamesOf, requireGroups, updateGroup } from './groups.js';
 export { checkHandler, keyHandlers, principalHandlers, signingKeyHandlers } from './handlers.js';
 export { deleteSomeKeys, insertKey } from './keys.js';
 export { downloadedArtifacts, usedKeys } from './last-use.js';
 export {
   deletePrincipal,
   getPrincipal,
-  grantsAfter,
   insertPrincipal,
   keepAnAdmin,
+  type PrincipalRow,
   PRINCIPALS_AT_ONCE,
   principalsFrom,
   updatePrincipal,
 } from './principals.js';
 export {
+  askForCredential,
   beyondToken,
   type HeldGrant,
   type Holder,
@@ -50,12 +53,16 @@ export {
   listableRoots,
   permitted,
   requireAdmin,
+  requireListAnywhere,
   requireRight,
 } from './rights.js';
 export { issuerHandlers } from './sign-in/issuers.js';
 export { OidcVerifier } from './sign-in/oidc.js';
 export { passwordHandlers } from './sign-in/passwords.js';
+export { providerHandlers } from './sign-in/providers.js';
+export { RelyingParty } from './sign-in/relying-party.js';
 export { forgetExpiredSignIns, signInRemoval } from './sign-in/sign-ins.js';
+export { ssoHandlers } from './sign-in/sso.js';
 export { keepSigningKeyFresh, publicKeys, rotateSigningKey, signToken } from './signing-keys.js';
 export {
   barredTransfers,

@@ -3,7 +3,7 @@ import { Id } from '../../shared/api/fields.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Actor, only, type Queries, type Transaction } from '../platform/index.js';
 import { type Caller, hashSecret } from './callers.js';
-import { requireAdmin } from './rights.js';
+import { refuseAnonymous } from './principals.js';
 
 const KEYS_PER_STEP = 2000;
 
@@ -14,11 +14,15 @@ export interface KeyRow {
   createdAt: Date;
   expiresAt: Date | null;
   lastUsedAt: Date | null;
+  successorId: string | null;
 }
 
-export function showKey(principal: string, { id, name, createdAt, expiresAt, lastUsedAt }: KeyRow): ApiKey {
+export function showKey(
+  principal: string,
+  { id, name, createdAt, expiresAt, lastUsedAt, successorId }: KeyRow,
+): ApiKey {
   const times = { expiresAt: expiresAt?.toISOString() ?? null, lastUsedAt: lastUsedAt?.toISOString() ?? null };
-  return { id, principal, name, createdAt: createdAt.toISOString(), ...times };
+  return { id, principal, name, createdAt: createdAt.toISOString(), ...times, ...(successorId && { successorId }) };
 }
 
 export async function keysAfter(sql: Queries, principalId: number, position: number, limit: number): Promise<KeyRow[]> {
@@ -40,6 +44,7 @@ export async function insertKey(
   secret: string | { hash: Buffer },
   options: { name?: string | undefined; expiresAt?: string | null | undefined },
 ): Promise<ApiKey> {
+  refuseAnonymous(principal, 'have a key');
   const expiresAt = options.expiresAt ? new Date(options.expiresAt) : null;
   if (expiresAt && (expiresAt.getTime() <= Date.now() || expiresAt.getUTCFullYear() > 9999)) {
     throw new SluiceError('invalid_request', 'expiresAt must lie in the future, and before the year 10000.');
@@ -54,13 +59,14 @@ export async function insertKey(
   return key;
 }
 
-type OwnedKey = KeyRow & { principal: string; principalId: number };
+type OwnedKey = KeyRow & { principal: string; principalId: number; rotatesOwnKeys: boolean };
 
 /** An admin reaches every key, and a user who signed in with a password reaches their own. Any other credential reaches only itself. */
-async function openKey(sql: Queries, caller: Caller, id: string): Promise<OwnedKey> {
+async function openKey(sql: Queries, caller: Caller, given: string): Promise<OwnedKey> {
+  const id = given === 'self' ? caller.keyId : given;
   const [key] = Id.safeParse(id).success
     ? await sql<OwnedKey[]>`
-        select k.*, p.name as principal from api_keys k join principals p on p.id = k.principal_id where k.id = ${id} and k.kind = 'key'`
+        select k.*, p.name as principal, p.rotates_own_keys from api_keys k join principals p on p.id = k.principal_id where k.id = ${id} and k.kind = 'key'`
     : [];
   if (
     key &&
@@ -87,6 +93,18 @@ export async function deleteSomeKeys(sql: Queries, principalId: number): Promise
   return count === KEYS_PER_STEP;
 }
 
+/** A stolen key that rotated itself would outlast its revocation. So that takes leave, and works once: the owner notices. */
+function requireSelfRotation({ principal, rotatesOwnKeys, successorId }: OwnedKey): void {
+  if (!rotatesOwnKeys) {
+    const message = `${principal} may not rotate its own keys. An admin can allow it, or rotate this one.`;
+    throw new SluiceError('permission_missing', message);
+  }
+  if (successorId !== null) {
+    const message = `The key ${successorId} has taken this one's place. If you do not have it, ask an admin to revoke it.`;
+    throw new SluiceError('already_rotated', message, { details: { successorId } });
+  }
+}
+
 /** The new key lives as long as the old one was given. */
 export async function rotateKey(
   tx: Transaction,
@@ -97,8 +115,7 @@ export async function rotateKey(
   secret: string,
 ): Promise<ApiKey> {
   const old = await openKey(tx.sql, caller, id);
-  // A stolen key that rotated itself would outlast its revocation.
-  if (caller.keyKind !== 'password') requireAdmin(caller);
+  if (caller.keyKind !== 'password' && !caller.admin) requireSelfRotation(old);
   const gain = Date.now() - old.createdAt.getTime();
   const expiresAt = old.expiresAt && new Date(old.expiresAt.getTime() + gain).toISOString();
   const key = await insertKey(tx, actor, { id: old.principalId, name: old.principal }, secret, {
@@ -106,7 +123,8 @@ export async function rotateKey(
     expiresAt,
   });
   await tx.sql`
-    update api_keys set expires_at = least(expires_at, clock_timestamp() + make_interval(secs => ${overlapSeconds})) where id = ${old.id}`;
+    update api_keys set successor_id = ${key.id},
+      expires_at = least(expires_at, clock_timestamp() + make_interval(secs => ${overlapSeconds})) where id = ${old.id}`;
   tx.record({
     actor,
     type: 'key.rotated',

@@ -1,11 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { PendingQuery } from 'postgres';
 import type { z } from 'zod';
-import type { Grant, Principal } from '../../shared/api/access.js';
+import type { Principal } from '../../shared/api/access.js';
 import { Name } from '../../shared/api/fields.js';
 import type { Operations } from '../../shared/api/operations.js';
+import { ANONYMOUS } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Actor, decimalOrNull, patched, type Queries, type Transaction } from '../platform/index.js';
+import { noteSharedGrantsChanged, replaceGrants, shownGrants } from './grants.js';
 
 type NewPrincipal = z.output<Operations['createPrincipal']['body']>;
 type PrincipalChanges = z.output<Operations['updatePrincipal']['body']>;
@@ -15,10 +17,25 @@ export const PRINCIPALS_AT_ONCE = 16;
 
 export interface PrincipalRow extends Pick<
   Principal,
-  'name' | 'kind' | 'class' | 'admin' | 'disabled' | 'grants' | 'weight' | 'maxDownloads' | 'maxUploads' | 'version'
+  | 'name'
+  | 'kind'
+  | 'class'
+  | 'admin'
+  | 'disabled'
+  | 'grants'
+  | 'groups'
+  | 'rotatesOwnKeys'
+  | 'weight'
+  | 'maxDownloads'
+  | 'maxUploads'
+  | 'version'
 > {
   id: number;
   passwordHash: string | null;
+  groupIds: number[];
+  claimedGroupIds: number[];
+  ssoIssuer: string | null;
+  ssoSubject: string | null;
   downloadBytesPerSecond: number | null;
   uploadBytesPerSecond: number | null;
   quotaBytes: number | null;
@@ -36,6 +53,9 @@ export function showPrincipal(row: PrincipalRow): Principal {
     disabled: row.disabled,
     hasPassword: row.passwordHash !== null,
     grants: row.grants,
+    groups: row.groups,
+    rotatesOwnKeys: row.rotatesOwnKeys,
+    ...(row.ssoIssuer !== null && { sso: { issuer: row.ssoIssuer, subject: row.ssoSubject ?? '' } }),
     weight: row.weight,
     downloadBytesPerSecond: decimalOrNull(row.downloadBytesPerSecond),
     uploadBytesPerSecond: decimalOrNull(row.uploadBytesPerSecond),
@@ -52,10 +72,8 @@ export function showPrincipal(row: PrincipalRow): Principal {
 /** Principals in the order of their names, from `name` on. */
 export function principalsFrom(sql: Queries, name: string, limit: number): PendingQuery<PrincipalRow[]> {
   return sql<PrincipalRow[]>`
-    select p.*,
-      (select coalesce(json_agg(json_strip_nulls(json_build_object(
-         'repository', coalesce(r.name, '*'), 'actions', g.actions, 'pathPrefix', g.path_prefix)) order by g.position), '[]')
-       from grants g left join repositories r on r.id = g.repository_id where g.principal_id = p.id) as grants
+    select p.*, ${shownGrants(sql, 'grants', sql`p.id`)} as grants,
+      array(select name from groups where id = any(p.group_ids || p.claimed_group_ids) order by name) as groups
     from principals p where p.name >= ${name} order by p.name limit ${limit}`;
 }
 
@@ -66,49 +84,16 @@ export async function getPrincipal(sql: Queries, name: string): Promise<Principa
   return row;
 }
 
-export interface GrantsInRepository {
-  principal: string;
-  grants: Omit<Grant, 'repository'>[];
-  version: number;
+export function refuseAnonymous({ name }: { name: string }, what: string): void {
+  if (name === ANONYMOUS)
+    throw new SluiceError('invalid_request', `${name} stands for everyone without a credential, so it cannot ${what}.`);
 }
 
-/** The principals after `name` whose grants name the repository, with those grants. */
-export function grantsAfter(
-  sql: Queries,
-  repositoryId: number,
-  name: string,
-  limit: number,
-): PendingQuery<GrantsInRepository[]> {
-  const here = sql`from grants g where g.principal_id = p.id and g.repository_id = ${repositoryId}`;
-  return sql<GrantsInRepository[]>`
-    select p.name as principal, p.version,
-      (select json_agg(json_strip_nulls(json_build_object('actions', g.actions, 'pathPrefix', g.path_prefix)) order by g.position) ${here}) as grants
-    from principals p where p.name > ${name} and (select true ${here} limit 1) order by p.name limit ${limit}`;
-}
-
-async function replaceGrants(sql: Queries, principalId: number, grants: readonly Grant[]): Promise<void> {
-  const named = await sql<{ id: number; name: string }[]>`
-    select id, name from repositories where name = any(${grants.map((grant) => grant.repository)}::text[])`;
-  const repositories = new Map(named.map((row) => [row.name, row]));
-  const rows = grants.map(({ repository, actions, pathPrefix }, position) => {
-    if (repository !== '*' && !repositories.has(repository)) {
-      throw new SluiceError(
-        'repository_not_found',
-        `A grant names "${repository}", which is no repository. Create it first.`,
-      );
-    }
-    return {
-      position,
-      repository: repositories.get(repository)?.id,
-      actions: [...new Set(actions)],
-      prefix: pathPrefix,
-    };
-  });
-  await sql`delete from grants where principal_id = ${principalId}`;
-  await sql`
-    insert into grants (principal_id, position, repository_id, actions, path_prefix)
-    select ${principalId}, * from json_to_recordset(${JSON.stringify(rows)}::text::json)
-      as g (position integer, repository integer, actions text[], prefix text)`;
+function checkChanges(current: PrincipalRow, changes: PrincipalChanges): void {
+  if (changes.admin) refuseAnonymous(current, 'be an admin');
+  if (changes.class) refuseAnonymous(current, 'leave the class public');
+  if (changes.grants?.some(({ actions }) => actions.some((action) => action !== 'read' && action !== 'list')))
+    refuseAnonymous(current, 'hold any right but "read" and "list"');
 }
 
 async function applyChanges(sql: Queries, current: PrincipalRow, changes: PrincipalChanges): Promise<void> {
@@ -117,6 +102,7 @@ async function applyChanges(sql: Queries, current: PrincipalRow, changes: Princi
       class = ${changes.class ?? current.class},
       admin = ${changes.admin ?? current.admin},
       disabled = ${changes.disabled ?? current.disabled},
+      rotates_own_keys = ${changes.rotatesOwnKeys ?? current.rotatesOwnKeys},
       weight = ${changes.weight ?? current.weight},
       download_bytes_per_second = ${patched(changes.downloadBytesPerSecond, current.downloadBytesPerSecond)},
       upload_bytes_per_second = ${patched(changes.uploadBytesPerSecond, current.uploadBytesPerSecond)},
@@ -124,7 +110,7 @@ async function applyChanges(sql: Queries, current: PrincipalRow, changes: Princi
       max_uploads = ${patched(changes.maxUploads, current.maxUploads)},
       quota_bytes = ${patched(changes.quotaBytes, current.quotaBytes)}
     where id = ${current.id}`;
-  if (changes.grants) await replaceGrants(sql, current.id, changes.grants);
+  if (changes.grants) await replaceGrants(sql, 'grants', current.id, changes.grants);
 }
 
 export async function insertPrincipal(tx: Transaction, actor: Actor, fields: NewPrincipal): Promise<PrincipalRow> {
@@ -143,10 +129,12 @@ export async function updatePrincipal(
   current: PrincipalRow,
   changes: PrincipalChanges,
 ): Promise<PrincipalRow> {
+  checkChanges(current, changes);
   await applyChanges(tx.sql, current, changes);
   if (isDeepStrictEqual(await getPrincipal(tx.sql, current.name), current)) return current;
   await tx.sql`update principals set version = version + 1 where id = ${current.id}`;
   const row = await getPrincipal(tx.sql, current.name);
+  if (row.name === ANONYMOUS) await noteSharedGrantsChanged(tx, null);
   tx.record({ actor, type: 'principal.updated', object: row.name, data: showPrincipal(row) });
   return row;
 }
@@ -157,6 +145,7 @@ export function mayHaveLostRights(before: PrincipalRow, after: PrincipalRow): bo
 
 /** Its id stays in the rows of what it has published and opened, and is never given again. */
 export async function deletePrincipal(tx: Transaction, actor: Actor, { id, name }: PrincipalRow): Promise<void> {
+  refuseAnonymous({ name }, 'be deleted');
   await tx.sql`delete from principals where id = ${id}`;
   tx.record({ actor, type: 'principal.deleted', object: name, data: {} });
 }

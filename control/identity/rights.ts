@@ -2,6 +2,7 @@ import type { PendingQuery, Row } from 'postgres';
 import type { Action } from '../../shared/api/access.js';
 import { covers, type Guarded, objectOf, rootOf, type Scope } from '../../shared/api/grant-scope.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
+import { ANONYMOUS, credentialMissing } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { Queries } from '../platform/index.js';
 
@@ -20,11 +21,30 @@ export interface Holder {
   transfer?: { repositoryId: number; artifactId: string | null; target: UploadTarget | null } | undefined;
 }
 
+/** A member of many groups has thousands of grants, of which a request concerns those of one repository. */
+const byRepository = new WeakMap<readonly HeldGrant[], Map<number | null, HeldGrant[]>>();
+
+function indexOf(grants: readonly HeldGrant[]): Map<number | null, HeldGrant[]> {
+  let index = byRepository.get(grants);
+  if (index) return index;
+  byRepository.set(grants, (index = new Map<number | null, HeldGrant[]>()));
+  for (const grant of grants) {
+    const here = index.get(grant.repositoryId) ?? [];
+    here.push(grant);
+    index.set(grant.repositoryId, here);
+  }
+  return index;
+}
+
 function grantsFor(holder: Holder, repositoryId: number, action: Action | 'any'): HeldGrant[] {
-  return holder.grants.filter(
-    (grant) =>
-      (grant.repositoryId ?? repositoryId) === repositoryId && (action === 'any' || grant.actions.includes(action)),
-  );
+  const index = indexOf(holder.grants);
+  const here = [...(index.get(repositoryId) ?? []), ...(index.get(null) ?? [])];
+  return action === 'any' ? here : here.filter((grant) => grant.actions.includes(action));
+}
+
+/** Comes before every refusal for want of a right, since a client that has sent no credential may have one. */
+export function askForCredential({ name }: Holder): void {
+  if (name === ANONYMOUS) throw credentialMissing();
 }
 
 /** A download token is further held to its one artifact where that is located. */
@@ -62,10 +82,19 @@ export function requireRight(
   scope: Scope,
 ): void {
   if (holds(holder, repository.id, action, scope)) return;
+  askForCredential(holder);
   if (!tokenAllows(holder, repository.id, action, scope)) throw beyondToken();
   const place = typeof scope === 'string' ? '' : ` for this ${scope.kind}`;
   const message = `${holder.name} lacks the right "${action}"${place} in ${repository.name}. An admin can grant it.`;
   throw new SluiceError('permission_missing', message, { details: { action } });
+}
+
+/** For a listing across repositories, which would otherwise be empty for ever with no word. */
+export function requireListAnywhere(holder: Holder): void {
+  if (holder.admin || holder.grants.some(({ actions }) => actions.includes('list'))) return;
+  askForCredential(holder);
+  const message = `${holder.name} lacks the right "list" in every repository. An admin can grant it.`;
+  throw new SluiceError('permission_missing', message, { details: { action: 'list' } });
 }
 
 export function requireAdmin(holder: Holder): void {

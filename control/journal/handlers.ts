@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import type { ResponseOf } from '../../shared/api/operation.js';
 import { type Operations, operations } from '../../shared/api/operations.js';
-import { type Handler, handler, requireAdmin, searchHandler } from '../identity/index.js';
+import { type Handler, handler, requireAdmin, requireListAnywhere, searchHandler } from '../identity/index.js';
 import type { Database } from '../platform/index.js';
 import { listAudit } from './audit.js';
 import { type FeedPage, formatCursor, MAX_SCANNED_BYTES, showEvent } from './feed.js';
@@ -34,7 +34,10 @@ function showPage({ rows, next, more }: FeedPage): EventsAnswer {
 }
 
 export const historyHandlers: Handler[] = [
-  handler(operations.listEvents, (call, database) => tailOf(database).poll(call).then(showPage)),
+  handler(operations.listEvents, (call, database) => {
+    requireListAnywhere(call.caller);
+    return tailOf(database).poll(call).then(showPage);
+  }),
 
   searchHandler(operations.listAudit, ({ caller, query }, sql) => {
     requireAdmin(caller);

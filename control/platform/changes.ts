@@ -1,5 +1,6 @@
 import type { PendingQuery, Row } from 'postgres';
-import type { Artifact } from '../../shared/api/catalog.js';
+import { z } from 'zod';
+import type { Guarded } from '../../shared/api/grant-scope.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { Queries } from './queries.js';
 import { notify } from './signals.js';
@@ -25,22 +26,23 @@ export interface Change {
   object: string;
   data: object;
   repository?: { id: number; name: string };
-  /** Its `key` is what a grant's path prefix is compared with. */
-  artifact?: { id: string; kind: Artifact['kind']; key: string };
+  artifactId?: string;
+  /** What decides who may see its event. Without it, any grant of `list` in the repository will do. */
+  guard?: Guarded;
   auditOnly?: true;
 }
 
 export async function appendChanges(sql: Queries, changes: readonly Change[]): Promise<void> {
   if (changes.length === 0) return;
-  const rows = changes.map(({ actor, type, object, data, repository, artifact, auditOnly }) => ({
+  const rows = changes.map(({ actor, type, object, data, repository, artifactId, guard, auditOnly }) => ({
     ...actor,
     type,
     object,
     data,
     repositoryId: auditOnly ? null : repository?.id,
     repository: repository?.name,
-    artifactId: artifact?.id,
-    guard: artifact,
+    artifactId,
+    guard,
   }));
   const appending = sql`
     with changes as (
@@ -98,3 +100,12 @@ export function checkChange({ type, repository }: Change, readOnlyIds: readonly 
   if (repository && FROZEN.has(type))
     requireWritable({ name: repository.name, readOnly: readOnlyIds.includes(repository.id) });
 }
+
+/** An actor in a follow-up's state. */
+export const StoredActor = z.object({
+  name: z.string(),
+  keyId: z.string().nullable(),
+  transferId: z.string().optional(),
+  address: z.string().nullable(),
+  requestId: z.string().nullable(),
+});

@@ -1,6 +1,14 @@
 // The database: its connections, its write lock and what every change records. Limits, paging and the gateways' presence.
 
-export { accessVersion, type Actor, type Change, FEED_CHANGED, requireWritable, SYSTEM } from './changes.js';
+export {
+  accessVersion,
+  type Actor,
+  type Change,
+  FEED_CHANGED,
+  requireWritable,
+  StoredActor,
+  SYSTEM,
+} from './changes.js';
 export { connect, WAIT_SECONDS } from './connect.js';
 export { type ChangeOptions, Database } from './database.js';
 export { explain, showProblem } from './errors.js';

@@ -1,5 +1,5 @@
 import { type ClassSettings, DEFAULT_LIMITS, type Limits, type LiveLimits } from '../../shared/api/admin.js';
-import type { TrafficClass } from '../../shared/traffic.js';
+import { byClass, type TrafficClass } from '../../shared/traffic.js';
 import { decimalOrNull, only, type Queries } from './queries.js';
 
 /** Only the limits that an admin has set are stored, so the others follow each release's defaults. */
@@ -39,13 +39,7 @@ export type Classes = Record<TrafficClass, ClassSettings>;
 
 export async function readClasses(sql: Queries): Promise<Classes> {
   const rows = await sql<ClassSettings[]>`select name, weight, admission_wait_seconds, version from classes`;
-  const named = (name: TrafficClass): ClassSettings => only(rows.filter((row) => row.name === name));
-  return {
-    deploy: named('deploy'),
-    interactive: named('interactive'),
-    ci: named('ci'),
-    background: named('background'),
-  };
+  return byClass((name) => only(rows.filter((row) => row.name === name)));
 }
 
 export async function storeClass(sql: Queries, { name, weight, admissionWaitSeconds }: ClassSettings): Promise<void> {

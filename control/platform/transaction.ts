@@ -101,6 +101,6 @@ export class Transaction {
   }
 
   #artifactsOf(types: readonly Change['type'][]): string[] {
-    return this.#changes.flatMap(({ type, artifact }) => (artifact && types.includes(type) ? artifact.id : []));
+    return this.#changes.flatMap(({ type, artifactId }) => (artifactId && types.includes(type) ? artifactId : []));
   }
 }

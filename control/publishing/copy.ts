@@ -1,4 +1,5 @@
 import type { Action } from '../../shared/api/access.js';
+import type { CopyOutcome } from '../../shared/api/catalog.js';
 import { objectOf } from '../../shared/api/grant-scope.js';
 import { operations } from '../../shared/api/operations.js';
 import { damaged } from '../../shared/errors.js';
@@ -7,11 +8,14 @@ import {
   accessOf,
   type ArtifactRow,
   blobOf,
+  editProperties,
   isBeingDeleted,
+  linkOrigins,
   locateAsset,
   openArtifact,
   openRepository,
   quarantined,
+  readProperties,
   requireValidMetadata,
   showArtifact,
   showAsset,
@@ -29,7 +33,7 @@ export async function publishCopy(
   tx: Transaction,
   publisher: Publisher,
   source: ArtifactRow,
-): Promise<{ row: ArtifactRow; created: boolean }> {
+): Promise<{ row: ArtifactRow; outcome: CopyOutcome }> {
   const { sql } = tx;
   const { caller, repository } = publisher;
   if (source.status === 'quarantined') throw quarantined(source);
@@ -37,7 +41,7 @@ export async function publishCopy(
   const current = await findCurrent(sql, repository.id, source);
   checkPublication(publisher, source, current, source);
   if (current?.sha256 === source.sha256 && !(await isBeingDeleted(sql, current)))
-    return { row: current, created: false };
+    return { row: current, outcome: 'unchanged' };
 
   const { manifest, metadata } = only(
     await sql<
@@ -58,10 +62,29 @@ export async function publishCopy(
     labels: source.labels,
     metadata,
     status: source.status,
-    copiedFrom: source.id,
+    source,
     corrupt: source.corrupt,
   };
-  return { row: await insertArtifact(tx, publisher, copy, current), created: true };
+  const outcome = current && current.sha256 !== source.sha256 ? 'replaced' : 'created';
+  return { row: await insertArtifact(tx, publisher, copy, current), outcome };
+}
+
+/** For a restore that finds the earlier revision's bytes current. */
+async function restoreProperties(
+  tx: Transaction,
+  publisher: Publisher,
+  current: ArtifactRow,
+  earlier: ArtifactRow,
+): Promise<{ row: ArtifactRow; outcome: CopyOutcome }> {
+  const before = await readProperties(tx.sql, current.id);
+  const { labels, version } = await editProperties(
+    tx,
+    publisher,
+    current,
+    before,
+    await readProperties(tx.sql, earlier.id),
+  );
+  return { row: { ...current, labels }, outcome: version === before.version ? 'unchanged' : 'annotated' };
 }
 
 export const copyHandlers: Handler[] = [
@@ -75,20 +98,22 @@ export const copyHandlers: Handler[] = [
     const status = row.status === 'approved' && !holdsThere('promote') ? null : row.status;
     const right = holdsThere('upload') ? 'upload' : 'promote';
     const copy = await publishCopy(tx, { caller, actor, repository, conditions: {}, right }, { ...row, status });
-    if (!copy.created) call.existed();
-    return showArtifact(copy.row);
+    if (copy.outcome === 'unchanged') {
+      await linkOrigins(tx.sql, [row.id, copy.row.id]);
+      call.existed();
+    }
+    return { ...showArtifact(copy.row), outcome: copy.outcome };
   }),
 
   writeHandler(operations.restoreRevision, async (call, tx) => {
     const access = await accessOf(tx.sql, call, ['overwrite']);
     const earlier = await locateAsset(tx.sql, access, call.body);
-    const { row, created } = await publishCopy(
-      tx,
-      { ...call, repository: access.repository, right: 'overwrite' },
-      earlier,
-    );
-    if (!created) call.existed();
+    const publisher: Publisher = { ...call, repository: access.repository, right: 'overwrite' };
+    const copy = await publishCopy(tx, publisher, earlier);
+    if (copy.outcome === 'unchanged') call.existed();
+    const { row, outcome } =
+      copy.outcome === 'unchanged' ? await restoreProperties(tx, publisher, copy.row, earlier) : copy;
     if (row.kind !== 'asset') throw new Error('A copy has the kind of its source');
-    return showAsset(row);
+    return { ...showAsset(row), outcome };
   }),
 ];

@@ -5,19 +5,22 @@ import type { Status } from '../../shared/api/catalog.js';
 import type { InitialProperties } from '../../shared/api/properties.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Content } from '../../shared/internal/writes.js';
-import { MAX_INDEXED_DEPENDENCIES, MAX_VERSION_RANGE_LENGTH } from '../../shared/limits.js';
-import { parseDependency, stringsOf } from '../../shared/packages/dependencies.js';
+import { stringsOf } from '../../shared/packages/dependencies.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { isPrerelease, versionKey } from '../../shared/packages/version.js';
 import {
   artifactChange,
   type ArtifactRow,
   type AssetRow,
+  columnsOfCopy,
+  insertDependencies,
   lastRevision,
   showArtifact,
   softDelete,
+  storable,
   type VersionRow,
 } from '../catalog/index.js';
+import type { Caller } from '../identity/index.js';
 import { only, type Queries, type Transaction } from '../platform/index.js';
 import type { Publisher } from './checks.js';
 
@@ -32,7 +35,8 @@ export interface NewArtifact extends Omit<InitialProperties, 'status'> {
   blob: StoredBlob;
   name: Content['name'];
   status?: Status | null | undefined;
-  copiedFrom?: string;
+  /** Of a promotion or a restore. */
+  source?: ArtifactRow;
   corrupt?: boolean | undefined;
 }
 
@@ -55,27 +59,6 @@ async function insertRevision(
     )
     insert into artifacts ${sql({ ...columns, path, lineage, revision })} returning revision, created_at, position`;
   return { ...row, kind: 'asset', path, lineage, ...only(inserted) };
-}
-
-async function insertDependencies(sql: Queries, row: Common, declared: unknown): Promise<void> {
-  const dependencies = stringsOf(declared)
-    .slice(0, MAX_INDEXED_DEPENDENCIES)
-    .map(parseDependency)
-    .flatMap(({ group = '', name, range }) =>
-      name === undefined
-        ? []
-        : { key: packageKey({ group, name }), range: range && storable(range, MAX_VERSION_RANGE_LENGTH) },
-    );
-  if (dependencies.length === 0) return;
-  await sql`
-    insert into dependencies (artifact_id, repository_id, package_key, range)
-    select ${row.id}, ${row.repositoryId}, * from json_to_recordset(${JSON.stringify(dependencies)}::text::json) as d (key text, range text)
-    on conflict do nothing`;
-}
-
-/** A manifest may hold NUL and lone surrogates, which PostgreSQL's text cannot. */
-function storable(text: string, length: number): string {
-  return text.slice(0, length).replaceAll('\0', ' ').toWellFormed();
 }
 
 async function insertVersion(
@@ -112,6 +95,12 @@ function dateColumns(sql: Queries, createdAt: string | undefined): Columns {
   };
 }
 
+function claimColumns(sql: Queries, { keyKind, keyId }: Caller): Columns {
+  return keyKind === 'exchange' || keyKind === 'sso'
+    ? { claims: sql`(select claims from api_keys where id = ${keyId})` }
+    : {};
+}
+
 /** Writes an artifact that has passed every check, in the place of `current`. */
 export async function insertArtifact(
   tx: Transaction,
@@ -120,10 +109,11 @@ export async function insertArtifact(
   current: ArtifactRow | undefined,
 ): Promise<ArtifactRow> {
   const { caller, actor, repository } = publisher;
-  const { blob, name, labels = [], metadata = {}, copiedFrom = null } = given;
+  const { blob, name, labels = [], metadata = {}, source } = given;
   // Sending the same bytes again never lifts their quarantine.
   const isQuarantined = current?.sha256 === blob.sha256 && current.status === 'quarantined';
   const status = isQuarantined ? 'quarantined' : (given.status ?? null);
+  const statusReason = (isQuarantined ? current : status ? source : undefined)?.statusReason ?? null;
   const id = randomUUID();
   const principalId = publisher.owner ?? caller.id;
   const common: Common = {
@@ -137,10 +127,13 @@ export async function insertArtifact(
     principalId,
     labels,
     status,
+    statusReason,
+    flagged: source?.flagged,
   };
   const columns = {
     ...{ id, repository_id: repository.id, blob_id: blob.id, principal_id: principalId, published_by: actor.name },
-    ...{ labels, metadata: tx.sql`${JSON.stringify(metadata)}::text::json`, status, copied_from: copiedFrom },
+    ...{ labels, metadata: tx.sql`${JSON.stringify(metadata)}::text::json`, status, status_reason: statusReason },
+    ...(source ? await columnsOfCopy(tx.sql, source, publisher) : claimColumns(tx.sql, caller)),
     ...dateColumns(tx.sql, given.createdAt),
   };
 
@@ -150,7 +143,7 @@ export async function insertArtifact(
     : insertVersion(tx.sql, common, columns, name));
   tx.space.adjust(row, { used: blob.size });
   const origin = {
-    copiedFrom: copiedFrom ?? undefined,
+    copiedFrom: source?.id,
     replaces: current?.kind === 'package' ? current.id : undefined,
   };
   tx.record(artifactChange(actor, 'artifact.published', repository, showArtifact(row), origin));

@@ -1,18 +1,27 @@
 import { z } from 'zod';
-import { artifactChange, type ArtifactRow, movePackageCheck, selectArtifacts, showArtifact } from '../catalog/index.js';
-import { type Actor, FollowUp, type Queries, SYSTEM, type Transaction, Walk, walk } from '../platform/index.js';
+import {
+  artifactChange,
+  type ArtifactRow,
+  movePackageCheck,
+  selectArtifacts,
+  settleStages,
+  showArtifact,
+  stagesHolding,
+} from '../catalog/index.js';
+import {
+  type Actor,
+  FollowUp,
+  type Queries,
+  StoredActor,
+  SYSTEM,
+  type Transaction,
+  Walk,
+  walk,
+} from '../platform/index.js';
 
 // Promotions and restores put any number of artifacts on one blob, so what befalls a blob reaches them in steps.
 
 const ARTIFACTS_PER_STEP = 200;
-
-const StoredActor = z.object({
-  name: z.string(),
-  keyId: z.string().nullable(),
-  transferId: z.string().optional(),
-  address: z.string().nullable(),
-  requestId: z.string().nullable(),
-});
 
 const BlobEvent = z.object({
   type: z.enum(['artifact.damaged', 'artifact.repaired', 'artifact.corrupt']),
@@ -29,6 +38,10 @@ function artifactsOn(sql: Queries, blobs: Walk): Promise<{ rows: { id: string }[
   );
 }
 
+async function settleCorrupt(tx: Transaction, ids: readonly string[], reason?: string): Promise<void> {
+  await settleStages(tx, { actor: SYSTEM, action: 'corrupt', reason }, await stagesHolding(tx.sql, ids));
+}
+
 /** Deleted artifacts get no event, and only a package can be corrupt. */
 async function recordEvents(
   tx: Transaction,
@@ -41,6 +54,7 @@ async function recordEvents(
     tx.record(
       artifactChange(actor, type, { id: row.repositoryId, name: row.repository }, showArtifact(row), { problem }),
     );
+  if (type === 'artifact.corrupt') await settleCorrupt(tx, ids, problem);
 }
 
 export const blobEvents = new FollowUp(
@@ -66,6 +80,8 @@ export async function announceBlobs(tx: Transaction, event: BlobEvent, blobIds: 
 async function moveArtifacts(tx: Transaction, actor: Actor, ids: readonly string[], blobId: string): Promise<void> {
   await recordEvents(tx, actor, { type: 'artifact.repaired' }, ids);
   await tx.sql`update artifacts set blob_id = ${blobId} where id = any(${ids}::uuid[])`;
+  // The new blob may have the verdict of a damaged twin that was checked first.
+  await settleCorrupt(tx, ids);
 }
 
 /** A damaged blob stays marked until its last artifact has left it. */

@@ -68,7 +68,11 @@ async function locate(
   if (row.status === 'quarantined' && !mayInspect) throw quarantined(row);
   if (row.damaged) throw damaged('they were found changed or missing');
   downloadedArtifacts.note(row.id);
-  return { artifact: showArtifact({ ...row, labels: [] }), blob: blobOf(row), pass: passOf(caller) };
+  return {
+    artifact: showArtifact({ ...row, labels: [], statusReason: null }),
+    blob: blobOf(row),
+    pass: passOf(caller),
+  };
 }
 
 async function findArtifactsById(sql: Queries, ids: readonly string[]): Promise<Map<string, ArtifactRow>> {

@@ -23,7 +23,7 @@ async function tokenFor(
     pass: { principal, principalId, class: transfer.class, keyId, transferId },
     download:
       artifact && transfer.direction === 'download'
-        ? { artifact: showArtifact({ ...artifact, labels: [] }), blob: blobOf(artifact) }
+        ? { artifact: showArtifact({ ...artifact, labels: [], statusReason: null }), blob: blobOf(artifact) }
         : undefined,
   });
 }

@@ -3,6 +3,7 @@
 export { backupHandlers } from './backups/handlers.js';
 export { readPaused, resume, settleRestoredRows } from './backups/pauses.js';
 export {
+  type BackupProgress,
   type BackupRow,
   beginBackup,
   endBackup,
@@ -10,7 +11,6 @@ export {
   HOLD_SECONDS,
   isBackupDue,
   noteWarnings,
-  type BackupProgress,
   renewHold,
 } from './backups/runs.js';
 export { collect } from './collector/collector.js';
@@ -22,7 +22,8 @@ export { figuresHandler } from './figures.js';
 export { jobHandlers } from './jobs/handlers.js';
 export { CatalogJobRunner } from './jobs/runner.js';
 export { workerHandlers } from './jobs/workers.js';
-export { applyDueRetention, retentionHandlers } from './retention/run.js';
+export { retentionPreviewHandler } from './retention/preview.js';
+export { applyDueRetention, retentionRunHandler } from './retention/run.js';
 export { schedulePackageChecks } from './scrub/check-packages.js';
 export { recordScrub, scheduleScrub, scrubHandlers, scrubSoon } from './scrub/scrub.js';
 export { concludeVerification, listingHandlers, verificationHandlers } from './scrub/verification.js';

@@ -4,6 +4,7 @@ import type { Located, Selector } from '../../shared/internal/lookup.js';
 import { STALLED_READER_MS } from '../../shared/limits.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { openBlob, type ReaderParts } from '../blobs/open.js';
+import type { PublicTurns } from '../guards/public-turns.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import type { Shaper } from '../shaping/shaper.js';
 import { Stream } from '../streams/stream.js';
@@ -16,6 +17,7 @@ import { send, type SendTools } from './send.js';
 
 export interface DownloadParts extends ReaderParts, SendTools {
   locator: Locator;
+  publicTurns: PublicTurns;
   resumes: ResumeGuard;
   shaper: Shaper;
   streams: Streams;
@@ -55,7 +57,7 @@ export async function download(
   repository: string,
   selector: Selector,
 ): Promise<void> {
-  const credential = exchange.requireCredential();
+  const { credential } = exchange;
   // Neither holds a space, and together they are the whole question.
   const key = `${credential} ${exchange.req.url ?? ''}`;
   const located = await gateway.locator.locate({ credential, repository, selector }, key);
@@ -101,5 +103,12 @@ export async function download(
     waitFor: (recheck) => waitForRecheck(exchange, recheck),
   });
   const sendBytes = (): Promise<void> => send(stream, source, range, gateway, begin);
-  await gateway.streams.run(stream, track ? () => track(range, sendBytes) : sendBytes);
+  const work = track ? () => track(range, sendBytes) : sendBytes;
+  if (pass.class !== 'public') return gateway.streams.run(stream, work);
+  await gateway.streams.run(stream, () =>
+    gateway.publicTurns.share(exchange.address, (portion) => {
+      stream.flow.portion = portion;
+      return work();
+    }),
+  );
 }

@@ -3,9 +3,10 @@ import { unescape } from 'node:querystring';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { API } from '../../shared/api/fields.js';
+import { ANONYMOUS, NO_CREDENTIAL } from '../../shared/credentials.js';
 import { ERRORS, SluiceError } from '../../shared/errors.js';
 import { checkCredentials } from '../../shared/internal/credentials.js';
-import { ANONYMOUS_REQUESTS, FAILED_SIGN_INS, MiB, STRANGER_CONNECTIONS } from '../../shared/limits.js';
+import { STRANGER_REQUESTS, FAILED_SIGN_INS, MiB, STRANGER_CONNECTIONS } from '../../shared/limits.js';
 import { Batcher } from '../cluster/batcher.js';
 import type { ControlClient } from '../cluster/client.js';
 import { principalOwner } from '../cluster/quota.js';
@@ -15,7 +16,7 @@ import { RateLimiter } from './rate-limiter.js';
 import { UnprovenConnections, type Connection } from './unproven.js';
 
 const REMEMBERED_CREDENTIAL_BYTES = 4 * MiB;
-const SIGN_IN_PATHS = [`${API}/auth/login`, `${API}/auth/exchange`];
+const SIGN_IN_PATHS = [`${API}/auth/login`, `${API}/auth/exchange`, `${API}/auth/sso/finish`];
 const CHECK_DEADLINE_MS = 2000;
 /** The checks rest this many times as long as a call took, so they get a fifth of control's time at most. */
 const REST_FACTOR = 4;
@@ -69,7 +70,7 @@ function endsOf({ remoteAddress, remotePort, localAddress }: Socket): string {
  */
 export class Guards {
   readonly unproven = new UnprovenConnections(STRANGER_CONNECTIONS);
-  readonly #anonymous = new RateLimiter(ANONYMOUS_REQUESTS);
+  readonly #strangers = new RateLimiter(STRANGER_REQUESTS);
   readonly #signIns = new RateLimiter(FAILED_SIGN_INS);
   /** The credentials that worked lately, each with its principal where an answer has named that. */
   readonly #good = new LRUCache<string, { owner?: string }>({
@@ -97,6 +98,7 @@ export class Guards {
    * passed a check share another: once strangers have spent an address's budget, a good new key there goes past them.
    */
   batchOwnerOf(credential: string): string {
+    if (credential === NO_CREDENTIAL) return principalOwner(ANONYMOUS);
     const good = this.#good.peek(credential);
     return good ? (good.owner ?? 'checked') : 'unseen';
   }
@@ -125,7 +127,7 @@ export class Guards {
       this.#signIns.take(address, startedAt);
       return undefined;
     }
-    if (!this.#anonymous.isSpent(address, startedAt) || isHealthCheck(exchange)) return undefined;
+    if (!this.#strangers.isSpent(address, startedAt) || isHealthCheck(exchange)) return undefined;
     const credential = exchange.credentialIfAny();
     if (credential === undefined) throw tooManyFailures();
     return this.#good.has(credential) ? undefined : this.#prove(credential);
@@ -149,7 +151,7 @@ export class Guards {
         this.#good.delete(credential);
         connection.credential = undefined;
       }
-      if (!this.#good.has(credential)) this.#anonymous.take(address, performance.now());
+      if (!this.#good.has(credential)) this.#strangers.take(address, performance.now());
     }
     if (!connection.isProven) this.unproven.enter(connection, performance.now());
   }

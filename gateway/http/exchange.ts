@@ -1,6 +1,6 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { TLSSocket } from 'node:tls';
-import { credentialOf } from '../../shared/credentials.js';
+import { credentialMissing, credentialOf, NO_CREDENTIAL } from '../../shared/credentials.js';
 import { errorResponse } from '../../shared/api/error-response.js';
 import type { Reason, SluiceError } from '../../shared/errors.js';
 import { parseQuery } from '../../shared/input.js';
@@ -73,8 +73,19 @@ export class Exchange {
     return Array.isArray(value) ? value.join(', ') : value;
   }
 
-  requireCredential(): string {
+  /** `NO_CREDENTIAL` if it has none. One that is malformed is refused. */
+  get credential(): string {
     return (this.#credential ??= credentialOf(this.header('authorization'), this.query.token));
+  }
+
+  /** Whether it tries to do without a credential. */
+  get isPublic(): boolean {
+    return this.req.headers.authorization === undefined && this.credential === NO_CREDENTIAL;
+  }
+
+  requireCredential(): string {
+    if (this.credential === NO_CREDENTIAL) throw credentialMissing();
+    return this.credential;
   }
 
   credentialIfAny(): string | undefined {

@@ -99,8 +99,10 @@ export class Forwarder {
     private readonly settings: GatewaySettings,
   ) {}
 
-  async forward(exchange: Exchange): Promise<void> {
-    const owner = this.guards.ownerOf(exchange.credentialIfAny() ?? '') ?? exchange.address;
+  async forward(
+    exchange: Exchange,
+    owner = this.guards.ownerOf(exchange.credentialIfAny() ?? '') ?? exchange.address,
+  ): Promise<void> {
     const body = await this.#readBody(exchange, owner);
     const abandoned = new AbortController();
     const isStream = exchange.operation === 'watchTransfer';

@@ -29,6 +29,7 @@ import { Locator } from '../downloads/locator.js';
 import { ResumeGuard } from '../downloads/resumes.js';
 import type { Sendfile } from '../downloads/sendfile.js';
 import { Guards } from '../guards/guards.js';
+import { PublicTurns } from '../guards/public-turns.js';
 import { Metrics } from '../metrics/metrics.js';
 import { Shaper } from '../shaping/shaper.js';
 import { Admission } from '../streams/admission.js';
@@ -70,6 +71,7 @@ export class Gateway {
   readonly begins: Batcher<WriteRequest & { registration: KeyRegistration }, Reservation>;
   readonly commits: Batcher<Commit, Publication>;
   readonly guards: Guards;
+  readonly publicTurns = new PublicTurns();
   readonly requestLog: RequestLog;
   readonly metrics: Metrics;
   readonly markWriter: MarkWriter;

@@ -1,12 +1,15 @@
 import type { z } from 'zod';
 import { type ByteOperation, byteOperations } from '../../shared/api/bytes.js';
 import { API } from '../../shared/api/fields.js';
+import type { Operation } from '../../shared/api/operation.js';
 import { operations } from '../../shared/api/operations.js';
 import { eventOperations } from '../../shared/api/transfers.js';
 import { parseAssetPath } from '../../shared/asset-path.js';
 import { methodNotAllowed, routeNotFound } from '../../shared/api/error-response.js';
+import { ANONYMOUS } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { parseInput, percentDecode } from '../../shared/input.js';
+import { principalOwner } from '../cluster/quota.js';
 import { download } from '../downloads/download.js';
 import type { Exchange } from '../http/exchange.js';
 import { refuseFileChecksums } from '../uploads/checksums.js';
@@ -49,15 +52,13 @@ function bytes<O extends ByteOperation>(
     method: operation.method,
     pattern: patternOf(operation.path),
     serve(gateway, exchange, match) {
-      exchange.requireCredential();
+      if (operation.method === 'PUT') exchange.requireCredential();
       const params: Record<string, string> = {};
       for (const [index, name] of names.entries()) params[name] = percentDecode(match[index + 1] ?? '', 'path');
-      return serve(
-        gateway,
-        exchange,
-        parseInput<O['params']>(operation.params, params, 'URL'),
-        parseInput<O['query']>(operation.query, withoutToken(exchange.query), 'query'),
-      );
+      const parsedParams = parseInput<O['params']>(operation.params, params, 'URL');
+      const query = parseInput<O['query']>(operation.query, withoutToken(exchange.query), 'query');
+      if (!exchange.isPublic) return serve(gateway, exchange, parsedParams, query);
+      return gateway.publicTurns.run(exchange, () => serve(gateway, exchange, parsedParams, query));
     },
   };
 }
@@ -110,11 +111,12 @@ const CONSOLE_ROUTES: Route[] = [
 
 const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES, ...CONSOLE_ROUTES];
 
-/** Only to name a call in the metrics: control does its own routing. */
-const FORWARDED_ROUTES = Object.entries({ ...operations, ...eventOperations }).map(([id, { method, path }]) => ({
+/** Only to name a call in the metrics, and to choose its turn: control does its own routing. */
+const FORWARDED_ROUTES = Object.entries<Operation>({ ...operations, ...eventOperations }).map(([id, operation]) => ({
   id,
-  method,
-  pattern: patternOf(path),
+  method: operation.method,
+  pattern: patternOf(operation.path),
+  isPublic: operation.public,
 }));
 
 const SESSION_CALLS = new Set(['createUpload', 'completeUpload', 'completeUploadAsync']);
@@ -142,5 +144,7 @@ export function route(gateway: Gateway, exchange: Exchange): Promise<void> | voi
   const known = FORWARDED_ROUTES.find((each) => each.method === method && each.pattern.test(exchange.path));
   if (known) exchange.operation = known.id;
   if (SESSION_CALLS.has(exchange.operation)) refuseFileChecksums(exchange.req.headers);
-  return gateway.forwarder.forward(exchange);
+  const { forwarder, publicTurns } = gateway;
+  if (!known?.isPublic || !exchange.isPublic) return forwarder.forward(exchange);
+  return publicTurns.run(exchange, () => forwarder.forward(exchange, principalOwner(ANONYMOUS)));
 }

@@ -24,6 +24,8 @@ const FORGET_AFTER_MS = 2000;
 export interface Waiter {
   readonly party: Party;
   readonly wanted: number;
+  /** Up to 1, which is the default. */
+  readonly portion?: number | undefined;
   readonly resolve: (allowed: number) => void;
 }
 
@@ -174,7 +176,7 @@ export class FairLimiter {
       const [waiter] = account?.waiters ?? [];
       this.#contended = waiter !== undefined;
       if (!account || !waiter) return;
-      const piece = this.#pieceFor(account, waiter.wanted);
+      const piece = Math.min(waiter.wanted, Math.ceil(this.#pieceFor(account, Infinity) * (waiter.portion ?? 1)));
       if (this.#isAtCeiling(account, piece, now)) {
         index++;
         continue;

@@ -13,6 +13,8 @@ export interface FlowSource {
 
 /** One stream's way to its allowance. It has one `take` under way at a time. */
 export class Flow {
+  /** The part of an ordinary turn that it gets among its party's streams. */
+  portion: (() => number) | undefined;
   #waiting: { waiter: Waiter; reject: (reason: Error) => void } | undefined;
   #closed: Error | undefined;
 
@@ -63,7 +65,7 @@ export class Flow {
         this.#endWait();
         resolve(bytes);
       };
-      this.#waiting = { waiter: { party, wanted, resolve: served }, reject };
+      this.#waiting = { waiter: { party, wanted, portion: this.portion?.(), resolve: served }, reject };
       limiter.wait(this.#waiting.waiter, now);
       source.waitBegan(this);
     });

@@ -5,7 +5,7 @@ import { createLogger } from '#shared/node/log.js';
 
 const NO_CAPS = {
   caps: { download: Infinity, upload: Infinity, total: Infinity, gateway: Infinity },
-  classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1 },
+  classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1, public: 1 },
   principals: new Map(),
   limited: { download: [], upload: [], version: '' },
 };

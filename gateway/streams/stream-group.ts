@@ -1,5 +1,6 @@
 import { SluiceError } from '../../shared/errors.js';
 import { BLOCK_LIFE_MS, type SlotGroup, type SlotVerdict } from '../../shared/internal/slots.js';
+import { networkOf } from '../guards/rate-limiter.js';
 import type { Stream } from './stream.js';
 
 export type GroupName = Pick<SlotGroup, 'direction' | 'principalId' | 'class' | 'ticketId'>;
@@ -39,7 +40,7 @@ export class StreamGroup {
 
   /** Lets in the longest waiters for whom the block has room. */
   admitFromBlock(): void {
-    for (const stream of this.waiting.keys()) {
+    for (const stream of this.#waitersInTurn()) {
       if (!this.hasBlock || this.running.size >= this.#block.slots) return;
       this.admit(stream);
     }
@@ -95,10 +96,10 @@ export class StreamGroup {
 
   /** Acts on the answer to the report of `askedAt`. Those that came later have not been turned down yet. */
   apply({ admitted, refused, waitSeconds, block }: SlotVerdict, askedAt: number): void {
-    for (const stream of [...this.waiting.keys()].slice(0, admitted)) this.admit(stream);
+    for (const stream of [...this.#waitersInTurn()].slice(0, admitted)) this.admit(stream);
     this.#block = { slots: block, until: askedAt + BLOCK_LIFE_MS };
     this.admitFromBlock();
-    const waiters = [...this.waiting.keys()];
+    const waiters = [...this.#waitersInTurn()];
 
     const { direction } = this.name;
     const judged = this.#hadWaiters ? waiters.filter((stream) => stream.openedAt <= askedAt) : [];
@@ -109,6 +110,22 @@ export class StreamGroup {
       const message = `No ${direction} slot came free in ${waitSeconds} s. Try again shortly, or queue a transfer.`;
       this.settle(stream, new SluiceError('no_slot', message));
     }
+  }
+
+  /** In order of arrival. The public's go by address, so that one with fewer downloads comes first. */
+  #waitersInTurn(): Iterable<Stream> {
+    if (this.name.class !== 'public' || this.waiting.size < 2) return this.waiting.keys();
+    const counts = new Map<string, number>();
+    const places = [...this.running, ...this.waiting.keys()].map((stream) => {
+      const network = networkOf(stream.exchange.address);
+      const place = counts.get(network) ?? 0;
+      counts.set(network, place + 1);
+      return { stream, place };
+    });
+    return places
+      .slice(this.running.size)
+      .sort((a, b) => a.place - b.place)
+      .map(({ stream }) => stream);
   }
 
   /** A group is kept between its requests, so that it can tell how often they come. */

@@ -49,8 +49,9 @@ export class Stream {
     readonly exchange: Exchange,
     facts: StreamFacts,
   ) {
-    // A token's class was settled when it was admitted.
-    const isLowered = exchange.header(CLASS_HEADER) === 'background' && facts.pass.transferId === undefined;
+    // A token's class was settled when it was admitted, and the public would gain a second share.
+    const isSettled = facts.pass.transferId !== undefined || facts.pass.class === 'public';
+    const isLowered = exchange.header(CLASS_HEADER) === 'background' && !isSettled;
     this.facts = isLowered ? { ...facts, pass: { ...facts.pass, class: 'background' } } : facts;
     this.flow = shaper.flow(facts.direction, this.facts.pass);
     const downloadId = exchange.header(DOWNLOAD_ID_HEADER);

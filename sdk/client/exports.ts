@@ -1,4 +1,4 @@
-export type { Action, ApiKey, Grant, Principal, TrafficClass } from '../../shared/api/access.js';
+export type { Action, ApiKey, Explanation, Grant, Principal, TrafficClass } from '../../shared/api/access.js';
 export type {
   Artifact,
   ArtifactDetails,
@@ -6,6 +6,7 @@ export type {
   Folder,
   Package,
   PackageArtifact,
+  Provenance,
   Status,
 } from '../../shared/api/catalog.js';
 export type { Backup } from '../../shared/api/backups.js';
@@ -15,7 +16,10 @@ export type { AuditRecord, Event } from '../../shared/api/history.js';
 export type { Job } from '../../shared/api/jobs.js';
 export type { Activity, GatewayStatus } from '../../shared/api/monitor.js';
 export type { MetadataSchema, Properties } from '../../shared/api/properties.js';
-export type { Reference, StageChange } from '../../shared/api/releases.js';
+export type { Reference, StatusChange } from '../../shared/api/releases.js';
+export type { DeclaredStage, Stage, StageChange } from '../../shared/api/stages.js';
+export type { Group, Member } from '../../shared/api/groups.js';
+export type { Provider } from '../../shared/api/sso.js';
 export type { Repository } from '../../shared/api/repositories.js';
 export type { Retention } from '../../shared/api/retention.js';
 export type { Transfer } from '../../shared/api/transfers.js';

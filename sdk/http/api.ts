@@ -75,7 +75,7 @@ export async function callOnce<O extends Operation>(
     body: hasBody ? blobSource(new Blob([JSON.stringify(body ?? {})])) : undefined,
     signal,
     holdMs: holdMs(operation, parameters),
-    anonymous: operation.anonymous,
+    withoutCredential: operation.signsIn,
   });
   if (operation.status === 204) requireNoContent(reply);
   return readAnswer<O['response']>(reply, operation.response);

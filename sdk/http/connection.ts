@@ -19,7 +19,7 @@ export interface ApiRequest {
   /** How long the server may rightly hold back its answer. */
   holdMs?: number | undefined;
   /** Goes without the client's credential, which may have expired or be what this call is to get. */
-  anonymous?: boolean | undefined;
+  withoutCredential?: boolean | undefined;
 }
 
 const MOST_PATIENCE = 8;
@@ -55,8 +55,8 @@ export class Connection {
   }
 
   /** Makes one request, and throws unless it is answered with 2xx. */
-  async send({ method, path, headers, body, signal, holdMs = 0, anonymous }: ApiRequest): Promise<Reply> {
-    const token = anonymous ? undefined : await this.token();
+  async send({ method, path, headers, body, signal, holdMs = 0, withoutCredential }: ApiRequest): Promise<Reply> {
+    const token = withoutCredential ? undefined : await this.token();
     const sent = checkedHeaders({
       ...headers,
       [CLASS_HEADER]: this.#options.background ? 'background' : undefined,

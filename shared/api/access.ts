@@ -1,9 +1,8 @@
 import { z } from 'zod';
 import { DEFAULT_KEY_OVERLAP_SECONDS, MAX_GRANTS, MAX_KEY_OVERLAP_SECONDS } from '../limits.js';
-import { TRAFFIC_CLASSES } from '../traffic.js';
+import { PRINCIPAL_CLASSES, TRAFFIC_CLASSES } from '../traffic.js';
 import {
   API,
-  AssetPath,
   Count,
   Decimal,
   EditVersion,
@@ -13,6 +12,7 @@ import {
   noContent,
   pageOf,
   paging,
+  PathPrefix,
   plain,
   Rate,
   REPOSITORY,
@@ -40,6 +40,9 @@ export type Action = z.output<typeof Action>;
 export const TrafficClass = z.enum(TRAFFIC_CLASSES);
 export type TrafficClass = z.output<typeof TrafficClass>;
 
+export const PrincipalClass = z.enum(PRINCIPAL_CLASSES);
+export type PrincipalClass = z.output<typeof PrincipalClass>;
+
 export const PrincipalKind = z.enum(['service', 'user']);
 
 export const Grant = z
@@ -47,15 +50,12 @@ export const Grant = z
   .meta({ id: 'Grant' });
 export type Grant = z.output<typeof Grant>;
 
-const NewGrant = z.strictObject({
+export const NewGrant = z.strictObject({
   repository: z.union([z.literal('*'), Name], { error: 'must be the name of a repository, or "*" for all' }),
   actions: z.array(Action).min(1),
-  pathPrefix: z
-    .string()
-    .normalize('NFC')
-    .refine((prefix) => AssetPath.safeParse(prefix.replace(/\/$/, '')).success, 'must be a path, such as "builds/"')
-    .optional()
-    .describe('Limits the grant to this asset path, or this package group or group/name, and what lies beneath it'),
+  pathPrefix: PathPrefix.optional().describe(
+    'Limits the grant to this asset path, or this package group or group/name, and what lies beneath it',
+  ),
 });
 
 export const Principal = z
@@ -66,7 +66,13 @@ export const Principal = z
     admin: z.boolean(),
     disabled: z.boolean(),
     hasPassword: z.boolean(),
-    grants: z.array(Grant),
+    grants: z.array(Grant).describe('Its own, without those of its groups'),
+    groups: z.array(z.string()),
+    rotatesOwnKeys: z.boolean(),
+    sso: z
+      .object({ issuer: z.string(), subject: z.string() })
+      .optional()
+      .describe('Of a person known by single sign-on'),
     weight: z.int(),
     downloadBytesPerSecond: Decimal.nullable(),
     uploadBytesPerSecond: Decimal.nullable(),
@@ -90,10 +96,11 @@ export const PrincipalLimits = z.strictObject({
 });
 
 const settings = z.strictObject({
-  class: TrafficClass.optional(),
+  class: PrincipalClass.optional(),
   admin: z.boolean().optional(),
   disabled: z.boolean().optional(),
   grants: z.array(NewGrant).max(MAX_GRANTS).optional(),
+  rotatesOwnKeys: z.boolean().optional().describe('Lets each of its keys rotate itself, once'),
   ...PrincipalLimits.shape,
   quotaBytes: Count.nullable().optional(),
 });
@@ -106,6 +113,7 @@ export const ApiKey = z
     createdAt: Time,
     expiresAt: Time.nullable(),
     lastUsedAt: Time.nullable().describe('To the minute'),
+    successorId: Id.optional().describe('The key that a rotation put in its place'),
   })
   .meta({ id: 'ApiKey' });
 export type ApiKey = z.output<typeof ApiKey>;
@@ -115,6 +123,19 @@ const GrantsHere = z.object({
   grants: z.array(Grant.omit({ repository: true })),
   version: EditVersion.describe("The principal's version. For one that has no grants here, If-Match may also name 0."),
 });
+export const NewGrantsHere = z.strictObject({ grants: z.array(NewGrant.omit({ repository: true })).max(MAX_GRANTS) });
+
+export const Explanation = z
+  .object({
+    allowed: z.boolean(),
+    reasons: z.array(z.string()).describe('Sentences for a person. The first decides.'),
+    grants: z
+      .array(Grant.extend({ principal: z.string().optional(), group: z.string().optional() }))
+      .describe('Those that give the right, each with the principal or the group that holds it'),
+  })
+  .meta({ id: 'Explanation' });
+export type Explanation = z.output<typeof Explanation>;
+
 const NewKey = ApiKey.extend({ secret: z.string() });
 
 const PRINCIPAL = `${API}/principals/{name}`;
@@ -128,7 +149,9 @@ export const accessOperations = {
     summary: 'Show the caller and its rights',
     repeat: 'runs-again',
     status: 200,
-    response: Principal,
+    response: Principal.extend({
+      effectiveGrants: z.array(Grant).describe("Its own, its groups' and the public ones"),
+    }),
   },
   listPrincipals: {
     ...plain,
@@ -182,6 +205,23 @@ export const accessOperations = {
     conditional: true,
     params: byName,
   },
+  explainRight: {
+    ...plain,
+    method: 'GET',
+    path: `${PRINCIPAL}/explanation`,
+    summary: 'Explain why a principal may or may not do something',
+    repeat: 'runs-again',
+    params: byName,
+    query: z.strictObject({
+      action: Action,
+      repository: Name,
+      path: PathPrefix.optional().describe('A file or a folder. Without it or a package, the whole repository.'),
+      package: PathPrefix.optional().describe("A package's group/name"),
+      stage: Name.optional().describe('With the action promote: also the group that this stage requires'),
+    }),
+    status: 200,
+    response: Explanation,
+  },
   listKeys: {
     ...plain,
     method: 'GET',
@@ -222,7 +262,8 @@ export const accessOperations = {
     ...plain,
     method: 'POST',
     path: `${API}/keys/{id}/rotate`,
-    summary: 'Create a key in the place of another, which works on for overlapSeconds',
+    summary:
+      'Create a key in the place of another, which works on for overlapSeconds. The id "self" is the caller\'s key.',
     repeat: 'saved-result',
     params: z.object({ id: z.string() }),
     body: z.strictObject({
@@ -250,7 +291,7 @@ export const accessOperations = {
     repeat: 'runs-again',
     conditional: true,
     params: inRepository.extend(byName.shape),
-    body: z.strictObject({ grants: z.array(NewGrant.omit({ repository: true })).max(MAX_GRANTS) }),
+    body: NewGrantsHere,
     status: 200,
     response: GrantsHere,
   },

@@ -28,6 +28,8 @@ const published = {
   sha256: z.string(),
   createdAt: Time,
   status: Status.nullish().describe('Absent or null when it has none'),
+  statusReason: z.string().optional(),
+  flagged: z.literal(true).optional().describe('Another copy of its bytes was quarantined. This one is still served.'),
   labels: z.array(z.string()).optional().describe('Absent when it has none'),
 };
 
@@ -51,11 +53,44 @@ export type PackageArtifact = z.output<typeof PackageArtifact>;
 export const Artifact = z.discriminatedUnion('kind', [AssetArtifact, PackageArtifact]).meta({ id: 'Artifact' });
 export type Artifact = z.output<typeof Artifact>;
 
+/** What a promotion or a restore adds to the artifact in its answer. */
+export const copyOutcome = {
+  outcome: z
+    .enum(['created', 'replaced', 'annotated', 'unchanged'])
+    .describe(
+      'replaced: the name had other bytes. annotated: it had these, and a restore brought back their properties.',
+    ),
+};
+export type CopyOutcome = z.output<typeof copyOutcome.outcome>;
+
+const Publication = z.object({
+  repository: z.string().nullable().describe('Null if the caller holds no right in it'),
+  by: z.string(),
+  time: Time,
+});
+
+export const Provenance = z
+  .object({
+    first: Publication.describe('The upload of its bytes'),
+    claims: z
+      .record(z.string(), z.string())
+      .optional()
+      .describe('Of the OIDC token with which that uploader signed in'),
+    promotions: z.array(Publication).describe('Oldest first'),
+  })
+  .meta({ id: 'Provenance' });
+export type Provenance = z.output<typeof Provenance>;
+
+export const QuarantineFlag = z.object({ by: z.string(), time: Time, reason: z.string().optional() });
+export type QuarantineFlag = z.output<typeof QuarantineFlag>;
+
 const details = {
   status: Status.nullable(),
   labels: z.array(z.string()),
   metadata: JsonObject,
   publishedBy: z.string(),
+  provenance: Provenance,
+  flag: QuarantineFlag.optional().describe('The quarantine of another copy. Setting a status removes it.'),
   damaged: z.boolean().describe('Its bytes are not served until the same ones are uploaded again'),
   deleting: z
     .boolean()
@@ -84,8 +119,9 @@ export const ArtifactDetails = z
     AssetArtifact.extend(details),
     PackageArtifact.extend({
       ...details,
-      manifest: JsonObject,
+      manifest: JsonObject.describe('A number that JSON parsers would round is given as a string'),
       stages: z.array(z.string()),
+      servedBy: z.array(z.string()).describe('Those of its stages that serve it'),
       dependencies: z.array(Dependency),
       contentCheck: ContentCheck,
     }),
@@ -130,7 +166,14 @@ export type PackageSelector = z.output<typeof PackageSelector>;
 export const ARTIFACT = `${REPOSITORY}/artifacts/{id}`;
 export const artifactById = inRepository.extend({ id: z.string() });
 
-const reading = { ...plain, method: 'GET', repeat: 'runs-again', params: inRepository, status: 200 } as const;
+const reading = {
+  ...plain,
+  method: 'GET',
+  repeat: 'runs-again',
+  params: inRepository,
+  status: 200,
+  public: true,
+} as const;
 
 export const catalogOperations = {
   listAssets: {
@@ -184,7 +227,9 @@ export const catalogOperations = {
     path: `${REPOSITORY}/packages/versions`,
     summary: "List a package's versions from the highest down",
     query: paging.extend(packageName),
-    response: pageOf(PackageArtifact),
+    response: pageOf(
+      PackageArtifact.extend({ servedBy: z.array(z.string()).describe('The stages that serve it, up to 20') }),
+    ),
   },
   resolvePackage: {
     ...reading,

@@ -30,7 +30,9 @@ export const Slots = Count.pipe(z.int().min(1).max(MAX_SLOTS));
 export const Weight = Count.pipe(z.int().min(1).max(MAX_WEIGHT));
 
 const NAME = /^[a-z0-9][a-z0-9._-]{0,62}$/;
-export const Name = z.string().regex(NAME, 'must be 1 to 63 of a-z, 0-9, ".", "_" and "-", led by a letter or digit');
+export const Name = z
+  .string()
+  .regex(NAME, 'must have 1 to 63 lower-case letters, digits, ".", "_" or "-", and begin with a letter or a digit');
 
 export function isName(text: string): boolean {
   return NAME.test(text);
@@ -42,6 +44,9 @@ export const Text = z
   .refine((text) => text.isWellFormed() && !text.includes('\0'), 'must not hold NUL or a lone surrogate');
 
 export const SingleLineText = Text.regex(/^\P{Cc}*$/u, 'must not hold a control character');
+
+/** Why someone made a change, for its record. */
+export const ChangeReason = SingleLineText.max(500);
 
 export const JsonObject = z.record(z.string(), z.unknown());
 
@@ -60,6 +65,12 @@ export const FolderPath = z
     (path) => path.endsWith('/') && assetPathProblem(path.slice(0, -1)) === undefined,
     'must be a folder that ends in "/"',
   );
+
+/** An asset's path or a package's group or `group/name`, with all that lies beneath it. */
+export const PathPrefix = z
+  .string()
+  .normalize('NFC')
+  .refine((prefix) => AssetPath.safeParse(prefix.replace(/\/$/, '')).success, 'must be a path, such as "builds/"');
 
 /** A query parameter that may be given several times. */
 export function repeatable(item: z.ZodType<string, string>, most: number): z.ZodType<string[], string | string[]> {

@@ -1,4 +1,5 @@
 import { packageKey } from '../packages/identity.js';
+import type { Grant } from './access.js';
 
 /** What a path prefix is compared with: an asset's path, or a package's `group/name` in lower case. */
 export interface Guarded {
@@ -25,4 +26,8 @@ export function covers(pathPrefix: string | null, scope: Scope): boolean {
   if (pathPrefix === null || scope === 'anywhere') return true;
   if (scope === 'everywhere') return false;
   return `${scope.key}/`.startsWith(`${rootOf(pathPrefix, scope.kind)}/`);
+}
+
+export function formatGrant({ repository, pathPrefix, actions }: Grant): string {
+  return `${repository}${pathPrefix === undefined ? '' : `/${pathPrefix}`}:${actions.join(',')}`;
 }

@@ -18,8 +18,10 @@ export interface Operation {
   readonly conditional?: true;
   /** Whether a transfer token may call it, for what belongs to its own transfer. */
   readonly takesToken?: true;
-  /** Whether it needs no credential. */
-  readonly anonymous?: true;
+  /** Whether it is the way to get a credential, and so ignores any that is sent. */
+  readonly signsIn?: true;
+  /** Whether a request without a credential may call it, with the rights of the principal `anonymous`. */
+  readonly public?: true;
   readonly params: z.ZodObject;
   readonly query: z.ZodObject;
   readonly body: z.ZodType;

@@ -2,6 +2,7 @@ import { accessOperations } from './access.js';
 import { adminOperations } from './admin.js';
 import { backupOperations } from './backups.js';
 import { catalogOperations } from './catalog.js';
+import { groupOperations } from './groups.js';
 import { historyOperations } from './history.js';
 import { importOperations } from './imports.js';
 import { jobOperations } from './jobs.js';
@@ -11,6 +12,8 @@ import { releaseOperations } from './releases.js';
 import { repositoryOperations } from './repositories.js';
 import { searchOperations } from './search.js';
 import { signInOperations } from './sign-in.js';
+import { ssoOperations } from './sso.js';
+import { stageOperations } from './stages.js';
 import { transferOperations } from './transfers.js';
 import { treeOperations } from './tree.js';
 import { upkeepOperations } from './upkeep.js';
@@ -21,11 +24,14 @@ import { webhookOperations } from './webhooks.js';
 export const operations = {
   ...repositoryOperations,
   ...accessOperations,
+  ...groupOperations,
   ...signInOperations,
+  ...ssoOperations,
   ...catalogOperations,
   ...treeOperations,
   ...propertyOperations,
   ...releaseOperations,
+  ...stageOperations,
   ...searchOperations,
   ...uploadOperations,
   ...transferOperations,

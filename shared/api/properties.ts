@@ -112,6 +112,7 @@ export const propertyOperations = {
     method: 'GET',
     path: `${ARTIFACT}/properties`,
     summary: "Show an artifact's labels and metadata",
+    public: true,
     response: Properties,
   },
   updateProperties: {

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { Artifact, ARTIFACT, artifactById, PackageArtifact, packageName, Status } from './catalog.js';
+import { ARTIFACT, artifactById, AssetArtifact, copyOutcome, PackageArtifact, packageName, Status } from './catalog.js';
 import {
+  ChangeReason,
   Id,
   inRepository,
   SingleLineText,
-  Name,
   noContent,
   pageOf,
   paging,
@@ -14,20 +14,25 @@ import {
   Time,
 } from './fields.js';
 import type { Operation } from './operation.js';
+import { Stage } from './stages.js';
 
-export const StageEntry = z.object({ stage: z.string(), artifact: PackageArtifact }).meta({ id: 'StageEntry' });
+const consequences = {
+  stages: z
+    .array(Stage)
+    .describe('The stages that hold it or a copy that was quarantined with it, as they are now. At most 1,000.'),
+  copies: z
+    .object({
+      quarantined: z.int().describe('Where the caller may promote'),
+      flagged: z.int().describe('Elsewhere. They are still served.'),
+    })
+    .optional()
+    .describe('After a quarantine: the other artifacts that promotions and restores have given these bytes'),
+};
 
-export const StageChange = z
-  .object({
-    stage: z.string(),
-    action: z.enum(['staged', 'unstaged', 'rolled back']),
-    artifactId: Id,
-    version: z.string(),
-    actor: z.string(),
-    time: Time,
-  })
-  .meta({ id: 'StageChange' });
-export type StageChange = z.output<typeof StageChange>;
+export const StatusChange = z
+  .discriminatedUnion('kind', [AssetArtifact.extend(consequences), PackageArtifact.extend(consequences)])
+  .meta({ id: 'StatusChange' });
+export type StatusChange = z.output<typeof StatusChange>;
 
 export const Reference = z
   .object({ key: z.string(), artifactId: Id, note: z.string().nullable(), createdBy: z.string(), createdAt: Time })
@@ -35,13 +40,7 @@ export const Reference = z
 export type Reference = z.output<typeof Reference>;
 
 const onArtifact = { ...plain, params: artifactById, repeat: 'runs-again', status: 200 } as const;
-const inStage = {
-  ...onArtifact,
-  path: `${ARTIFACT}/stages/{stage}`,
-  params: artifactById.extend({ stage: Name }),
-} as const;
 const listing = { ...plain, method: 'GET', params: inRepository, repeat: 'runs-again', status: 200 } as const;
-const ofStages = paging.extend({ ...packageName, stage: Name.optional() });
 const ReferenceKey = SingleLineText.min(1).max(256);
 const onReference = {
   ...onArtifact,
@@ -57,9 +56,12 @@ export const releaseOperations = {
     summary: 'Approve, deprecate or quarantine an artifact; null clears its status',
     body: z.strictObject({
       status: Status.nullable(),
-      reason: SingleLineText.max(500).optional().describe('For the audit log'),
+      reason: ChangeReason.optional().describe(
+        'Shown with the artifact. That of a quarantine also goes to its copies.',
+      ),
+      force: z.boolean().optional().describe('Deprecates it even if a stage serves it'),
     }),
-    response: Artifact,
+    response: StatusChange,
   },
   promoteArtifact: {
     ...onArtifact,
@@ -68,39 +70,7 @@ export const releaseOperations = {
     summary: 'Publish it in another repository, with its properties and without copying bytes. 200 if it is there.',
     body: z.strictObject({ repository: z.string() }),
     status: 201,
-    response: Artifact,
-  },
-  stageVersion: {
-    ...inStage,
-    method: 'PUT',
-    summary: 'Move a package version to the top of a stage',
-    response: PackageArtifact,
-  },
-  unstageVersion: { ...inStage, ...noContent, method: 'DELETE', summary: 'Take a package version out of a stage' },
-  rollBackStage: {
-    ...plain,
-    method: 'POST',
-    path: `${REPOSITORY}/packages/stages/rollback`,
-    summary: 'Take the version that a stage serves out of it, and give the one that it serves now',
-    repeat: 'saved-result',
-    params: inRepository,
-    body: z.strictObject({ ...packageName, stage: Name }),
-    status: 200,
-    response: PackageArtifact,
-  },
-  listStages: {
-    ...listing,
-    path: `${REPOSITORY}/packages/stages`,
-    summary: "List what is in a package's stages, the latest staged first",
-    query: ofStages,
-    response: pageOf(StageEntry),
-  },
-  listStageHistory: {
-    ...listing,
-    path: `${REPOSITORY}/packages/stages/history`,
-    summary: "List the changes to a package's stages, newest first",
-    query: ofStages,
-    response: pageOf(StageChange),
+    response: z.discriminatedUnion('kind', [AssetArtifact.extend(copyOutcome), PackageArtifact.extend(copyOutcome)]),
   },
   listDependants: {
     ...listing,

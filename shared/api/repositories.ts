@@ -16,6 +16,7 @@ import {
 } from './fields.js';
 import type { Operation } from './operation.js';
 import { Retention, ShownRetention } from './retention.js';
+import { DeclaredStages, ShownStages } from './stages.js';
 
 export const Repository = z
   .object({
@@ -27,6 +28,7 @@ export const Repository = z
     verifyOnRead: z.boolean().describe('Always true. The SDK of 0.1.0 refuses a repository without it.'),
     readOnly: z.boolean(),
     retention: ShownRetention.nullable(),
+    stages: ShownStages.nullable(),
     scratch: z.boolean(),
     createdAt: Time,
     version: EditVersion,
@@ -42,6 +44,9 @@ const settings = z.strictObject({
     .optional()
     .describe('Refuses every change to its artifacts, but for their status and references'),
   retention: Retention.nullable().optional(),
+  stages: DeclaredStages.nullable()
+    .optional()
+    .describe('The only stages that can be used, and their gates. Null allows any.'),
 });
 
 export const repositoryOperations = {
@@ -50,6 +55,7 @@ export const repositoryOperations = {
     method: 'GET',
     path: `${API}/repositories`,
     summary: 'List the repositories in which the caller holds a right',
+    public: true,
     repeat: 'runs-again',
     query: paging,
     status: 200,
@@ -76,6 +82,7 @@ export const repositoryOperations = {
     method: 'GET',
     path: REPOSITORY,
     summary: 'Show a repository and its use of space',
+    public: true,
     repeat: 'runs-again',
     params: inRepository,
     status: 200,

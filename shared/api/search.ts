@@ -27,13 +27,17 @@ export const SearchQuery = z.strictObject({
   metadata: repeatable(Text.max(1024).regex(/^[^=]+=/, 'must be KEY=VALUE'), MAX_FILTERS)
     .optional()
     .describe('KEY=VALUE, for a top-level value or an item of a top-level array'),
+  claim: repeatable(Text.max(1024).regex(/^[^=]+=/, 'must be KEY=VALUE'), MAX_FILTERS)
+    .optional()
+    .describe('KEY=VALUE, for a claim of the OIDC token with which it was first published'),
+  flagged: Flag.optional().describe('Whether another copy of its bytes was quarantined'),
   repository: repeatable(Text.max(64), MAX_FILTERS).optional().describe('Any of these'),
   kind: z.enum(['asset', 'package']).optional(),
   status: Status.optional(),
   stage: Name.optional(),
   sha256: Sha256.optional(),
   revisions: Flag.optional().describe(
-    'Whether earlier revisions match. By default they do for label, metadata, status and sha256.',
+    'Whether earlier revisions match. By default they do for label, metadata, claim, flagged, status and sha256.',
   ),
 });
 export type SearchQuery = z.output<typeof SearchQuery>;
@@ -85,6 +89,7 @@ export const searchOperations = {
     ...reading,
     path: `${API}/search`,
     summary: 'Find artifacts that the caller may list, newest first. The first page has the counts.',
+    public: true,
     query: paging.extend({
       ...SearchQuery.shape,
       saved: Name.optional().describe('A saved search, which the other fields override'),

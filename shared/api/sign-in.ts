@@ -30,7 +30,7 @@ export function isSafeKeyUrl(text: string): boolean {
   );
 }
 
-const KeyUrl = SingleLineText.max(500).refine(isSafeKeyUrl, 'must be an https URL');
+export const KeyUrl = SingleLineText.max(500).refine(isSafeKeyUrl, 'must be an https URL');
 
 /** Every token of an issuer has these, so they tell none of its users from another. */
 const COMMON_CLAIMS = ['iss', 'aud'];
@@ -38,18 +38,18 @@ const COMMON_CLAIMS = ['iss', 'aud'];
 const MATCHES_EVERYONE = /^(repo:?|project_path:?)?\*/;
 const Pattern = SingleLineText.min(1).max(500);
 
+export const ClaimPatterns = z.record(SingleLineText.max(100), z.union([Pattern, z.array(Pattern).min(1).max(50)]));
+export type ClaimPatterns = z.output<typeof ClaimPatterns>;
+
 export const Rule = z.strictObject({
-  claims: z
-    .record(SingleLineText.max(100), z.union([Pattern, z.array(Pattern).min(1).max(50)]))
-    .refine(
-      (claims) =>
-        Object.entries(claims).some(
-          ([name, patterns]) =>
-            !COMMON_CLAIMS.includes(name) && [patterns].flat().every((pattern) => !MATCHES_EVERYONE.test(pattern)),
-        ),
-      'must hold a claim such as sub or repository that names an owner before any "*", or every user of the issuer could sign in',
-    )
-    .describe('Each claim must equal its value, or one of its values. "*" stands for any text.'),
+  claims: ClaimPatterns.refine(
+    (claims) =>
+      Object.entries(claims).some(
+        ([name, patterns]) =>
+          !COMMON_CLAIMS.includes(name) && [patterns].flat().every((pattern) => !MATCHES_EVERYONE.test(pattern)),
+      ),
+    'must hold a claim such as sub or repository that names an owner before any "*", or every user of the issuer could sign in',
+  ).describe('Each claim must equal its value, or one of its values. "*" stands for any text.'),
   principal: Name,
   ttlSeconds: Count.pipe(z.int().min(1).max(SIGN_IN_SECONDS)).default(DEFAULT_EXCHANGE_SECONDS),
 });
@@ -91,11 +91,11 @@ export const Issuer = z
   .meta({ id: 'Issuer' });
 export type Issuer = z.output<typeof Issuer>;
 
-const signingIn = {
+export const signingIn = {
   ...plain,
   method: 'POST',
   repeat: 'runs-again',
-  anonymous: true,
+  signsIn: true,
   status: 200,
   response: SignIn,
 } as const;

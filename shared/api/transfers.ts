@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { DEFAULT_TOKEN_SECONDS, MAX_TOKEN_SECONDS } from '../limits.js';
 import { DIRECTIONS } from '../traffic.js';
 import { TRANSFER_STATES } from '../transfer-rules.js';
-import { TrafficClass } from './access.js';
+import { PrincipalClass, TrafficClass } from './access.js';
 import { Artifact, PackageSelector } from './catalog.js';
 import { API, AssetPath, Count, Decimal, Id, noContent, plain, Problem, Time, waiting } from './fields.js';
 import type { Operation } from './operation.js';
@@ -13,7 +13,7 @@ const Lifetime = Count.pipe(z.int().min(1).max(MAX_TOKEN_SECONDS));
 const common = {
   repository: z.string(),
   ttlSeconds: Lifetime.default(DEFAULT_TOKEN_SECONDS),
-  class: TrafficClass.optional().describe("The caller's own class, or one of no more weight"),
+  class: PrincipalClass.optional().describe("The caller's own class, or one of no more weight"),
 };
 
 export const NewTransfer = z.discriminatedUnion('action', [

@@ -1,6 +1,18 @@
 import { z } from 'zod';
-import { Artifact, ARTIFACT, artifactById, AssetArtifact, AssetSelector } from './catalog.js';
-import { AssetPath, FolderPath, inRepository, noContent, pageOf, paging, plain, REPOSITORY, Time } from './fields.js';
+import { Artifact, ARTIFACT, artifactById, AssetArtifact, AssetSelector, copyOutcome } from './catalog.js';
+import {
+  AssetPath,
+  ChangeReason,
+  Flag,
+  FolderPath,
+  inRepository,
+  noContent,
+  pageOf,
+  paging,
+  plain,
+  REPOSITORY,
+  Time,
+} from './fields.js';
 import { Job } from './jobs.js';
 import type { Operation } from './operation.js';
 
@@ -16,11 +28,11 @@ export const treeOperations = {
     method: 'POST',
     path: `${REPOSITORY}/asset/restore`,
     summary:
-      "Make an earlier revision's bytes and properties current, as a new revision. 200 if its bytes are current.",
+      "Make an earlier revision's bytes and properties current, as a new revision. 200 if its bytes are current, and only the properties come back.",
     conditional: true,
     body: AssetSelector.required(),
     status: 201,
-    response: AssetArtifact,
+    response: AssetArtifact.extend(copyOutcome),
   },
   moveAssets: {
     ...inTree,
@@ -68,6 +80,10 @@ export const treeOperations = {
     path: ARTIFACT,
     summary: 'Delete one version or revision',
     params: artifactById,
+    query: z.strictObject({
+      force: Flag.optional().describe('Deletes a version even if a stage serves it'),
+      reason: ChangeReason.optional(),
+    }),
   },
   undeleteArtifact: {
     ...inTree,

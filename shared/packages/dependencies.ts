@@ -13,9 +13,10 @@ function isRange(text: string): boolean {
   return text === '*' || /^[[(].*[\])]$/.test(text) || identityProblem('version', text) === undefined;
 }
 
-/** Reads `name`, `group/name` or `group:name`, then optionally `:` and a version. */
+/** Reads `name`, `group/name` or `group:name`, then optionally `:` and a version, which `:` and the package's SHA-1 may follow. */
 export function parseDependency(text: string): Dependency {
   const parts = text.split(':').map((part) => part.trim());
+  if (parts.length > 2 && /^[\da-f]{40}$/i.test(parts.at(-1) ?? '') && isRange(parts.at(-2) ?? '')) parts.pop();
   const range = parts.length > 1 && isRange(parts.at(-1) ?? '') ? parts.pop() : undefined;
   if (parts.length > 2) return { text };
   const segments = parts

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import t from 'tap';
 import { MAX_MANIFEST_BYTES } from '#shared/limits.js';
-import { parseManifest } from '#shared/packages/manifest.js';
+import { parseManifest, showManifest } from '#shared/packages/manifest.js';
 import { toStrictJson } from '#shared/typed-json.js';
 
 const RUNS = { seed: 1, numRuns: 1000 };
@@ -114,4 +114,24 @@ t.test('any text gives strict JSON or a refusal', async (t) => {
     }
   });
   t.doesNotThrow(() => fc.assert(property, { ...RUNS, numRuns: 10_000 }));
+});
+
+t.test('a group in another case is refused, as a name is', async (t) => {
+  const parse = (manifest) => () => parseManifest(Buffer.from(JSON.stringify({ version: '1.0.0', ...manifest })));
+  t.throws(parse({ Name: 'app' }), { message: /"Name"/ });
+  t.throws(parse({ name: 'app', Group: 'tools' }), { message: /"Group"/ });
+});
+
+t.test('a manifest is shown with every digit of its numbers, and its text untouched', async (t) => {
+  const isKept = (number, text) => {
+    const shown = showManifest(`{"number":${number},"text":${JSON.stringify(text)}}`);
+    return BigInt(shown.number) === number && shown.text === text;
+  };
+  const text = fc.string({ unit: fc.constantFrom('"', '\\', '12345678901234567890', ':', 'e') });
+  t.doesNotThrow(() => fc.assert(fc.property(fc.bigInt({ min: -(10n ** 20n), max: 10n ** 20n }), text, isKept), RUNS));
+  t.same(showManifest('{"a":1e400,"b":0.10,"c":0.12345678901234567890}'), {
+    a: '1e400',
+    b: 0.1,
+    c: '0.12345678901234567890',
+  });
 });

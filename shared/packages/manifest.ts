@@ -1,4 +1,5 @@
 import { visit } from 'jsonc-parser';
+import { JsonObject } from '../api/fields.js';
 import { SluiceError } from '../errors.js';
 import { MAX_MANIFEST_BYTES } from '../limits.js';
 import { toStrictJson } from '../typed-json.js';
@@ -39,6 +40,23 @@ export function manifestJson(bytes: Uint8Array): string {
   }
   if (json.startsWith('{')) return json;
   throw new SluiceError('manifest_invalid', `${MANIFEST_NAME} must hold a JSON object with "name" and "version".`);
+}
+
+function significantDigits(number: string): string {
+  return number
+    .replace(/e.*|\D/gi, '')
+    .replace(/^0+/, '')
+    .replace(/(?<=[1-9])0+$/, '');
+}
+
+/** A stored manifest for an answer. A number that would come out of `JSON.parse` with other digits becomes a string. */
+export function showManifest(json: string): Record<string, unknown> {
+  const exact = json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.e+-]*/gi, (token) =>
+    token.startsWith('"') || significantDigits(token) === significantDigits(String(Number(token)))
+      ? token
+      : `"${token}"`,
+  );
+  return JsonObject.parse(JSON.parse(exact));
 }
 
 /** For a package with no payload: a virtual one lists in `contents` what a server is to assemble. */
@@ -82,9 +100,10 @@ function readField(members: Member[], field: IdentityField): string {
   if (values.size > 1) throw refusal('is given more than once, with different values');
   const [value = null] = values;
   if (value === null) {
-    if (field === 'group') return '';
-    const [lookalike] = members.find(([key]) => key !== field && key.trim().toLowerCase() === field) ?? [];
-    throw refusal(lookalike === undefined ? 'is required' : `is required; rename the key ${quote(lookalike)}`);
+    const [lookalike, itsValue] = members.find(([key]) => key !== field && key.trim().toLowerCase() === field) ?? [];
+    if (field === 'group' && (itsValue ?? '') === '') return '';
+    const problem = field === 'group' ? 'must be in lower case' : 'is required';
+    throw refusal(lookalike === undefined ? problem : `${problem}; rename the key ${quote(lookalike)}`);
   }
   if (typeof value !== 'string') throw refusal('must be a string, in quotes');
   const problem = identityProblem(field, value);

@@ -1,7 +1,8 @@
 import t from 'tap';
 import { Action } from '#shared/api/access.js';
 import { startCluster } from '#test/cluster.js';
-import { expectSuccess, outcome } from '#test/http.js';
+import { Client, expectSuccess, outcome } from '#test/http.js';
+import { PUBLIC } from '#test/rights.js';
 import { sampleRequests } from '#test/samples.js';
 import { overtaken } from '#test/write-lock.js';
 
@@ -18,6 +19,19 @@ async function holding(actions) {
   return keys.get(String(actions));
 }
 
+/** A principal that holds these actions only through a group, and one that has left that group after using it. */
+async function inGroup(actions) {
+  const key = `group ${actions}`;
+  if (!keys.has(key)) {
+    const [member, former] = [await admin.principal([]), await admin.principal([])];
+    const group = await admin.group([{ repository: '*', actions }], member, former);
+    expectSuccess(await former.get('/api/v1/repositories/releases'));
+    expectSuccess(await admin.delete(`/api/v1/groups/${group}/members/${former.name}`));
+    keys.set(key, { member, former });
+  }
+  return keys.get(key);
+}
+
 /** An admin's tokens for other objects in the same repository. */
 async function tokensFor(repository) {
   expectSuccess(await admin.put(`/api/v1/repositories/${repository}/raw/for-tokens`, 'x'));
@@ -31,6 +45,8 @@ async function tokensFor(repository) {
     ),
   );
 }
+
+const enoughFor = (id, needs) => (id.startsWith('moveAssets') ? ['delete', 'upload'] : needs.slice(-1));
 
 const deputy = await admin.principal([], { admin: true });
 /** These open a transaction only when they find work. */
@@ -52,7 +68,7 @@ t.test('every operation holds to its rule, and a write does so at the moment of 
   let tokens;
   for await (const { id, described, method, path, body, headers, repository, needs } of sampleRequests(cluster)) {
     t.ok(needs, `${id} has a rule in test/support/rights.js`);
-    t.equal(described.security.length === 0, needs === 'public');
+    t.equal(described.security.length === 0, needs === 'nothing');
     tokens ??= await tokensFor(repository);
     const others = { ...headers };
     delete others.authorization;
@@ -63,7 +79,7 @@ t.test('every operation holds to its rule, and a write does so at the moment of 
       t.notMatch(JSON.stringify(answer.headers) + answer.text, /sha256/, 'and shows nothing');
     };
 
-    if (needs === 'public') {
+    if (needs === 'nothing') {
       t.equal((await send(admin.as(undefined))).status, 200);
       continue;
     }
@@ -83,8 +99,12 @@ t.test('every operation holds to its rule, and a write does so at the moment of 
       t.equal(outcome(stale), '412 precondition_failed', `${id} does not ignore If-Match`);
     }
 
-    if (needs === 'anyone') {
+    const { member, former } = await inGroup(ACTIONS);
+    if (needs === 'lister') await refuses('a key without list', await holding(['read']), /^403 /);
+    if (needs === 'anyone' || needs === 'lister') {
       t.notMatch((await send(foreigner)).text, repository, `${id} shows nothing of another repository`);
+      t.notMatch((await send(former)).text, repository, `${id} shows nothing to a former member`);
+      if (needs === 'lister') t.match((await send(member)).text, repository, `${id} shows it to a member`);
       continue;
     }
     await refuses(
@@ -92,18 +112,52 @@ t.test('every operation holds to its rule, and a write does so at the moment of 
       foreigner,
       needs === 'admin' ? /^403 / : needs === 'owner' ? /^40[34] / : /^404 /,
     );
-    if (needs === 'admin' || needs === 'owner')
+    await refuses('a former member', former, /^40[34] /);
+    if (needs === 'admin' || needs === 'owner') {
       await refuses('a key with every action', await holding(ACTIONS), /^40[34] /);
-    else if (needs === 'member') t.equal((await send(await holding(['reference']))).status, 200);
-    else {
+      await refuses('a member with every action', member, /^40[34] /);
+    } else if (needs === 'member') {
+      t.equal((await send(await holding(['reference']))).status, 200);
+      t.equal((await send((await inGroup(['reference'])).member)).status, 200);
+    } else {
       await refuses(
         `a key without ${needs}`,
         await holding(ACTIONS.filter((action) => !needs.includes(action))),
         /^40[34] /,
       );
-      const enough = id.startsWith('moveAssets') ? ['delete', 'upload'] : needs.slice(-1);
-      t.match(outcome(await send(await holding(enough))), /^20\d$/, `${id} takes ${enough}`);
+      t.match(
+        outcome(await send(await holding(enoughFor(id, needs)))),
+        /^20\d$/,
+        `${id} takes ${enoughFor(id, needs)}`,
+      );
     }
+  }
+});
+
+t.test("a group's grants work like a principal's own, and the public gets only what reads", async (t) => {
+  const everything = [{ repository: '*', actions: ['list', 'read'] }];
+  const setPublic = async (grants) => expectSuccess(await admin.patch('/api/v1/principals/anonymous', { grants }));
+  // These requests have an address of their own, whose budget for failures the last test has not spent.
+  const stranger = new Client(admin.url, undefined, { localAddress: '127.0.0.2' });
+  for await (const { id, described, method, path, body, headers, needs } of sampleRequests(cluster)) {
+    if (needs === 'nothing') continue;
+    const send = (client) => client.send(method, path, body, { ...headers, authorization: `Bearer ${client.token}` });
+    const isPublic = PUBLIC.includes(id.replace(/Headers$/, ''));
+    const others = { ...headers };
+    delete others.authorization;
+    t.equal(described.security.length === 2, isPublic, `${id} says whether it needs a credential`);
+    await setPublic(everything);
+    t.equal(
+      outcome(await stranger.send(method, path, body, others)),
+      isPublic ? '200' : '401 credential_missing',
+      `${id} in public`,
+    );
+    if (isPublic) t.equal(outcome(await send(stranger.as('sluice_wrong'))), '401 credential_invalid');
+    await setPublic([]);
+    if (!Array.isArray(needs)) continue;
+    const lacking = await inGroup(ACTIONS.filter((action) => !needs.includes(action)));
+    t.match(outcome(await send(lacking.member)), /^40[34] /, `${id} refuses a member without ${needs}`);
+    t.match(outcome(await send((await inGroup(enoughFor(id, needs))).member)), /^20\d$/, `${id} takes a member`);
   }
 });
 

@@ -3,8 +3,8 @@ import fc from 'fast-check';
 import { generateKeyPair } from 'jose';
 import t from 'tap';
 import { newKeySecret } from '#control/identity/callers.js';
-import { matchesPattern } from '#control/identity/sign-in/oidc.js';
 import { withInstallation } from '#control/installation.js';
+import { matchesPattern } from '#shared/wildcards.js';
 import { startCluster } from '#test/cluster.js';
 import { outcome } from '#test/http.js';
 import { startIssuer } from '#test/issuer.js';
@@ -21,7 +21,10 @@ t.test('a user signs in with a password, changes it, and signs out', async (t) =
   const user = await admin.principal(grants, { kind: 'user' });
   const P = `/api/v1/principals/${user.name}`;
   const logIn = (password, name = user.name) => anonymous.post('/api/v1/auth/login', { name, password });
-  t.equal(outcome(await admin.put(`${P}/password`, { password: 'short' })), '400 invalid_request');
+  t.has(await admin.put(`${P}/password`, { password: 'short' }), {
+    status: 400,
+    body: { reason: 'invalid_request', message: '"password" must have at least 12 characters.' },
+  });
   await admin.put(`${P}/password`, { password: 'caf\u00e9 is a long word' });
   const refusals = [await logIn('wrong'), await logIn('wrong', 'nobody')];
   t.equal(new Set(refusals.map((answer) => `${outcome(answer)} ${answer.body.message}`)).size, 1);
@@ -158,7 +161,7 @@ t.test("a public issuer's rule must name an owner, and a stored one that does no
       token: await keys.sign({ iss: settings.issuer, repository, event_name }),
     });
 
-  t.match(await trust(pinned, loose), { status: 400, body: { message: /rules\[1\]\.claims: must name an owner/ } });
+  t.match(await trust(pinned, loose), { status: 400, body: { message: /"rules\[1\]\.claims" must name an owner/ } });
   await trust({ ...loose, claims: { ...loose.claims, repository: 'stranger/*' } }, pinned);
   const earlier = [await exchange('stranger/app', 'pull_request'), await exchange('acme/shop', 'push')];
 

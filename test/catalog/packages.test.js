@@ -33,6 +33,13 @@ t.test('a package is published under the identity in its manifest, and kept byte
   t.equal(await chosen('name=shop'), '404 artifact_not_found');
 });
 
+t.test('a number in a manifest keeps all its digits in the answer', async (t) => {
+  const manifest = '{"name":"counted","version":"1.0.0","build":12345678901234567890,"small":1.50}';
+  const { R } = await admin.repository();
+  const { body } = await admin.put(`${R}/packages/content`, zip([{ name: 'upack.json', data: manifest }]));
+  t.has((await admin.get(`${R}/artifacts/${body.id}`)).body.manifest, { build: '12345678901234567890', small: 1.5 });
+});
+
 t.test('versions list, page and resolve in one order', async (t) => {
   for (const version of ['2.0.0-rc.10', '1.9.0', '2.0.0-rc.2', '1.10.0', '1.10.0+b2'])
     await publish({ name: 'app', version });
@@ -99,7 +106,7 @@ t.test('a version is replaced only by policy and with the right to overwrite', a
   );
   const { status, body } = await publish(manifest, { a: '22' }, open.R);
   t.equal(status, 201);
-  t.same(await admin.all(`${open.R}/packages/versions?name=snapshot`), [body]);
+  t.same(await admin.all(`${open.R}/packages/versions?name=snapshot`), [{ ...body, servedBy: [] }]);
   t.equal((await admin.get(open.R)).body.usedBytes, body.size);
 });
 

@@ -117,7 +117,7 @@ t.test('promotion copies no bytes, keeps properties, and outlives its source', a
     { status, copy },
     { status: 201, copy: { repository: target.name, sha256: source.sha256, status: 'approved', labels: ['built'] } },
   );
-  t.has(await promote(admin), { status: 200, body: copy });
+  t.has(await promote(admin), { status: 200, body: { ...copy, outcome: 'unchanged' } });
   t.same(await cluster.storedKeys(), keys);
   t.has((await admin.get(at(copy))).body, { copiedFrom: { id: source.id }, manifest: { title: 'Kept' } });
   t.equal(
@@ -137,6 +137,7 @@ t.test('dependencies are read as manifests spell them, and dependants are found'
     'a/b/Lib:1.2.3': { group: 'a/b', name: 'Lib', range: '1.2.3' },
     'a:lib': { group: 'a', name: 'lib' },
     'a:lib:[1.0.0,2.0.0)': { group: 'a', name: 'lib', range: '[1.0.0,2.0.0)' },
+    [`a:lib:[1.0.0,):${'0f'.repeat(20)}`]: { group: 'a', name: 'lib', range: '[1.0.0,)' },
     'lib:*': { group: '', name: 'lib', range: '*' },
     'not a name': {},
   };

@@ -154,5 +154,6 @@ t.test("a saved search is its owner's, and can be narrowed", async (t) => {
   await admin.put('/api/v1/searches/money', { query: { label: 'finance' } });
   t.equal((await found({ saved: 'money' })).length, 3);
   t.same(await found({ saved: 'money', q: 'secret' }), [secret.path]);
-  t.equal(outcome(await (await admin.principal([])).get('/api/v1/search?saved=money')), '404 search_not_found');
+  const other = await admin.principal([{ repository: '*', actions: ['list'] }]);
+  t.equal(outcome(await other.get('/api/v1/search?saved=money')), '404 search_not_found');
 });

@@ -58,10 +58,10 @@ t.test('bad JSON is refused with its cause', async (t) => {
   const post = (body, headers) => admin.post('/api/v1/repositories', body, headers);
   t.match((await post({ name: 'Bad Name' })).body, {
     code: 'invalid_input',
-    message: /name: must be/,
+    message: /"name" must have 1 to 63 lower-case letters/,
     requestId: /^[\w-]{36}$/,
   });
-  t.match((await post({})).body.message, 'name: is required');
+  t.match((await post({})).body.message, '"name" is required.');
   t.match((await post({ name: 'a', qouta: 1 })).body.message, 'qouta');
   for (const quotaBytes of [-1, 1.5, '1e3', '9007199254740993'])
     t.equal(outcome(await post({ name: 'a', quotaBytes })), '400 invalid_request');

@@ -24,7 +24,7 @@ export function policyWith({ caps, classWeights, principals = {}, fairSharing = 
   return {
     caps: { download: Infinity, upload: Infinity, total: Infinity, gateway: Infinity, ...caps },
     fairSharing,
-    classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1, ...classWeights },
+    classWeights: { deploy: 8, interactive: 4, ci: 2, background: 1, public: 1, ...classWeights },
     principals: new Map(settings),
     limited: { download, upload, version: `${download};${upload}` },
   };

@@ -102,6 +102,13 @@ export class Client {
     return Object.assign(this.as(secret), { name, keyId: id });
   }
 
+  /** Creates a group with these members, and gives its name. */
+  async group(grants, ...members) {
+    const { name } = expectSuccess(await this.post('/api/v1/groups', { name: uniqueName('team'), grants }));
+    for (const member of members) expectSuccess(await this.put(`/api/v1/groups/${name}/members/${member.name}`));
+    return name;
+  }
+
   /** Publishes random bytes: `{bytes, artifact}`. */
   async publishRandom(path, size) {
     const bytes = randomBytes(size);

@@ -7,18 +7,17 @@ const each = (needs, ids) => ids.split(/\s+/).map((id) => [id, needs]);
  * - `owner`: the object is the caller's own, or the caller is an admin;
  * - `admin`;
  * - `anyone`: any key, since the answer holds only what that key may see;
- * - `public`: no credential.
+ * - `lister`: `list` in any repository, with an answer like that for `anyone`;
+ * - `nothing`: no credential.
  */
 export const RIGHTS = Object.fromEntries([
-  ...each('public', 'logIn exchangeToken'),
-  ...each(
-    'anyone',
-    `getCaller logOut listRepositories listEvents search listSavedSearches saveSearch listCollections createCollection`,
-  ),
+  ...each('nothing', 'logIn exchangeToken getSignInOptions startSso finishSso'),
+  ...each('lister', 'listEvents search'),
+  ...each('anyone', `getCaller logOut listRepositories listSavedSearches saveSearch listCollections createCollection`),
   ...each('member', 'getRepository getSchema listUploads'),
   ...each(
     'owner',
-    `getPrincipal listKeys createKey rotateKey deleteKey setPassword deleteSavedSearch
+    `getPrincipal explainRight listKeys createKey rotateKey deleteKey setPassword deleteSavedSearch
     getUpload cancelUpload listParts uploadPart completeUpload completeUploadAsync getJob cancelJob
     getTransfer watchTransfer pauseTransfer resumeTransfer renewTransfer cancelTransfer
     updateCollection deleteCollection addToCollection removeFromCollection`,
@@ -28,7 +27,8 @@ export const RIGHTS = Object.fromEntries([
     `createRepository listPrincipals createPrincipal updatePrincipal deletePrincipal
     listIssuers getIssuer setIssuer deleteIssuer listAudit getLimits updateLimits listClasses updateClass listJobs retryJob
     listActivity cancelActivity listGateways listSigningKeys rotateSigningKey deleteSigningKey
-    listKeptObjects removeKeptObjects
+    listKeptObjects removeKeptObjects listProviders getProvider setProvider deleteProvider
+    listGroups createGroup getGroup updateGroup deleteGroup listMembers addMember removeMember
     getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
     rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook importKey listBackups requestBackup
     getPaused resumeAfterRestore
@@ -47,15 +47,20 @@ export const RIGHTS = Object.fromEntries([
   ...each(['reference'], 'addReference removeReference'),
   ...each(
     ['manage'],
-    'updateRepository deleteRepository setSchema deleteSchema listGrants setGrants getRepositoryUsage',
+    'updateRepository deleteRepository setSchema deleteSchema listGrants setGrants listGroupGrants setGroupGrants getRepositoryUsage',
   ),
   ...each(
     ['list'],
     'listAssets listInventory listRevisions listPackages listVersions listDependants previewRetention getCollection listCollectionArtifacts',
   ),
-  ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact'),
+  ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact getStage'),
   ...each(['list', 'read', 'promote', 'annotate'], 'getProperties listPropertyHistory'),
-  ...each(['list', 'promote'], 'listStages listStageHistory'),
+  ...each(['list', 'promote'], 'listStages listStageHistory listRepositoryStages'),
   ...each(['list', 'reference'], 'listReferences listRepositoryReferences'),
   ...each(['list', 'delete'], 'listDeleted'),
 ]);
+
+/** The operations that need no credential where `anonymous` holds their right. */
+export const PUBLIC = `downloadRaw downloadAsset downloadPackage downloadArtifact listRepositories getRepository search
+  listAssets listInventory getAsset listRevisions listPackages listVersions resolvePackage getArtifact getProperties
+  getStage listStages listRepositoryStages`.split(/\s+/);

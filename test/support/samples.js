@@ -1,5 +1,6 @@
 import { expectSuccess, sha256, uniqueName } from './http.js';
 import { startIssuer } from './issuer.js';
+import { startProvider } from './provider.js';
 import { RIGHTS } from './rights.js';
 import { openSession } from './sessions.js';
 import { upack } from './zip.js';
@@ -35,6 +36,23 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     const name = uniqueName('ci');
     expectSuccess(await admin.put(`/api/v1/admin/issuers/${name}`, await trusting(`https://${name}.example.com`)));
     return { params: { name } };
+  }
+  const group = async () => ({
+    params: { name: expectSuccess(await admin.post('/api/v1/groups', { name: uniqueName('team') })).name },
+  });
+  const membership = async () => ({
+    params: { ...(await group()).params, principal: (await admin.principal([])).name },
+  });
+  const idleProvider = { issuer: 'https://provider.invalid', clientId: 'sluice' };
+  async function provider() {
+    const name = uniqueName('sso');
+    expectSuccess(await admin.put(`/api/v1/admin/sso-providers/${name}`, idleProvider));
+    return { params: { name } };
+  }
+  async function realProvider() {
+    const real = await startProvider(admin.url);
+    real.accounts.set('sample', {});
+    return { real, name: await real.register(admin) };
   }
   const idleWebhook = { url: 'https://receiver.invalid/hook', enabled: false };
   const webhook = async () => ({ params: { id: expectSuccess(await admin.post('/api/v1/webhooks', idleWebhook)).id } });
@@ -93,6 +111,32 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     }),
     deleteIssuer: issuer,
 
+    explainRight: async () => ({ ...(await principal()), query: { action: 'read', repository } }),
+    listGroups: none,
+    createGroup: () => ({ body: { name: uniqueName('team') } }),
+    getGroup: group,
+    updateGroup: async () => ({ ...(await group()), body: { grants: [{ repository: '*', actions: ['read'] }] } }),
+    deleteGroup: group,
+    listMembers: group,
+    addMember: membership,
+    async removeMember() {
+      const { params } = await membership();
+      await admin.put(`/api/v1/groups/${params.name}/members/${params.principal}`);
+      return { params };
+    },
+    listGroupGrants: none,
+    setGroupGrants: async () => ({ ...(await group()), body: { grants: [{ actions: ['manage'] }] } }),
+    getSignInOptions: none,
+    startSso: async () => ({ body: { provider: (await realProvider()).name } }),
+    async finishSso() {
+      const { real, name } = await realProvider();
+      return { body: await real.attempt(admin, name, 'sample') };
+    },
+    listProviders: none,
+    getProvider: provider,
+    setProvider: () => ({ params: { name: uniqueName('sso') }, body: idleProvider }),
+    deleteProvider: provider,
+
     listAssets: none,
     getAsset: path,
     listRevisions: path,
@@ -133,6 +177,8 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
       }
       return { body: { name, stage: 'prod' } };
     },
+    getStage: () => ({ query: { name: version.name, stage: 'prod' } }),
+    listRepositoryStages: none,
     listStages: named,
     listStageHistory: named,
     listDependants: named,

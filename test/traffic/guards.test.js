@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { Agent } from 'node:https';
 import { connect } from 'node:net';
 import t from 'tap';
-import { ANONYMOUS_REQUESTS, FAILED_SIGN_INS, STRANGER_CONNECTIONS } from '#shared/limits.js';
+import { STRANGER_REQUESTS, FAILED_SIGN_INS, STRANGER_CONNECTIONS } from '#shared/limits.js';
 import { makeCertificate } from '#test/certificate.js';
 import { answer, faultProxy, refusal } from '#test/cli.js';
 import { startCluster } from '#test/cluster.js';
@@ -11,7 +11,7 @@ import { Client, outcome } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 
 // With hardly any refill, what is spent stays spent however slowly the test runs.
-Object.assign(ANONYMOUS_REQUESTS, { burst: 20, perSecond: 0.001 });
+Object.assign(STRANGER_REQUESTS, { burst: 20, perSecond: 0.001 });
 Object.assign(FAILED_SIGN_INS, { burst: 5, perSecond: 0.001 });
 
 const cluster = await startCluster(t, { SLUICE_TRUSTED_PROXIES: '127.0.0.1' });

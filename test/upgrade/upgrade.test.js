@@ -18,6 +18,7 @@ import catalog from './cases/catalog.js';
 import clientFiles from './cases/client-files.js';
 import damage from './cases/damage.js';
 import history from './cases/history.js';
+import releases, { collected } from './cases/releases.js';
 import { Expectations } from './expectations.js';
 import { startInstallation, workstation } from './installation.js';
 import { buildRelease } from './release.js';
@@ -34,7 +35,7 @@ const released = await startInstallation(t, { program, data });
 async function fill(cases) {
   for (const [title, store] of Object.entries(cases)) sequels.set(title, await store({ ...released, expect, t }));
 }
-await fill({ ...blobs, ...catalog, ...access, ...history, ...clientFiles });
+await fill({ ...blobs, ...collected, ...catalog, ...releases, ...access, ...history, ...clientFiles });
 await expect.record(released.api);
 const releasedPoint = await backUp(released);
 await fill(damage);

@@ -27,6 +27,8 @@ async function catalog() {
   return Object.fromEntries(await Promise.all(rows));
 }
 
+const USE_UP_THEIR_CREDENTIAL = new Set(['logOut', 'finishSso']);
+
 t.test('every operation does on a repeat what the OpenAPI document says', async (t) => {
   for await (const { id, described, method, path, body, headers } of sampleRequests(cluster)) {
     const saves = described['x-repeat'] === 'saved-result';
@@ -43,7 +45,7 @@ t.test('every operation does on a repeat what the OpenAPI document says', async 
     if (saves) t.same([second.status, second.body], [first.status, first.body]);
     else
       t.ok(
-        second.status < 300 || (method === 'DELETE' && second.status === 404) || id === 'logOut',
+        second.status < 300 || (method === 'DELETE' && second.status === 404) || USE_UP_THEIR_CREDENTIAL.has(id),
         `${id} again: ${outcome(second)}`,
       );
     const after = await catalog();

@@ -4,6 +4,7 @@ import { ADMIN } from './admin.js';
 import { BYTES } from './bytes.js';
 import { CATALOG } from './catalog.js';
 import { FEED } from './feed.js';
+import { PEOPLE } from './people.js';
 import { PROPERTIES } from './properties.js';
 import { RELEASES } from './releases.js';
 import { SEARCH } from './search.js';
@@ -30,6 +31,7 @@ export const ENTRIES: readonly Entry[] = [
   ...TRANSFERS,
   ...ACCESS,
   ...SIGN_IN,
+  ...PEOPLE,
   ...WEBHOOKS,
   ...ADMIN,
   ...FEED,

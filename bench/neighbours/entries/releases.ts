@@ -1,8 +1,22 @@
-import { MAX_MANIFEST_BYTES, SPARED_IN_EACH_STAGE } from '../../../shared/limits.js';
+import { randomUUID } from 'node:crypto';
+import { MAX_MANIFEST_BYTES, MAX_STAGES_PER_VERSION, SPARED_IN_EACH_STAGE } from '../../../shared/limits.js';
 import { type Context, type Entry, isFull, PAGE, pageFor, until } from '../entry.js';
 import { addDownloads, newAccount, TRANSFERS, untilTransfersEnded } from '../principals.js';
 import { largeMetadata, largestManifest, longLabels, randomText, times } from '../samples.js';
-import { countLive, LIBRARY, newFile, newRepository, PACKAGE, publish, STAGE, VERSIONS, versions } from '../states.js';
+import {
+  countLive,
+  FILE,
+  FOLDER,
+  LIBRARY,
+  MANY_FILES,
+  newFile,
+  newRepository,
+  PACKAGE,
+  publish,
+  STAGE,
+  VERSIONS,
+  versions,
+} from '../states.js';
 
 const RETENTION = { versions: { keepLast: 1 } };
 
@@ -29,6 +43,70 @@ export const RELEASES: Entry[] = [
       return async () => {
         const { status } = await context.api.setStatus({ ...file, body: { status: 'quarantined' } });
         return status === 'quarantined' && untilTransfersEnded(context, reader);
+      };
+    },
+  },
+  {
+    operations: ['setStatus', 'listRepositoryStages', 'getStage'],
+    size: [MAX_STAGES_PER_VERSION, 'stages'],
+    async prepare(context, limit) {
+      const { api } = context;
+      const repository = await newRepository(context);
+      const id = await publish(context, repository, { ...PACKAGE, version: '1.0.0' });
+      for (const stage of times(limit, (index) => `${STAGE}-${index}`))
+        await api.stageVersion({ repository, id, stage });
+      return async () => {
+        const { stages } = await api.setStatus({
+          repository,
+          id,
+          body: { status: 'quarantined', reason: randomText(500) },
+        });
+        await api.setStatus({ repository, id, body: { status: null } });
+        const { serves } = await api.getStage({ repository, ...PACKAGE, stage: `${STAGE}-0` });
+        return (
+          stages.length === limit &&
+          serves?.id === id &&
+          isFull(await api.listRepositoryStages({ repository, limit }), limit)
+        );
+      };
+    },
+  },
+  {
+    scenario: { name: 'quarantine', title: 'Quarantines a file with 2,000 restored copies' },
+    operations: ['setStatus'],
+    size: [2000, 'copies'],
+    singleUse: true,
+    async prepare(context, size) {
+      const file = await newFile(context);
+      await context.seed.copyArtifact(
+        file.id,
+        times(size, (index) => ({ revision: index + 2, origin_id: file.id })),
+      );
+      return async () =>
+        (await context.api.setStatus({ ...file, body: { status: 'quarantined' } })).copies?.quarantined === size;
+    },
+  },
+  {
+    scenario: { name: 'expire-folders', title: 'Expires 10,000 files in 1,000 folders' },
+    operations: ['applyRetention', 'previewRetention'],
+    size: MANY_FILES,
+    singleUse: true,
+    async prepare(context, size) {
+      const { api } = context;
+      const { repository, id } = await newFile(context, FILE);
+      const paths = times(size, (index) => `${FOLDER}${Math.floor(index / 10)}/${index}`);
+      await context.seed.copyArtifact(
+        id,
+        paths.map((path) => ({ path, lineage: randomUUID() })),
+      );
+      await api.updateRepository({
+        repository,
+        body: { retention: { scopes: [{ path: FOLDER, files: { keepLastFolders: 1 } }] } },
+      });
+      return async () => {
+        const { count } = await api.previewRetention({ repository, limit: 1 });
+        await until(context, async () => (await api.applyRetention({ repository })).done);
+        return count === size - 10 && (await countLive(context, repository)) === 11;
       };
     },
   },

@@ -83,11 +83,21 @@ const ENUM: CodeKeywordDefinition = {
   },
 };
 
+const metaValidator = new Ajv2020({ logger: false });
+
+/** What JSON Schema itself does not allow in a schema. The first is the most specific. */
+function metaProblems({ $schema, $id, ...schema }: Json): string[] {
+  const errors = metaValidator.validateSchema(schema) === true ? [] : (metaValidator.errors ?? []);
+  return errors.map((error) => describe(error, 'schema')).map(({ field, message }) => `"${field}" ${message}`);
+}
+
 /** For a new schema. One that is stored stays in force whatever the limits become. */
 export function checkSchema(schema: Json): void {
   if (Buffer.byteLength(JSON.stringify(schema, requireText)) > MAX_SCHEMA_BYTES)
     throw badSchema(`it is larger than ${MAX_SCHEMA_BYTES} bytes`);
   checkKeywords(schema);
+  const [problem] = metaProblems(schema);
+  if (problem) throw badSchema(problem);
   compileSchema(schema);
 }
 
@@ -104,13 +114,16 @@ function compileSchema(whole: Json): ValidateFunction {
   }
 }
 
-function describe({ instancePath, message = 'is not valid', params }: ErrorObject): { field: string; message: string } {
+function describe(
+  { instancePath, message = 'is not valid', params }: ErrorObject,
+  root: string,
+): { field: string; message: string } {
   const named: unknown = params.missingProperty ?? params.additionalProperty;
   const path = instancePath
     .split('/')
     .slice(1)
     .map((segment) => segment.replaceAll('~1', '/').replaceAll('~0', '~'));
-  const field = ['metadata', ...path, ...(typeof named === 'string' ? [named] : [])].join('.');
+  const field = [root, ...path, ...(typeof named === 'string' ? [named] : [])].join('.');
   if ('missingProperty' in params) return { field, message: 'is required' };
   if ('additionalProperty' in params) return { field, message: 'is not in the schema' };
   return {
@@ -135,7 +148,7 @@ export async function requireValidMetadata(
     validators.set(key, (validate = compileSchema(only(rows).schema)));
   }
   if (validate(metadata)) return;
-  const problems = (validate.errors ?? []).slice(0, 10).map(describe);
+  const problems = (validate.errors ?? []).slice(0, 10).map((error) => describe(error, 'metadata'));
   const text = problems.map(({ field, message }) => `${field}: ${message}`).join('; ');
   throw new SluiceError('metadata_invalid', `The metadata does not meet the schema of ${repository.name}. ${text}.`, {
     details: { problems },

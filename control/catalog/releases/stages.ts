@@ -1,70 +1,119 @@
 import { z } from 'zod';
+import { Text } from '../../../shared/api/fields.js';
 import { operations } from '../../../shared/api/operations.js';
-import type { StageChange } from '../../../shared/api/releases.js';
+import type { Stage, StageChange } from '../../../shared/api/stages.js';
 import { SluiceError } from '../../../shared/errors.js';
+import { type Conditions, listsTag } from '../../../shared/etags.js';
+import { MAX_STAGES_PER_VERSION } from '../../../shared/limits.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { type Handler, readHandler, writeHandler } from '../../identity/index.js';
-import { type Actor, decodeCursor, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
+import { type Handler, holds, readHandler, requireRight, searchHandler, writeHandler } from '../../identity/index.js';
+import { decodeCursor, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
 import {
-  artifactChange,
   type ArtifactRow,
   pageOfArtifacts,
   readArtifactPage,
+  recordArtifactChange,
   selectArtifacts,
   showVersion,
   type VersionRow,
 } from '../artifacts.js';
-import { accessOf, locateVersion, openArtifact, openPackage, quarantined } from '../locate.js';
-import { packageIdOf, type PackageName, resolveVersion } from '../packages.js';
-
-const SEE_STAGES = ['list', 'promote'] as const;
+import { locateVersion, openArtifact, openPackage, quarantined, SEE } from '../locate.js';
+import { packageIdOf, type PackageName } from '../packages.js';
+import { openRepository, type RepositoryRow, withRules } from '../repositories.js';
+import { declaredStage, requireGates } from './gates.js';
+import { type Cause, readStage, repositoryStagesAfter, SEE_STAGES, settleStages, showStage } from './stage-states.js';
 
 function requireVersion(row: ArtifactRow): VersionRow {
   if (row.kind === 'package') return row;
   throw new SluiceError('invalid_request', 'This is an asset. Only package versions have stages.');
 }
 
-async function recordStaging(
-  tx: Transaction,
-  actor: Actor,
-  row: VersionRow,
-  stage: string,
-  action: StageChange['action'],
-): Promise<void> {
-  await tx.sql`
-    insert into stage_history (package_id, stage, action, artifact_id, version, actor)
-    values (${row.packageId}, ${stage}, ${action}, ${row.id}, ${row.version}, ${actor.name})`;
-  const repository = { id: row.repositoryId, name: row.repository };
-  tx.record(
-    artifactChange(actor, action === 'staged' ? 'artifact.staged' : 'artifact.unstaged', repository, showVersion(row), {
-      stage,
-    }),
+function requireServable(row: VersionRow): void {
+  if (row.status === 'quarantined') throw quarantined(row);
+  if (row.status === 'deprecated') {
+    const message = `${formatIdentity(row)} is deprecated, so no stage would serve it. Clear its status first.`;
+    throw new SluiceError('deprecated', message);
+  }
+  if (row.corrupt) {
+    const message = `${formatIdentity(row)} has a corrupt entry, so no stage would serve it. Publish a new version.`;
+    throw new SluiceError('entry_corrupt', message);
+  }
+}
+
+async function recordStaging(tx: Transaction, cause: Cause, row: VersionRow, stages: readonly string[]): Promise<void> {
+  const type = cause.action === 'staged' ? 'artifact.staged' : 'artifact.unstaged';
+  for (const stage of stages) recordArtifactChange(tx, cause.actor, type, row, { stage });
+  const { id, version, packageId } = row;
+  await settleStages(
+    tx,
+    { ...cause, moved: { id, version } },
+    stages.map((stage) => ({ packageId, stage })),
   );
 }
 
-async function putOnStage(tx: Transaction, actor: Actor, row: VersionRow, stage: string): Promise<void> {
-  const [top] = await tx.sql<{ artifactId: string }[]>`
+async function putOnStage(tx: Transaction, cause: Cause, row: VersionRow, stage: string): Promise<void> {
+  const { sql } = tx;
+  const [top] = await sql<{ artifactId: string }[]>`
     select artifact_id from stages where package_id = ${row.packageId} and stage = ${stage} order by position desc limit 1`;
   if (top?.artifactId === row.id) return;
-  await tx.sql`
+  const beyond =
+    await sql`select from stages where artifact_id = ${row.id} and stage <> ${stage} offset ${MAX_STAGES_PER_VERSION - 1} limit 1`;
+  if (beyond.length > 0)
+    throw new SluiceError(
+      'too_many',
+      `${formatIdentity(row)} is in ${MAX_STAGES_PER_VERSION} stages. Take it out of one first.`,
+    );
+  await sql`
     insert into stages (artifact_id, stage, package_id) values (${row.id}, ${stage}, ${row.packageId})
     on conflict (artifact_id, stage) do update set position = default`;
-  await recordStaging(tx, actor, row, stage, 'staged');
+  await recordStaging(tx, cause, row, [stage]);
 }
 
 export async function unstage(
   tx: Transaction,
-  actor: Actor,
+  cause: Cause,
   row: VersionRow,
-  stage: string,
-  action: 'unstaged' | 'rolled back',
+  stages: readonly string[],
 ): Promise<void> {
-  const { count } = await tx.sql`delete from stages where artifact_id = ${row.id} and stage = ${stage}`;
-  if (count > 0) await recordStaging(tx, actor, row, stage, action);
+  const left = await tx.sql<{ stage: string }[]>`
+    delete from stages where artifact_id = ${row.id} and stage = any(${stages}::text[]) returning stage`;
+  await recordStaging(
+    tx,
+    cause,
+    row,
+    left.map(({ stage }) => stage),
+  );
+}
+
+/** Gives a stage that is about to be changed. It refuses an `If-Match` that is stale, and says what has changed. */
+async function openStage(
+  sql: Queries,
+  { conditions }: { conditions: Conditions },
+  repository: RepositoryRow,
+  name: PackageName & { stage: string },
+): Promise<Stage> {
+  const current = await readStage(sql, repository, name);
+  if (conditions.ifMatch !== undefined && !listsTag(conditions.ifMatch, `"${current.version}"`, 'strong')) {
+    const { stage, serves, previous, changedBy, version } = current;
+    const message =
+      `The stage ${stage} has changed since you looked. It serves ${serves?.version ?? 'nothing'}${changedBy ? `, as ${changedBy} left it` : ''}, ` +
+      `and a rollback would leave ${previous?.version ?? 'nothing'}. Its version is now "${version}". Nothing was changed.`;
+    throw new SluiceError('precondition_failed', message, { details: { stage: current } });
+  }
+  return current;
+}
+
+/** A stage that is no longer declared can still be read and emptied. */
+async function requireKnown(sql: Queries, repository: RepositoryRow, { stage, version }: Stage): Promise<void> {
+  if (version === 0) declaredStage(await withRules(sql, repository), stage);
 }
 
 type StagesOf = PackageName & { stage?: string | undefined };
-type StageChangeRow = Omit<StageChange, 'time'> & { position: number; time: Date };
+type StageChangeRow = Omit<StageChange, 'time' | 'serves'> & {
+  position: number;
+  time: Date;
+  outcome: Pick<StageChange, 'serves'> | null;
+};
 
 function positionOf({ after }: { after?: string | undefined }): number {
   return decodeCursor(z.int(), after) ?? Number.MAX_SAFE_INTEGER;
@@ -76,11 +125,12 @@ function stagedBelow(
   of: StagesOf,
   position: number,
   limit: number,
-): Promise<(VersionRow & { stage: string; place: number })[]> {
+): Promise<(VersionRow & { stage: string; place: number; served: boolean })[]> {
   return readArtifactPage(
     sql,
     sql`
-    select s.stage, s.position as place, found.*
+    select s.stage, s.position as place, found.*,
+      exists (select from stage_states t where t.served_id = s.artifact_id and t.stage = s.stage) as served
     from (
       select * from stages
       where package_id = ${packageIdOf(sql, repositoryId, of)} and stage = coalesce(${of.stage ?? null}, stage) and position < ${position}
@@ -98,46 +148,87 @@ async function stageChangesBelow(
   limit: number,
 ): Promise<StageChangeRow[]> {
   return sql<StageChangeRow[]>`
-    select position, stage, action, artifact_id, version, actor, time from stage_history
+    select position, stage, action, artifact_id, version, actor, reason, outcome, time from stage_history
     where package_id = ${packageIdOf(sql, repositoryId, of)} and stage = coalesce(${of.stage ?? null}, stage) and position < ${position}
     order by position desc limit ${limit}`;
 }
 
 export const stageHandlers: Handler[] = [
   writeHandler(operations.stageVersion, async (call, tx) => {
-    const { stage } = call.params;
-    const row = requireVersion((await openArtifact(tx.sql, call, ['promote'])).row);
-    if (row.status === 'quarantined') throw quarantined(row);
-    if (row.status === 'deprecated') {
-      throw new SluiceError(
-        'deprecated',
-        `${formatIdentity(row)} is deprecated, so no stage would serve it. Clear its status first.`,
-      );
-    }
-    if (row.corrupt) {
-      const message = `${formatIdentity(row)} has a corrupt entry, so no stage would serve it. Publish a new version.`;
-      throw new SluiceError('entry_corrupt', message);
-    }
-    await putOnStage(tx, call.actor, row, stage);
-    return showVersion(row);
+    const { sql } = tx;
+    const {
+      caller,
+      actor,
+      params: { stage },
+      query: { reason },
+    } = call;
+    const { repository, row: found } = await openArtifact(sql, call, ['promote']);
+    const row = requireVersion(found);
+    declaredStage(await withRules(sql, repository), stage);
+    await openStage(sql, call, repository, { ...row, stage });
+    requireServable(row);
+    await requireGates(sql, { caller, repository }, [stage], row);
+    await putOnStage(tx, { actor, action: 'staged', reason }, row, stage);
+    return { ...showVersion(row), stage: await readStage(sql, repository, { ...row, stage }) };
   }),
 
   writeHandler(operations.unstageVersion, async (call, tx) => {
-    const { row } = await openArtifact(tx.sql, call, ['promote']);
-    await unstage(tx, call.actor, requireVersion(row), call.params.stage, 'unstaged');
+    const { sql } = tx;
+    const {
+      caller,
+      actor,
+      params: { stage },
+      query: { reason },
+    } = call;
+    const { repository, row: found } = await openArtifact(sql, call, ['promote']);
+    const row = requireVersion(found);
+    await requireKnown(sql, repository, await openStage(sql, call, repository, { ...row, stage }));
+    await requireGates(sql, { caller, repository }, [stage]);
+    await unstage(tx, { actor, action: 'unstaged', reason }, row, [stage]);
     return undefined;
   }),
 
   writeHandler(operations.rollBackStage, async (call, tx) => {
-    const { body } = call;
-    const served = await locateVersion(tx.sql, await accessOf(tx.sql, call, ['promote']), body);
-    await unstage(tx, call.actor, served, body.stage, 'rolled back');
-    const earlier = await resolveVersion(tx.sql, served.repositoryId, body);
-    if (earlier) return showVersion(earlier);
-    throw new SluiceError(
-      'nothing_earlier',
-      `${formatIdentity(served)} is all that the stage ${body.stage} could serve. Stage another version instead.`,
+    const { sql } = tx;
+    const {
+      caller,
+      actor,
+      body: { reason, ...name },
+    } = call;
+    const access = await openPackage(sql, { ...call, query: name }, ['promote']);
+    const { repository } = access;
+    const before = await openStage(sql, call, repository, name);
+    await requireKnown(sql, repository, before);
+    const served = await locateVersion(sql, access, name);
+    await requireGates(sql, { caller, repository }, [name.stage]);
+    if (!before.previous) {
+      const message = `${formatIdentity(served)} is all that the stage ${name.stage} could serve. Stage another version instead.`;
+      throw new SluiceError('nothing_earlier', message);
+    }
+    await unstage(tx, { actor, action: 'rolled back', reason }, served, [name.stage]);
+    return { ...showVersion(await locateVersion(sql, access, name)), stage: await readStage(sql, repository, name) };
+  }),
+
+  readHandler(operations.getStage, async (call, sql) => {
+    const { repository } = await openPackage(sql, call, SEE);
+    const stage = await readStage(sql, repository, call.query);
+    await requireKnown(sql, repository, stage);
+    return stage;
+  }),
+
+  searchHandler(operations.listRepositoryStages, async ({ caller, params, query: { stage, after, limit } }, sql) => {
+    const repository = await openRepository(sql, caller, params.repository);
+    if (!holds(caller, repository.id, 'promote', 'anywhere')) requireRight(caller, repository, 'list', 'anywhere');
+    const last = decodeCursor(z.tuple([Text, Text]), after);
+    const rows = await repositoryStagesAfter(
+      sql,
+      caller,
+      { repositoryId: repository.id, stage },
+      last ?? ['', ''],
+      limit + 1,
     );
+    if (rows.length === 0 && !last && stage !== undefined) declaredStage(await withRules(sql, repository), stage);
+    return pageFrom(rows, limit, (row) => [row.key, row.stage], showStage);
   }),
 
   readHandler(operations.listStages, async (call, sql) => {
@@ -148,7 +239,7 @@ export const stageHandlers: Handler[] = [
       rows,
       query.limit,
       (row) => row.place,
-      (row) => ({ stage: row.stage, artifact: showVersion(row) }),
+      (row) => ({ stage: row.stage, artifact: showVersion(row), served: row.served }),
     );
   }),
 
@@ -160,7 +251,7 @@ export const stageHandlers: Handler[] = [
       rows,
       query.limit,
       (row) => row.position,
-      ({ position, ...row }) => ({ ...row, time: row.time.toISOString() }),
+      ({ position, outcome, ...row }) => ({ ...row, ...outcome, time: row.time.toISOString() }),
     );
   }),
 ];

@@ -1,6 +1,6 @@
 import type { Database, Queries, Transaction } from '../../platform/index.js';
 import { leadingIds, leadingWithin, propertyBytes, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
-import { labelFact, metadataFact, termsOf, wordsOf } from './terms.js';
+import { claimFact, labelFact, metadataFact, termsOf, wordsOf } from './terms.js';
 
 /** The index's cost goes by terms. An ordinary file has about 50, and the largest entry, which is a step alone, 4,600. */
 const STEP_TERMS = 3000;
@@ -16,6 +16,7 @@ interface Source {
   description: string;
   labels: string[];
   metadata: Record<string, unknown>;
+  claims: Record<string, string> | null;
   indexedFields: string[];
 }
 
@@ -34,16 +35,16 @@ function scalarsOf(value: unknown): string[] {
   );
 }
 
-function entryOf({ id, position, title, description, labels, metadata, indexedFields }: Source): SearchEntry {
+function entryOf({ id, position, title, description, labels, metadata, claims, indexedFields }: Source): SearchEntry {
   const indexed = indexedFields.flatMap((field) => scalarsOf(metadata[field]));
   const words = wordsOf([title, ...labels, ...indexed, description].join(' ').slice(0, MAX_TEXT_LENGTH).toWellFormed());
   const values = Object.entries(metadata).flatMap(([key, value]) =>
     scalarsOf(value).map((text) => metadataFact(`${key}=${text}`)),
   );
-  const facts = [...labels.map(labelFact), ...values.filter((fact) => fact.length <= MAX_FACT_LENGTH)].slice(
-    0,
-    MAX_FACTS,
-  );
+  const claimed = Object.entries(claims ?? {}).map(([key, value]) => claimFact(`${key}=${value}`));
+  const facts = [...labels.map(labelFact), ...claimed, ...values]
+    .filter((fact) => fact.length <= MAX_FACT_LENGTH)
+    .slice(0, MAX_FACTS);
   return { id, position, text: words.join(' '), facts, terms: termsOf(words, facts) };
 }
 
@@ -52,7 +53,7 @@ async function readSources(sql: Queries, ids: readonly string[]): Promise<Source
   return sql<Source[]>`
     select source.* from unnest(${ids}::uuid[]) with ordinality as given (id, place), lateral (
       select a.id, a.position, coalesce(a.path, a.guard_key || '@' || a.version) as title, a.description, a.labels, a.metadata,
-        r.indexed_fields
+        a.claims, r.indexed_fields
       from artifacts a join repositories r on r.id = a.repository_id where a.id = given.id and a.deleted_at is null limit 1
     ) source order by place`;
 }

@@ -9,22 +9,24 @@ import {
   type Holder,
   permitted,
   readHandler,
+  requireListAnywhere,
   searchHandler,
   writeHandler,
 } from '../../identity/index.js';
 import { decodeCursor, pageOfAll, type Queries } from '../../platform/index.js';
 import { type ArtifactRow, pageOfArtifacts, readArtifactPage, selectArtifacts, showArtifact } from '../artifacts.js';
-import { labelFact, metadataFact, termsOf, wordsOf } from './terms.js';
+import { claimFact, labelFact, metadataFact, termsOf, wordsOf } from './terms.js';
 
 const COUNTED_LABELS = 50;
 
 /** The matches: search entries `e` with their artifacts `a`. Rights are part of the query, so counts obey them too. */
 function matches(sql: Queries, holder: Holder, query: SearchQuery): PendingQuery<Row[]> {
-  const { q = '', label = [], metadata = [], repository, kind, status, stage, sha256 } = query;
+  const { q = '', label = [], metadata = [], claim = [], flagged, repository, kind, status, stage, sha256 } = query;
   const words = wordsOf(q);
-  const facts = [...label.map(labelFact), ...metadata.map(metadataFact)];
+  const facts = [...label.map(labelFact), ...metadata.map(metadataFact), ...claim.map(claimFact)];
   const terms = termsOf(words, facts);
-  const revisions = query.revisions ?? (facts.length > 0 || status !== undefined || sha256 !== undefined);
+  const revisions =
+    query.revisions ?? (facts.length > 0 || flagged === true || status !== undefined || sha256 !== undefined);
   const conditions = sql`and`.join([
     permitted(sql, holder),
     terms.length > 0 && sql`e.terms @> ${terms}::int[]`,
@@ -33,6 +35,7 @@ function matches(sql: Queries, holder: Holder, query: SearchQuery): PendingQuery
     repository && sql`a.repository_id in (select id from repositories where name = any(${repository}::text[]))`,
     kind && sql`(a.path is null) = ${kind === 'package'}`,
     status && sql`a.status = ${status}`,
+    flagged !== undefined && sql`(a.flag is not null) = ${flagged}`,
     stage !== undefined && sql`a.id in (select artifact_id from stages where stage = ${stage})`,
     sha256 !== undefined && sql`a.blob_id in (select id from blobs where sha256 = ${sha256})`,
     !revisions && sql`(a.path is null or exists (select from assets where artifact_id = a.id))`,
@@ -121,6 +124,7 @@ async function deleteSavedSearch(sql: Queries, principalId: number, name: string
 
 export const searchHandlers: Handler[] = [
   searchHandler(operations.search, async ({ caller, query: { after, limit, saved, ...given } }, sql) => {
+    requireListAnywhere(caller);
     const query = { ...(saved !== undefined && (await savedQuery(sql, caller.id, saved))), ...given };
     const below = decodeCursor(z.int(), after);
     const [rows, counts] = await Promise.all([

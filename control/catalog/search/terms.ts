@@ -45,6 +45,10 @@ export function metadataFact(keyAndValue: string): string {
   return `metadata ${keyAndValue.normalize('NFC')}`;
 }
 
+export function claimFact(keyAndValue: string): string {
+  return `claim ${keyAndValue.normalize('NFC')}`;
+}
+
 export function termsOf(words: readonly string[], facts: readonly string[]): number[] {
   return [...new Set([...words.flatMap(piecesOf), ...facts].map(termOf))];
 }

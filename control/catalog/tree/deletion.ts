@@ -5,6 +5,7 @@ import { type ArtifactRow, findArtifacts, nameOfRow, recordArtifactChange, requi
 import { type Author, type DeleteTask, findSameJob, isFolder, requireNoJobOn, type StepOutcome } from '../bulk/jobs.js';
 import type { ChangePlan, ReadInTurn, Survey } from '../bulk/requests.js';
 import { locateAsset } from '../locate.js';
+import { settleStages, stagesHolding } from '../releases/stage-states.js';
 import {
   lastPositions,
   nextBatch,
@@ -71,10 +72,15 @@ export async function softDelete(
   tx: Transaction,
   actor: Actor,
   rows: readonly ArtifactRow[],
-  why?: object,
+  why: { reason?: string | undefined; retention?: string; replacedBy?: string } = {},
 ): Promise<void> {
   await markDeleted(tx, actor, rows, null, why);
   await settlePaths(tx.sql, rows);
+  const stages = await stagesHolding(
+    tx.sql,
+    rows.flatMap(({ kind, id }) => (kind === 'package' ? id : [])),
+  );
+  await settleStages(tx, { actor, action: 'deleted', reason: why.reason ?? why.retention }, stages);
 }
 
 /** Revisions go from the oldest up, so a file that is half done has its current revision, and the history just before it. */

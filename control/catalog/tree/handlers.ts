@@ -1,13 +1,14 @@
 import { z } from 'zod';
 import { type Operations, operations } from '../../../shared/api/operations.js';
 import { type Call, type Handler, holds, readHandler, requireRight, writeHandler } from '../../identity/index.js';
-import { decodeCursor } from '../../platform/index.js';
+import { decodeCursor, requireWritable } from '../../platform/index.js';
 import { pageOfArtifacts, showArtifact } from '../artifacts.js';
 import { authorOf, requireNoJobOn } from '../bulk/jobs.js';
 import { jobHandler, type Planner, waitingHandler } from '../bulk/requests.js';
 import { openArtifact } from '../locate.js';
+import { requireUnserved } from '../releases/gates.js';
 import { openRepository } from '../repositories.js';
-import { planDeletion, softDelete } from './deletion.js';
+import { planDeletion, requireUnreferenced, softDelete } from './deletion.js';
 import { planMove } from './move.js';
 import { deletedBefore, planUndeletion } from './undeletion.js';
 
@@ -25,9 +26,20 @@ export const treeHandlers: Handler[] = [
   jobHandler(operations.moveAssetsAsync, move),
 
   writeHandler(operations.deleteArtifact, async (call, tx) => {
-    const { row } = await openArtifact(tx.sql, call, ['delete']);
-    if (row.kind === 'asset') await requireNoJobOn(tx.sql, row.repositoryId, [row.path]);
-    await softDelete(tx, call.actor, [row]);
+    const { sql } = tx;
+    const {
+      caller,
+      actor,
+      query: { force, reason },
+    } = call;
+    const { repository, row } = await openArtifact(sql, call, ['delete']);
+    // Forcing helps against neither of these, so they are named first.
+    requireWritable(repository);
+    await requireUnreferenced(sql, [row]);
+    await (row.kind === 'asset'
+      ? requireNoJobOn(sql, repository.id, [row.path])
+      : requireUnserved(sql, { caller, repository }, row, force));
+    await softDelete(tx, actor, [row], { reason });
     return undefined;
   }),
 

@@ -14,6 +14,7 @@ import {
   readArtifactPage,
   recordArtifactChange,
   selectArtifacts,
+  type VersionRow,
 } from '../artifacts.js';
 import { findAsset } from '../assets.js';
 import { type Author, findSameJob, requireNoJobOn, type StepOutcome, type UndeleteTask } from '../bulk/jobs.js';
@@ -21,6 +22,8 @@ import type { ChangePlan, Survey } from '../bulk/requests.js';
 import { guard, locateById } from '../locate.js';
 import { findVersion } from '../packages.js';
 import { requireSameAsBefore } from '../past-names.js';
+import { settleStages, stagesHolding, stagesToppedBy } from '../releases/stage-states.js';
+import { unstage } from '../releases/stages.js';
 import { indexInSteps } from '../search/entries.js';
 import { eventBytes, leadingIds, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
 import { settlePaths } from './deletion.js';
@@ -81,6 +84,15 @@ async function bringBack(
     where id = any(${ids}::uuid[])`;
   await settlePaths(sql, rows);
   await indexInSteps(tx, caller.id, ids);
+}
+
+/** It keeps its places beneath the versions that stages serve, and leaves the stages that it would take over. */
+async function bringBackVersion(tx: Transaction, author: Author, row: VersionRow): Promise<void> {
+  const { sql } = tx;
+  const cause = { actor: author.actor, action: 'unstaged', reason: 'It was undeleted, which stages nothing' } as const;
+  await bringBack(tx, author, [row]);
+  await unstage(tx, cause, row, await stagesToppedBy(sql, row.id));
+  await settleStages(tx, cause, await stagesHolding(sql, [row.id]));
 }
 
 /** The revisions `a` that are still to come back. What shares a time was one transaction's, and so is never much. */
@@ -176,7 +188,7 @@ export async function planUndeletion(tx: Transaction, author: Author, id: string
     if (!deleted) return { ...about, done: { artifacts: 0 } };
     await requireNameFree(sql, row);
     await requireSameAsBefore(sql, repository, row, row.sha256);
-    await bringBack(tx, author, [row]);
+    await bringBackVersion(tx, author, row);
     return { ...about, done: { artifacts: 1 } };
   }
   const task = await taskFor(sql, row);

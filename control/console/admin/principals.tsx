@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { Principal } from 'sluice-store';
-import { PrincipalKind, TrafficClass } from '../../../shared/api/access.js';
+import { PrincipalKind, PrincipalClass } from '../../../shared/api/access.js';
 import { MIN_PASSWORD_LENGTH } from '../../../shared/limits.js';
 import { go, link, param } from '../place.js';
 import { api, user } from '../session.js';
@@ -24,17 +24,18 @@ const LIMITS = {
   maxUploads: 'Uploads at once',
 };
 
-function RoleFields({ of }: { of?: Principal }): VNode {
+function RoleFields({ of }: { of?: Principal }): VNode | null {
+  if (of?.class === 'public') return null;
   return (
     <>
-      <Field name="class" label="Traffic class" options={TrafficClass.options} value={of?.class ?? 'interactive'} />
+      <Field name="class" label="Traffic class" options={PrincipalClass.options} value={of?.class ?? 'interactive'} />
       <Check name="admin" label="An admin, who may do everything" value={of?.admin} />
     </>
   );
 }
 
-function roleIn(values: FormValues): Pick<Principal, 'admin' | 'class'> {
-  return { class: values.oneOf('class', TrafficClass.options) ?? 'interactive', admin: values.flag('admin') };
+function roleIn(values: FormValues): { admin: boolean; class: PrincipalClass | undefined } {
+  return { class: values.oneOf('class', PrincipalClass.options), admin: values.flag('admin') };
 }
 
 async function create(values: FormValues): Promise<void> {

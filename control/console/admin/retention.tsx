@@ -21,20 +21,22 @@ const CONDITIONS = [
 ] as const;
 const PREVIEWED = 20;
 
-function retentionIn(values: FormValues): Retention | null {
+/** The form has only the general rules, and leaves the rest as it is. */
+function retentionIn(values: FormValues, current: Retention | null): Retention | null {
+  const { versions, prereleases, revisions, ...rest } = current ?? {};
   const rules = KINDS.flatMap(([kind]) => {
     const given = CONDITIONS.map(([name]) => [name, values.count(`${kind}.${name}`)] as const).filter(
       ([, count]) => count !== undefined,
     );
     return given.length > 0 ? [[kind, Object.fromEntries(given)] as const] : [];
   });
-  return rules.length > 0 ? Object.fromEntries(rules) : null;
+  return rules.length + Object.keys(rest).length > 0 ? { ...rest, ...Object.fromEntries(rules) } : null;
 }
 
 export function RetentionCard({ name: repository, retention, version }: Repository): VNode {
   /** Nothing is saved before the user has seen what it would delete. */
   async function preview(values: FormValues): Promise<VNode | undefined> {
-    const rules = retentionIn(values);
+    const rules = retentionIn(values, retention);
     const save = (): Promise<unknown> =>
       api.updateRepository({ repository, body: { retention: rules } }, { ifMatch: version });
     if (!rules) return save().then(() => undefined);
@@ -62,7 +64,7 @@ export function RetentionCard({ name: repository, retention, version }: Reposito
       </Form>
     );
   }
-  function kept(kind: keyof Retention): string {
+  function kept(kind: (typeof KINDS)[number][0]): string {
     const parts = CONDITIONS.flatMap(([name, , words]) =>
       retention?.[kind]?.[name] ? words.replace('N', String(retention[kind][name])) : [],
     );
@@ -78,7 +80,7 @@ export function RetentionCard({ name: repository, retention, version }: Reposito
           <Ask label="Edit and preview" title="Retention" verb="Preview" run={preview}>
             <p>
               What meets any condition is kept, as is all that is referenced or on top of a stage. Empty every field to
-              keep everything.
+              remove these rules.
             </p>
             {KINDS.map(([kind, legend]) => (
               <fieldset>
@@ -92,7 +94,13 @@ export function RetentionCard({ name: repository, retention, version }: Reposito
         )
       }
     >
-      <Facts of={Object.fromEntries(KINDS.map(([kind, label]) => [label, kept(kind)]))} />
+      <Facts
+        of={{
+          ...Object.fromEntries(KINDS.map(([kind, label]) => [label, kept(kind)])),
+          'With rules of their own': retention?.scopes?.map(({ path, packages }) => path ?? packages).join(', '),
+          'Labels that protect': retention?.keepLabels?.join(', '),
+        }}
+      />
     </Card>
   );
 }

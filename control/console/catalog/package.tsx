@@ -1,27 +1,21 @@
 import type { VNode } from 'preact';
+import { objectOf } from '../../../shared/api/grant-scope.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { link, param } from '../place.js';
-import { api, client, mayOn } from '../session.js';
+import { api, client, may } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import { Card, Page } from '../ui/layout.js';
 import { collect, Loaded, useLoad } from '../ui/loading.js';
-import { ArtifactLink } from '../ui/names.js';
 import { Listing, Table } from '../ui/table.js';
 import { When } from '../ui/values.js';
 import { ArtifactList } from './artifact-list.js';
 
 export function PackagePage(): VNode {
   const named = { repository: param('repository') ?? '', group: param('group') ?? '', name: param('name') ?? '' };
-  const { repository } = named;
+  const { repository, ...name } = named;
   const tops = useLoad(async () => {
     const entries = await collect(client.all.listStages(named));
-    const served = entries.filter(
-      ({ artifact }) => (artifact.status ?? 'approved') === 'approved' && !artifact.corrupt,
-    );
-    return [...new Set(served.map(({ stage }) => stage))].flatMap((stage) => {
-      const [now, before] = served.filter((entry) => entry.stage === stage);
-      return now ? { ...now, before: before?.artifact } : [];
-    });
+    return Promise.all(entries.flatMap(({ stage, served }) => (served ? api.getStage({ ...named, stage }) : [])));
   });
   return (
     <Page title={formatIdentity(named)} trail={[[repository, link('repository', { repository, tab: 'packages' })]]}>
@@ -33,17 +27,18 @@ export function PackagePage(): VNode {
               empty="No stage serves a version. Stage one on its page."
               columns={{
                 Stage: ({ stage }) => <strong>{stage}</strong>,
-                Serves: ({ artifact }) => <ArtifactLink to={artifact} text={artifact.version} />,
-                Actions: ({ stage, artifact, before }) =>
-                  before &&
-                  mayOn('promote', artifact) && (
+                Serves: ({ serves }) =>
+                  serves && <a href={link('artifact', { repository, id: serves.id })}>{serves.version}</a>,
+                Actions: ({ stage, serves, previous, version }) =>
+                  previous &&
+                  may('promote', repository, objectOf({ kind: 'package', ...name })) && (
                     <Ask
                       label="Roll back"
                       title={`Roll ${stage} back`}
-                      run={() => api.unstageVersion({ repository, id: artifact.id, stage })}
+                      run={() => api.rollBackStage({ repository, body: { ...name, stage } }, { ifMatch: version })}
                     >
                       <p>
-                        This takes {artifact.version} out of the stage, so that its agents get {before.version}.
+                        This takes {serves?.version} out of the stage, so that its agents get {previous.version}.
                       </p>
                     </Ask>
                   ),
@@ -68,6 +63,7 @@ export function PackagePage(): VNode {
             Change: ({ version, action }) => `${version} ${action}`,
             Stage: ({ stage }) => stage,
             By: ({ actor }) => actor,
+            Reason: ({ reason }) => reason,
           }}
         />
       </Card>

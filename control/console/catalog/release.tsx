@@ -41,7 +41,7 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
     const copy = await api.promoteArtifact({ repository, id, body: { repository: values.text('repository') } });
     return (
       <p>
-        It is now in {copy.repository}: <ArtifactLink to={copy} />
+        {copy.outcome === 'unchanged' ? 'It was already' : 'It is now'} in {copy.repository}: <ArtifactLink to={copy} />
       </p>
     );
   }
@@ -64,9 +64,9 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
                 value={status}
                 options={['', ...Status.options]}
                 placeholder="none"
-                hint="A quarantine ends its tokens and running downloads."
+                hint="A quarantine also reaches its promoted copies, and ends their tokens and running downloads."
               />
-              <Field name="reason" label="Reason" hint="For the audit log." />
+              <Field name="reason" label="Reason" hint="It is shown with the artifact." />
             </Ask>
             {stages && !isReadOnly(repository) && (
               <Ask label="Stage" run={(values) => api.stageVersion({ repository, id, stage: values.text('stage') })}>
@@ -96,6 +96,8 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
       <Facts
         of={{
           Status: status ? <State of={status} /> : 'None',
+          Reason: artifact.statusReason,
+          Flag: artifact.flag && `${artifact.flag.by} quarantined another copy. ${artifact.flag.reason ?? ''}`,
           Stages: stages && (stages.length > 0 ? <Tags of={stages} /> : 'None'),
         }}
       />

@@ -1,11 +1,39 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useEffect, useState } from 'preact/hooks';
 import { api, noteHowSignedIn, signIn } from '../session.js';
+import { startSignOn } from '../single-sign-on.js';
 import { Field, Form, type FormValues } from './form.js';
 import { Failure } from './loading.js';
 
+export function CodeToPaste({ answer }: { answer: URLSearchParams }): VNode {
+  return (
+    <main class="sign-in card">
+      <h1>Finish in your terminal</h1>
+      <p>
+        Paste this code where <code>sluice login</code> asks for it. Give it to nobody else, since it signs them in as
+        you.
+      </p>
+      <textarea
+        aria-label="Code"
+        readOnly
+        rows={6}
+        value={String(answer)}
+        onFocus={({ currentTarget }) => currentTarget.select()}
+      />
+    </main>
+  );
+}
+
 export function SignIn({ error }: { error: unknown }): VNode {
   const [byKey, setByKey] = useState(false);
+  const [providers, setProviders] = useState<string[]>([]);
+  useEffect(() => {
+    // Whatever keeps this from answering is shown when the user tries to sign in.
+    api.getSignInOptions().then(
+      (options) => setProviders(options.providers),
+      () => undefined,
+    );
+  }, []);
   async function submit(values: FormValues): Promise<void> {
     const body = { name: values.text('name'), password: values.exact('password') };
     noteHowSignedIn(byKey ? 'key' : 'password');
@@ -15,6 +43,9 @@ export function SignIn({ error }: { error: unknown }): VNode {
     <main class="sign-in card">
       <h1>Sign in to Sluice</h1>
       {error !== undefined && <Failure error={error} />}
+      {providers.map((name) => (
+        <Form verb={`Continue with ${name}`} onSubmit={() => startSignOn(name)} />
+      ))}
       <Form key={byKey} verb="Sign in" onSubmit={submit}>
         {byKey ? (
           <Field

@@ -7,10 +7,10 @@ import type { Issuer, IssuerSettings, SignIn } from '../../../shared/api/sign-in
 import { SluiceError } from '../../../shared/errors.js';
 import { ownerProblem } from '../../../shared/public-issuers.js';
 import { decodeCursor, pageWithinBytes, type Queries, type Transaction } from '../../platform/index.js';
-import { anonymousHandler, type Handler, readHandler, writeHandler } from '../calls.js';
-import { getPrincipal, type PrincipalRow } from '../principals.js';
+import { type Handler, readHandler, signInHandler, writeHandler } from '../calls.js';
+import { getPrincipal, type PrincipalRow, refuseAnonymous } from '../principals.js';
 import { requireAdmin } from '../rights.js';
-import { matchesRule, type OidcVerifier, refusedToken } from './oidc.js';
+import { claimsToKeep, matchesRule, type OidcVerifier, refusedToken } from './oidc.js';
 import { endSignIns, openSignIn } from './sign-ins.js';
 
 interface IssuerRow {
@@ -70,6 +70,9 @@ async function deleteIssuer(tx: Transaction, name: string): Promise<void> {
 /** An admin could make itself a key, and so outlast both the short life and the issuer's trust. */
 async function delegate(sql: Queries, name: string): Promise<PrincipalRow> {
   const principal = await getPrincipal(sql, name);
+  refuseAnonymous(principal, 'sign in');
+  if (principal.ssoIssuer !== null)
+    throw new SluiceError('invalid_request', `${name} is a person known by single sign-on. Use a service account.`);
   if (principal.admin)
     throw new SluiceError(
       'invalid_request',
@@ -90,19 +93,18 @@ function addressOf(token: string): { iss: unknown; aud: unknown[] } {
 
 export function issuerHandlers(oidc: OidcVerifier): Handler[] {
   return [
-    anonymousHandler(operations.exchangeToken, async ({ body, client }, database) => {
+    signInHandler(operations.exchangeToken, async ({ body, client }, database) => {
       const token = body.token.trim();
       const name = await nameOfIssuer(database.reads, addressOf(token));
       const trusted = await database.read(`issuer ${name ?? ''}`, (sql) => findIssuer(sql, name ?? ''));
       if (!trusted) throw refusedToken('no trusted issuer has its "iss" and "aud"');
       const claims = await oidc.verify(token, trusted.settings);
       const rule = trusted.settings.rules.find((each) => matchesRule(each, claims));
-      const subject =
-        typeof claims.sub === 'string' ? claims.sub.slice(0, 500).replaceAll('\0', '').toWellFormed() : undefined;
+      const kept = claimsToKeep(claims);
       if (!rule)
         throw new SluiceError(
           'permission_missing',
-          `No rule of the issuer ${trusted.name} matches the token of ${JSON.stringify(subject ?? '')}.`,
+          `No rule of the issuer ${trusted.name} matches the token of ${JSON.stringify(kept.sub ?? '')}.`,
         );
       // The token is not passed on to later rules, which may give more: this one may be there to catch pull requests.
       if (ownerProblem(trusted.settings.issuer, rule.claims) !== undefined) {
@@ -117,7 +119,7 @@ export function issuerHandlers(oidc: OidcVerifier): Handler[] {
         if (!isDeepStrictEqual(current, trusted)) throw refusedToken('its issuer has just been changed');
         const principal = await delegate(tx.sql, rule.principal);
         if (principal.disabled) throw refusedToken(`${principal.name} is disabled`);
-        return openSignIn(tx, client, principal, { seconds: rule.ttlSeconds, issuer: trusted.name, subject });
+        return openSignIn(tx, client, principal, { seconds: rule.ttlSeconds, issuer: trusted.name, claims: kept });
       };
       return database.change('exchangeToken', signIn, { turn: `sign-in ${rule.principal}` });
     }),

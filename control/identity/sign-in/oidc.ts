@@ -2,14 +2,15 @@ import { createRemoteJWKSet, customFetch, errors, type JWTPayload, jwtVerify, ty
 import { LRUCache } from 'lru-cache';
 import type { Agent } from 'undici';
 import { z } from 'zod';
-import { isSafeKeyUrl, type IssuerSettings, type Rule } from '../../../shared/api/sign-in.js';
+import { type ClaimPatterns, isSafeKeyUrl, type IssuerSettings } from '../../../shared/api/sign-in.js';
 import { SluiceError } from '../../../shared/errors.js';
+import { matchesPattern } from '../../../shared/wildcards.js';
 
 /** Only public-key signatures: with a shared secret, whoever can check a token can make one. */
 const ALGORITHMS = ['RS256', 'RS384', 'RS512', 'PS256', 'PS384', 'PS512', 'ES256', 'ES384', 'ES512', 'EdDSA'];
-const FETCH_TIMEOUT_MS = 5000;
-const CLOCK_TOLERANCE_SECONDS = 30;
-const DISCOVERY_MS = 3600_000;
+export const FETCH_TIMEOUT_MS = 5000;
+export const CLOCK_TOLERANCE_SECONDS = 30;
+export const DISCOVERY_MS = 3600_000;
 
 const Discovery = z.object({ issuer: z.string(), jwks_uri: z.string().refine(isSafeKeyUrl) });
 
@@ -50,10 +51,6 @@ export class OidcVerifier {
     }
   }
 
-  close(): Promise<void> {
-    return this.agent.destroy();
-  }
-
   async #getJson(text: string): Promise<unknown> {
     const { origin, pathname, search } = new URL(text);
     const signal = AbortSignal.timeout(FETCH_TIMEOUT_MS);
@@ -75,27 +72,32 @@ export class OidcVerifier {
   }
 }
 
-/** `*` stands for any text. Taking each piece at its first place needs no backtracking, and no regular expression. */
-export function matchesPattern(pattern: string, text: string): boolean {
-  const [first = '', ...pieces] = pattern.split('*');
-  const last = pieces.pop();
-  if (last === undefined) return text === first;
-  if (!text.startsWith(first)) return false;
-  let position = first.length;
-  for (const piece of pieces) {
-    const found = text.indexOf(piece, position);
-    if (found < 0) return false;
-    position = found + piece.length;
-  }
-  return text.length - position >= last.length && text.endsWith(last);
+export type Claims = Readonly<Record<string, unknown>>;
+
+export function valuesOf(claim: unknown): string[] {
+  return [claim]
+    .flat()
+    .flatMap((value) => (['string', 'number', 'boolean'].includes(typeof value) ? String(value) : []));
+}
+
+/** They concern the token, or a person's address. What is kept is shown to all who may see the artifact. */
+const NOT_KEPT = /^(aud|exp|iat|nbf|jti|nonce)$|email/;
+const MAX_KEPT_CLAIM_LENGTH = 1000;
+
+/** The claims that say who published: those with one value, in text that PostgreSQL can hold. */
+export function claimsToKeep(claims: Claims): Record<string, string> {
+  const storable = (text: string): string => text.slice(0, MAX_KEPT_CLAIM_LENGTH).replaceAll('\0', '').toWellFormed();
+  return Object.fromEntries(
+    Object.entries(claims)
+      .filter(([name, value]) => !NOT_KEPT.test(name) && !Array.isArray(value))
+      .flatMap(([name, value]) => valuesOf(value).map((text) => [storable(name), storable(text)])),
+  );
 }
 
 /** A claim that is a list, such as `groups`, matches by any of its items. */
-export function matchesRule({ claims: wanted }: Rule, claims: Readonly<Record<string, unknown>>): boolean {
+export function matchesRule({ claims: wanted }: { claims: ClaimPatterns }, claims: Claims): boolean {
   return Object.entries(wanted).every(([name, patterns]) => {
-    const values = [claims[name]]
-      .flat()
-      .flatMap((value) => (['string', 'number', 'boolean'].includes(typeof value) ? String(value) : []));
+    const values = valuesOf(claims[name]);
     return [patterns].flat().some((pattern) => values.some((value) => matchesPattern(pattern, value)));
   });
 }

@@ -6,7 +6,7 @@ import { SluiceError } from '../../../shared/errors.js';
 import { MiB, SIGN_IN_SECONDS } from '../../../shared/limits.js';
 import { FairQueue } from '../../../shared/node/fair-queue.js';
 import type { Queries, Transaction } from '../../platform/index.js';
-import { anonymousHandler, type Handler, handler, writeHandler } from '../calls.js';
+import { type Handler, handler, signInHandler, writeHandler } from '../calls.js';
 import { getPrincipal, keepAnAdmin } from '../principals.js';
 import { requireAdmin } from '../rights.js';
 import { endSignIns, openSignIn } from './sign-ins.js';
@@ -89,7 +89,7 @@ async function storePasswordHash(sql: Queries, id: number, hash: string | null):
 
 /** Hashing takes a quarter of a second, so it happens outside the transaction, which then checks that nothing changed. */
 export const passwordHandlers: Handler[] = [
-  anonymousHandler(operations.logIn, async ({ body, client }, database) => {
+  signInHandler(operations.logIn, async ({ body, client }, database) => {
     const refusal = new SluiceError('credential_invalid', 'The name or the password is wrong.');
     const name = body.name.trim().toLowerCase();
     const user = await findUser(database.reads, name);

@@ -2,41 +2,58 @@ import type { PendingQuery, Row } from 'postgres';
 import { z } from 'zod';
 import type { SignIn } from '../../../shared/api/sign-in.js';
 import { MAX_TOKEN_SECONDS } from '../../../shared/limits.js';
-import { type Actor, FollowUp, only, type Queries, type Transaction } from '../../platform/index.js';
+import { type Actor, FollowUp, jsonOrNull, only, type Queries, type Transaction } from '../../platform/index.js';
 import { hashSecret, newKeySecret } from '../callers.js';
 
 const SIGN_INS_PER_STEP = 2000;
 
-/** One sign-in, those by an issuer's tokens, or those of a principal by its password, but for one. */
+/** One sign-in, those by an issuer's tokens, those through a provider, or those of a principal by its password, but for one. */
 const Chosen = z.union([
   z.object({ keyId: z.string() }),
   z.object({ issuer: z.string() }),
+  z.object({ provider: z.string() }),
   z.object({ principalId: z.int(), exceptKeyId: z.string() }),
 ]);
 type Chosen = z.output<typeof Chosen>;
+
+/** A sign-in through OIDC names its issuer of tokens or its provider of single sign-on. */
+interface SignInTerms {
+  seconds: number;
+  issuer?: string;
+  provider?: string;
+  /** What it publishes keeps these. */
+  claims?: Record<string, string>;
+}
 
 export async function openSignIn(
   tx: Transaction,
   client: Pick<Actor, 'address' | 'requestId'>,
   principal: { id: number; name: string },
-  { seconds, issuer, subject }: { seconds: number; issuer?: string; subject?: string | undefined },
+  { seconds, issuer, provider, claims }: SignInTerms,
 ): Promise<SignIn> {
   const token = newKeySecret();
-  const kind = issuer === undefined ? 'password' : 'exchange';
+  const kind = issuer ? 'exchange' : provider ? 'sso' : 'password';
   const { id, expiresAt } = only(
     await tx.sql<{ id: string; expiresAt: Date }[]>`
-      insert into api_keys (principal_id, secret_hash, kind, issuer, expires_at)
-      values (${principal.id}, ${hashSecret(token)}, ${kind}, ${issuer ?? null}, clock_timestamp() + make_interval(secs => ${seconds}))
+      insert into api_keys (principal_id, secret_hash, kind, issuer, provider, claims, expires_at)
+      values (${principal.id}, ${hashSecret(token)}, ${kind}, ${issuer ?? null}, ${provider ?? null},
+        ${jsonOrNull(claims ?? null)}::text::json, clock_timestamp() + make_interval(secs => ${seconds}))
       returning id, expires_at`,
   );
   const actor = { ...client, name: principal.name, keyId: id };
-  tx.record({ actor, type: 'principal.signed-in', object: principal.name, data: { kind, issuer, subject } });
+  tx.record({
+    actor,
+    type: 'principal.signed-in',
+    object: principal.name,
+    data: { kind, issuer, provider, subject: claims?.sub },
+  });
   return { token, principal: principal.name, expiresAt: expiresAt.toISOString() };
 }
 
 function conditionOf(sql: Queries, chosen: Chosen): PendingQuery<Row[]> {
   if ('keyId' in chosen) return sql`id = ${chosen.keyId} and kind <> 'key'`;
   if ('issuer' in chosen) return sql`issuer = ${chosen.issuer}`;
+  if ('provider' in chosen) return sql`provider = ${chosen.provider}`;
   return sql`principal_id = ${chosen.principalId} and kind = 'password' and id <> ${chosen.exceptKeyId}`;
 }
 

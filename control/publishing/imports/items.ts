@@ -1,8 +1,8 @@
-import { SluiceError } from '../../../shared/errors.js';
 import { originalDate, statusChange, whyHeldBack } from '../../../shared/api/import-rule.js';
+import { SluiceError } from '../../../shared/errors.js';
 import type { StoredBlob } from '../../../shared/internal/call.js';
 import type { Fetched } from '../../../shared/internal/imports.js';
-import { type ArtifactRow, changeStatus, openRepository } from '../../catalog/index.js';
+import { type ArtifactRow, openRepository, setStatus } from '../../catalog/index.js';
 import { callerOfActor, requireAdmin } from '../../identity/index.js';
 import type { Queries, Transaction } from '../../platform/index.js';
 import { findCurrent, type Publisher } from '../checks.js';
@@ -67,7 +67,7 @@ async function applyItem(tx: Transaction, row: ItemRow, fetched: Fetched): Promi
     return { outcome: current ? 'replaced' : 'added', artifactId, modifiedAt: createdAt ?? null };
 
   const change = statusChange(status, current.status);
-  if (change) await changeStatus(tx, publisher.actor, current, { status: change, reason: 'Imported' });
+  if (change) await setStatus(tx, publisher, current, { status: change, reason: 'Imported' });
   return { outcome: 'unchanged', artifactId, repaired: publication.outcome === 'repaired' };
 }
 

@@ -14,7 +14,7 @@ const group = fc.record({
 });
 
 function poolOf(groups, slots) {
-  const weights = { deploy: 8, interactive: 4, ci: 2, background: 1 };
+  const weights = { deploy: 8, interactive: 4, ci: 2, background: 1, public: 1 };
   return { groups, tickets: [], queued: [], rules: { slots, perPrincipal: 8, hardLimits: new Map([[4, 5]]), weights } };
 }
 

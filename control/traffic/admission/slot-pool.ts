@@ -2,7 +2,7 @@ import type { PendingQuery, Row } from 'postgres';
 import type { LiveLimits } from '../../../shared/api/admin.js';
 import type { SlotGroup } from '../../../shared/internal/slots.js';
 import { SLOTLESS_BYTES } from '../../../shared/limits.js';
-import type { Direction } from '../../../shared/traffic.js';
+import { byClass, type Direction } from '../../../shared/traffic.js';
 import { type Classes, type Database, type Queries, readClasses, readLimits } from '../../platform/index.js';
 import type { SlotPool, Ticket } from './plan.js';
 import type { Backlog } from './turns.js';
@@ -103,12 +103,11 @@ export async function readPool(
   const hard = await sql<{ id: number; most: number }[]>`
     select id, ${column} as most from principals where id = any(${wanting}::int[]) and ${column} is not null`;
 
-  const { deploy, interactive, ci, background } = classes;
   const rules = {
     slots: direction === 'download' ? limits.maxDownloads : limits.maxUploads,
     perPrincipal: direction === 'download' ? limits.maxDownloadsPerPrincipal : limits.maxUploadsPerPrincipal,
     hardLimits: new Map(hard.map(({ id, most }) => [id, most])),
-    weights: { deploy: deploy.weight, interactive: interactive.weight, ci: ci.weight, background: background.weight },
+    weights: byClass((name) => classes[name].weight),
   };
   return { groups, tickets, queued, rules };
 }

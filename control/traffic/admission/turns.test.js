@@ -5,7 +5,7 @@ import { takeTurns } from '#control/traffic/admission/turns.js';
 import { TRAFFIC_CLASSES } from '#shared/traffic.js';
 import { holds } from '#test/property.js';
 
-const weights = { deploy: 8, interactive: 4, ci: 2, background: 1 };
+const weights = { deploy: 8, interactive: 4, ci: 2, background: 1, public: 1 };
 const rules = (slots, more) => ({ slots, perPrincipal: 256, hardLimits: new Map(), weights, ...more });
 const line = (principalId, name, wanted, waitedMs = 0) => ({ principalId, class: name, wanted, waitedMs });
 const holding = (principalId, name, slots, sinceTurnMs = Infinity) => ({

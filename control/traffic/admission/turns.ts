@@ -1,4 +1,4 @@
-import { type Party, TRAFFIC_CLASSES, type TrafficClass } from '../../../shared/traffic.js';
+import { type Party, PRINCIPAL_CLASSES, type TrafficClass } from '../../../shared/traffic.js';
 
 /** Each such wait adds a class's weight to its priority once more. */
 export const AGEING_MS = 10_000;
@@ -74,7 +74,7 @@ export function takeTurns<L extends Backlog>(
   };
   for (const holding of holdings) count(holding, holding.slots);
 
-  const allWeight = TRAFFIC_CLASSES.reduce((sum, name) => sum + rules.weights[name], 0);
+  const allWeight = PRINCIPAL_CLASSES.reduce((sum, name) => sum + rules.weights[name], 0);
   const lastQuarter = rules.slots - Math.floor(rules.slots / 4);
   const mayTake = ({ principalId, class: name, backlogs }: Contender<L>): boolean =>
     backlogs.length > 0 &&

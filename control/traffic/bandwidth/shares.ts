@@ -1,6 +1,6 @@
 import type { Budgets, Demand } from '../../../shared/internal/budget.js';
 import { GiB } from '../../../shared/limits.js';
-import { type Direction, TRAFFIC_CLASSES, type TrafficClass } from '../../../shared/traffic.js';
+import { byClass, type Direction, TRAFFIC_CLASSES, type TrafficClass } from '../../../shared/traffic.js';
 import { levelOf, shareAt, sumOf } from './max-min.js';
 import { type Policy, policyOf } from './policy.js';
 
@@ -32,10 +32,6 @@ function append<Key, Item>(lists: Map<Key, Item[]>, key: Key, item: Item): void 
   const list = lists.get(key);
   if (list) list.push(item);
   else lists.set(key, [item]);
-}
-
-function byClass<Value>(make: () => Value): Record<TrafficClass, Value> {
-  return { deploy: make(), interactive: make(), ci: make(), background: make() };
 }
 
 /** One direction's traffic, as a tree of classes, their principals, and each principal's gateways. */

@@ -1,4 +1,5 @@
-import { signInRemoval } from '../../identity/index.js';
+import { dependencyIndexing, quarantineSpread } from '../../catalog/index.js';
+import { memberReview, signInRemoval } from '../../identity/index.js';
 import { type Database, resumeFollowUps } from '../../platform/index.js';
 import { blobEvents, blobRepair, partRemoval } from '../../publishing/index.js';
 import { transferRevocation } from '../../transfers/index.js';
@@ -12,6 +13,9 @@ const FOLLOW_UPS = [
   blobRepair,
   principalRemoval,
   pastNameRemoval,
+  memberReview,
+  quarantineSpread,
+  dependencyIndexing,
 ];
 
 /** Finishes the changes that a control left half-way when it stopped. */

@@ -1,7 +1,13 @@
 import { z } from 'zod';
 import { operations } from '../../../shared/api/operations.js';
 import { SluiceError } from '../../../shared/errors.js';
-import { deleteRepository, openRepository, type RepositoryRow } from '../../catalog/index.js';
+import {
+  deleteRepository,
+  openRepository,
+  type RepositoryRow,
+  settleStages,
+  stagesHolding,
+} from '../../catalog/index.js';
 import {
   deletePrincipal,
   deleteSomeKeys,
@@ -96,8 +102,11 @@ async function purgeSome(tx: Transaction, actor: Actor, repository: RepositoryRo
 
   const next = await nextArtifacts(sql, id);
   if (await shortenHistory(sql, next[0])) return true;
-  const removed = await deleteArtifacts(sql, await deletableAtOnce(sql, next));
+  const ids = await deletableAtOnce(sql, next);
+  const stages = await stagesHolding(sql, ids);
+  const removed = await deleteArtifacts(sql, ids);
   if (removed.length === 0) return false;
+  await settleStages(tx, { actor, action: 'deleted', reason: 'The repository was purged' }, stages);
   for (const artifact of removed) tx.space.adjust(artifact, { used: -artifact.usedBytes });
   const blobIds = removed.map((artifact) => artifact.blobId);
   const isHeld = (await sql`${runningBackups(sql)}`).length > 0;

@@ -1,40 +1,20 @@
-import type { Artifact } from '../../../shared/api/catalog.js';
-import type { Page } from '../../../shared/api/fields.js';
 import { operations } from '../../../shared/api/operations.js';
 import type { Retention } from '../../../shared/api/retention.js';
-import { MiB } from '../../../shared/limits.js';
 import {
   eventBytes,
   findArtifacts,
   leadingIds,
   openRepository,
-  showArtifact,
   softDelete,
   STEP_ARTIFACTS,
   STEP_BYTES,
 } from '../../catalog/index.js';
 import { type Changer, downloadedArtifacts, type Handler, handler, requireRight } from '../../identity/index.js';
-import {
-  type Actor,
-  type Database,
-  decodeCursor,
-  pageFrom,
-  type Queries,
-  SYSTEM,
-  type Transaction,
-} from '../../platform/index.js';
+import { type Actor, type Database, type Queries, SYSTEM, type Transaction } from '../../platform/index.js';
 import { CALL_MS } from '../collector/handlers.js';
-import {
-  type Candidate,
-  countCandidates,
-  namesChangedSince,
-  reasonFor,
-  SCAN_START,
-  ScanPosition,
-  scanSome,
-  type ScanStep,
-  stillUnspared,
-} from './candidates.js';
+import { changesSince, readFacts, withRevisionsLeft } from './queries.js';
+import { outdates } from './rules.js';
+import { type Candidate, RetentionScan } from './scan.js';
 
 const SCHEDULED_MS = 30_000;
 
@@ -51,10 +31,24 @@ async function retentionOf(sql: Queries, repositoryId: number): Promise<{ retent
   return { retention: row?.retention ?? {}, version: row?.version ?? 0 };
 }
 
-/**
- * Deletes the leading candidates that fit a step. The scan ran without the lock, so each is judged again here. One whose
- * rank may have changed meanwhile is left to the next scan, and all are if the rules have.
- */
+/** Of the candidates, those that would be found again now. The scan ran without the lock. */
+async function stillGoing(sql: Queries, retention: Retention, candidates: readonly Candidate[]): Promise<Candidate[]> {
+  const now = await readFacts(
+    sql,
+    retention,
+    candidates.map(({ facts }) => facts.id),
+  );
+  const going = candidates.flatMap((candidate) => {
+    const facts = now.get(candidate.facts.id);
+    const verdict = facts?.name === candidate.facts.name ? candidate.judgeAgain(facts) : undefined;
+    return facts && verdict ? { ...candidate, ...verdict, facts } : [];
+  });
+  const idsOf = (some: readonly Candidate[]): string[] => some.map(({ facts }) => facts.id);
+  const staying = await withRevisionsLeft(sql, idsOf(going.filter(({ facts }) => facts.isCurrent)), idsOf(going));
+  return going.filter(({ facts }) => !staying.has(facts.id));
+}
+
+/** Deletes the leading candidates that fit a step. One that a change may have saved is left to the next scan, and all are if the rules have changed. */
 async function deleteSome(
   tx: Transaction,
   actor: Actor,
@@ -65,27 +59,19 @@ async function deleteSome(
   const { repositoryId, lastEvent } = scanned;
   const { retention, version } = await retentionOf(sql, repositoryId);
   if (version !== scanned.version) return 'rules changed';
-  const ids = candidates.slice(0, STEP_ARTIFACTS).map(({ id }) => id);
+  const ids = candidates.slice(0, STEP_ARTIFACTS).map(({ facts }) => facts.id);
   const taken = candidates.slice(0, (await leadingIds(sql, ids, STEP_BYTES, eventBytes(sql))).length);
-  const changed = await namesChangedSince(
-    sql,
-    repositoryId,
-    taken.map(({ name }) => name),
-    lastEvent,
-  );
-  const going = await stillUnspared(
-    sql,
-    retention,
-    taken.filter(({ name }) => !changed.has(name)),
-  );
-  for (const kind of new Set(going.map((each) => each.kind))) {
+  const changes = await changesSince(sql, repositoryId, lastEvent);
+  const undisturbed = taken.filter((each) => changes?.every((change) => !outdates(change, each.facts.name, each)));
+  const going = await stillGoing(sql, retention, undisturbed);
+  for (const reason of new Set(going.map((each) => each.reason))) {
     const rows = await findArtifacts(
       sql,
-      going.flatMap((each) => (each.kind === kind ? each.id : [])),
+      going.flatMap((each) => (each.reason === reason ? each.facts.id : [])),
     );
-    await softDelete(tx, actor, rows, { retention: reasonFor(retention, kind) });
+    await softDelete(tx, actor, rows, { retention: reason });
   }
-  return { taken: taken.length, deleted: going.length, hasLeftSome: changed.size > 0 };
+  return { taken: taken.length, deleted: going.length, hasLeftSome: undisturbed.length < taken.length };
 }
 
 /** The deadline counts only after a deletion, so that every call gets further than the last. */
@@ -97,65 +83,21 @@ export async function applyRetention(
 ): Promise<{ deleted: number; done: boolean }> {
   await downloadedArtifacts.flush(database);
   const { retention, version } = await retentionOf(database.reads, repositoryId);
+  const scan = new RetentionScan(repositoryId, retention);
   let [deleted, done] = [0, true];
-  for (let position: ScanPosition | undefined = SCAN_START; position;) {
-    const from: ScanPosition = position;
-    const { candidates, lastEvent, next } = await database.read(turn, (sql) =>
-      scanSome(sql, repositoryId, retention, from),
-    );
+  while (!scan.isDone) {
+    const candidates = await database.read(turn, (sql) => scan.step(sql));
+    const scanned = { repositoryId, version, lastEvent: scan.lastEvent ?? 0 };
     while (candidates.length > 0) {
       if (deleted > 0 && performance.now() > deadline) return { deleted, done: false };
-      const step = await change((tx) => deleteSome(tx, actor, { repositoryId, version, lastEvent }, candidates));
+      const step = await change((tx) => deleteSome(tx, actor, scanned, candidates));
       if (step === 'rules changed') return { deleted, done: false };
       candidates.splice(0, step.taken);
       deleted += step.deleted;
       done &&= !step.hasLeftSome;
     }
-    position = next;
   }
   return { deleted, done };
-}
-
-async function previewPage(
-  sql: Queries,
-  repositoryId: number,
-  retention: Retention,
-  { after, limit }: { after?: string | undefined; limit: number },
-): Promise<Page<{ artifact: Artifact; reason: string }>> {
-  const found: (Candidate & { position: ScanPosition })[] = [];
-  let position: ScanPosition | undefined = decodeCursor(ScanPosition, after) ?? SCAN_START;
-  while (position && found.length <= limit) {
-    const step: ScanStep = await scanSome(sql, repositoryId, retention, position);
-    found.push(...step.candidates.map((each) => ({ ...each, position: step.positionAfter(each) })));
-    position = step.next;
-  }
-  const ids = await leadingIds(
-    sql,
-    found.slice(0, limit).map(({ id }) => id),
-    MiB,
-    eventBytes(sql),
-  );
-  const { items, next } = pageFrom(
-    found,
-    ids.length,
-    (each) => each.position,
-    (each) => each,
-  );
-  const rows = new Map(
-    (
-      await findArtifacts(
-        sql,
-        items.map(({ id }) => id),
-      )
-    ).map((row) => [row.id, row]),
-  );
-  return {
-    items: items.flatMap(({ id, kind }) => {
-      const row = rows.get(id);
-      return row ? { artifact: showArtifact(row), reason: reasonFor(retention, kind) } : [];
-    }),
-    next,
-  };
 }
 
 /** Each repository's retention runs once an hour, and first an hour after it was set, which leaves time for a preview. */
@@ -181,21 +123,11 @@ export async function applyDueRetention(database: Database): Promise<void> {
   });
 }
 
-export const retentionHandlers: Handler[] = [
-  handler(operations.previewRetention, ({ caller, params, query, body }, database) =>
-    database.search(caller.id, async (sql) => {
-      const repository = await openRepository(sql, caller, params.repository);
-      requireRight(caller, repository, 'list', 'everywhere');
-      await downloadedArtifacts.flush(database);
-      const retention = body.retention ?? repository.retention ?? {};
-      const page = await previewPage(sql, repository.id, retention, query);
-      return { ...page, ...(query.after ? {} : await countCandidates(sql, repository.id, retention)) };
-    }),
-  ),
-
-  handler(operations.applyRetention, async ({ caller, actor, params, change }, database) => {
+export const retentionRunHandler: Handler = handler(
+  operations.applyRetention,
+  async ({ caller, actor, params, change }, database) => {
     const repository = await openRepository(database.reads, caller, params.repository);
     requireRight(caller, repository, 'delete', 'everywhere');
     return applyRetention(database, { actor, change, turn: caller.id }, repository.id, performance.now() + CALL_MS);
-  }),
-];
+  },
+);

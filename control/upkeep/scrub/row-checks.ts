@@ -1,5 +1,6 @@
 import type { PendingQuery, Row } from 'postgres';
 import type { Finding } from '../../../shared/api/upkeep.js';
+import { topTwo } from '../../catalog/index.js';
 import { type Database, only, type Queries } from '../../platform/index.js';
 
 const EXAMPLES = 20;
@@ -49,6 +50,13 @@ function checks(sql: Queries): Record<string, PendingQuery<Row[]>> {
         order by repository_id, path, revision desc
       ) highest using (repository_id, path)
       where s.artifact_id is distinct from highest.id`,
+    'stages whose record is not what they serve': sql`
+      select p.key || ' ' || known.stage as example
+      from (select package_id, stage from stages union select package_id, stage collate "default" from stage_states) known
+        join packages p on p.id = known.package_id
+        left join stage_states t on t.package_id = known.package_id and t.stage = known.stage
+      where array_remove(array[t.served_id, t.previous_id], null) <> ${topTwo(sql, sql`known.package_id`, sql`known.stage`)}
+        and not exists (select from follow_ups where kind = 'announce-blobs')`,
     'search entries that are missing or left over': sql`
       select ${named} as example from ${artifacts} left join search_entries e on e.artifact_id = a.id
       where (a.deleted_at is null) <> (e.artifact_id is not null) and a.id not in (select artifact_id from search_backlog)`,

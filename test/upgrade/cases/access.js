@@ -42,7 +42,7 @@ export default {
     const claims = { repository_id: '123456', ref: 'refs/heads/main' };
     const settings = { issuer: issuer.url, audience: 'sluice', rules: [{ claims, principal: name }] };
     expectSuccess(await api.put('/api/v1/admin/issuers/ci', settings));
-    expect.answers('/api/v1/admin/issuers');
+    expect.answers('/api/v1/admin/issuers/ci');
 
     return async (t, { api }) => {
       const exchange = async (claims) =>
@@ -67,6 +67,14 @@ export default {
   async 'limits and classes'({ api, sluice, expect }) {
     expectSuccess(await api.patch('/api/v1/admin/limits', { maxDownloads: 777, eventRetentionDays: 30 }));
     await sluice.json(['class', 'set', 'ci', '--weight', '3']);
-    expect.answers('/api/v1/admin/limits', '/api/v1/admin/classes');
+    expect.answers('/api/v1/admin/limits');
+    const classes = await api.all('/api/v1/admin/classes');
+
+    return async (t, { api }) => {
+      t.strictSame(await api.all('/api/v1/admin/classes'), [
+        ...classes,
+        { name: 'public', weight: 1, admissionWaitSeconds: null, version: 1 },
+      ]);
+    };
   },
 };
