@@ -38,7 +38,7 @@ t.test("a person signs on, comes back to the page that they wanted, and has thei
   await page.goto(`${url}/console/#/repository?repository=releases`);
   await button('Continue with company').click();
   await continueAs('7');
-  await see('Upload your first file');
+  await see('There are no files here.');
   await see('tester');
   t.equal(page.url(), `${url}/console/#/repository?repository=releases`);
 });
