@@ -41,11 +41,9 @@ export function groups(): Promise<Section> {
     const admin = new SluiceClient(sluice.url, () => sluice.token);
     const folder = `team-${GROUPS}`;
     const numbers = Array.from({ length: PATHS }, (_, index) => index + 1);
-    await eachAtOnce(
-      numbers,
-      16,
-      async (number) => void (await admin.put('releases', `${folder}/${number}`, new Blob(['x']))),
-    );
+    await eachAtOnce(numbers, 16, async (number) => {
+      await admin.put('releases', `${folder}/${number}`, new Blob(['x']));
+    });
     const [alone, member] = [await keyOf(admin.api, 'alone', [READ]), await keyOf(admin.api, 'member', [])];
     await joinGroups(admin.api, 'member');
 

@@ -18,9 +18,9 @@ export {
   type VersionRow,
 } from './artifacts.js';
 export { type AssetName, awaitsDeletion, findAsset, findCurrentAssets, isBeingDeleted } from './assets.js';
+export { catalogHandlers, inventoryHandler } from './browsing/handlers.js';
 export {
   addProgress,
-  type Author,
   cancelCatalogJobs,
   type CatalogJob,
   endCatalogJob,
@@ -33,7 +33,6 @@ export {
 } from './bulk/jobs.js';
 export { collectionHandlers } from './collections.js';
 export { artifactTag, assetTag, collectionTag } from './etags.js';
-export { catalogHandlers, inventoryHandler } from './handlers.js';
 export { afterPrefix } from './key-ranges.js';
 export {
   accessOf,
@@ -57,6 +56,7 @@ export { settleStages, stagesHolding, topTwo } from './releases/stage-states.js'
 export { stageHandlers } from './releases/stages.js';
 export { quarantineSpread, setStatus, statusHandler } from './releases/status.js';
 export {
+  type Author,
   deleteRepository,
   findRepositories,
   insertRepository,

@@ -7,7 +7,14 @@ import type { Repository } from '../../shared/api/repositories.js';
 import type { Retention } from '../../shared/api/retention.js';
 import type { DeclaredStage } from '../../shared/api/stages.js';
 import { SluiceError } from '../../shared/errors.js';
-import { askForCredential, type Holder, holds, requireGroups, restampSharedGrants } from '../identity/index.js';
+import {
+  askForCredential,
+  type Caller,
+  type Holder,
+  holds,
+  requireGroups,
+  restampSharedGrants,
+} from '../identity/index.js';
 import {
   type Actor,
   type Change,
@@ -186,4 +193,11 @@ export async function deleteRepository(tx: Transaction, actor: Actor, repository
     );
   await restampSharedGrants(tx.sql);
   tx.record(repositoryChange(actor, 'repository.deleted', deleted));
+}
+
+/** Whose change it is, with the rights that they have in this transaction. */
+export interface Author {
+  caller: Caller;
+  actor: Actor;
+  repository: RepositoryRow;
 }

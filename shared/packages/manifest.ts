@@ -1,5 +1,5 @@
 import { visit } from 'jsonc-parser';
-import { JsonObject } from '../api/fields.js';
+import { z } from 'zod';
 import { SluiceError } from '../errors.js';
 import { MAX_MANIFEST_BYTES } from '../limits.js';
 import { toStrictJson } from '../typed-json.js';
@@ -56,7 +56,7 @@ export function showManifest(json: string): Record<string, unknown> {
       ? token
       : `"${token}"`,
   );
-  return JsonObject.parse(JSON.parse(exact));
+  return z.record(z.string(), z.unknown()).parse(JSON.parse(exact));
 }
 
 /** For a package with no payload: a virtual one lists in `contents` what a server is to assemble. */

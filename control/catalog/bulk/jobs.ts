@@ -5,7 +5,7 @@ import { MAX_RUNNING_JOBS_PER_PRINCIPAL } from '../../../shared/limits.js';
 import type { Caller } from '../../identity/index.js';
 import { type CatalogJobKind, finishJob, type JobRow, requeue, saveProgress } from '../../journal/index.js';
 import { type Actor, FIRST_ID, type Queries } from '../../platform/index.js';
-import { openRepository, type RepositoryRow } from '../repositories.js';
+import { type Author, openRepository } from '../repositories.js';
 
 // The rows of the jobs that change the catalog. All that writes them holds the write lock.
 
@@ -56,13 +56,6 @@ export interface LabelsTask {
 
 /** What remains to be done. It is stored as JSON, so a new release must still read the old one's. */
 export type CatalogTask = MoveTask | DeleteTask | UndeleteTask | LabelsTask;
-
-/** Whose change it is, with the rights that they have in this transaction. */
-export interface Author {
-  caller: Caller;
-  actor: Actor;
-  repository: RepositoryRow;
-}
 
 /** What one transaction has done. */
 export interface StepOutcome {

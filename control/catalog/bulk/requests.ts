@@ -14,9 +14,9 @@ import {
   showJob,
 } from '../../journal/index.js';
 import { type Database, type Queries, requireWritable, type Transaction } from '../../platform/index.js';
+import type { Author } from '../repositories.js';
 import { clearSearchBacklog } from '../search/entries.js';
 import {
-  type Author,
   type CatalogTask,
   findSameJob,
   requireJobAllowance,

@@ -7,10 +7,10 @@ import { MAX_LABELS } from '../../../shared/limits.js';
 import type { Call, Handler } from '../../identity/index.js';
 import type { Queries, Transaction } from '../../platform/index.js';
 import { type ArtifactRow, findArtifacts, recordArtifactChange } from '../artifacts.js';
-import { type Author, authorOf, type LabelsTask, type StepOutcome } from '../bulk/jobs.js';
+import { authorOf, type LabelsTask, type StepOutcome } from '../bulk/jobs.js';
 import { type Planner, type ReadInTurn, type Survey, waitingHandler } from '../bulk/requests.js';
 import { guard } from '../locate.js';
-import type { RepositoryRow } from '../repositories.js';
+import type { Author, RepositoryRow } from '../repositories.js';
 import { indexInSteps } from '../search/entries.js';
 import { leadingIds, parsedOnce, propertyBytes, STEP_ARTIFACTS, STEP_BYTES } from '../steps.js';
 

@@ -5,8 +5,7 @@ import { formatIdentity } from '../../../shared/packages/identity.js';
 import { groupNamesOf, requireRight } from '../../identity/index.js';
 import type { Queries } from '../../platform/index.js';
 import type { VersionRow } from '../artifacts.js';
-import type { Author } from '../bulk/jobs.js';
-import { withRules } from '../repositories.js';
+import { type Author, withRules } from '../repositories.js';
 import { readStage, stagesHolding, stagesServing } from './stage-states.js';
 
 interface Declaring {

@@ -5,7 +5,7 @@ import { MAX_PROMOTIONS } from '../../../shared/limits.js';
 import { type Holder, holds } from '../../identity/index.js';
 import { only, type Queries } from '../../platform/index.js';
 import type { ArtifactRow } from '../artifacts.js';
-import type { Author } from '../bulk/jobs.js';
+import type { Author } from '../repositories.js';
 
 // A copy carries its whole way in its own row, so the record outlasts the artifacts that it came through.
 

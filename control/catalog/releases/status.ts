@@ -5,14 +5,7 @@ import { type Operations, operations } from '../../../shared/api/operations.js';
 import type { StatusChange } from '../../../shared/api/releases.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { MAX_PAGE_SIZE } from '../../../shared/limits.js';
-import {
-  callerOfActor,
-  type Handler,
-  type Holder,
-  holds,
-  permitted,
-  wrappedWriteHandler,
-} from '../../identity/index.js';
+import { callerOfActor, type Holder, holds, permitted, wrappedWriteHandler } from '../../identity/index.js';
 import {
   type Actor,
   FollowUp,
@@ -24,8 +17,8 @@ import {
   walk,
 } from '../../platform/index.js';
 import { type ArtifactRow, findArtifacts, recordArtifactChange, showArtifact, type VersionRow } from '../artifacts.js';
-import type { Author } from '../bulk/jobs.js';
 import { openArtifact } from '../locate.js';
+import type { Author } from '../repositories.js';
 import { requireGates, requireUnserved } from './gates.js';
 import { originsOf, selectCopies } from './provenance.js';
 import { readStagesHolding, settleStages, stagesHolding, stagesToppedBy } from './stage-states.js';
@@ -145,7 +138,7 @@ async function describeQuarantine(
   return { stages, copies: only(counts) };
 }
 
-export const statusHandler: Handler = wrappedWriteHandler<Operations['setStatus'], Artifact>(
+export const statusHandler = wrappedWriteHandler<Operations['setStatus'], Artifact>(
   operations.setStatus,
   async (call, database, commit): Promise<StatusChange> => {
     const { actor, body } = call;

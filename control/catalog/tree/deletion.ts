@@ -2,10 +2,11 @@ import { SluiceError } from '../../../shared/errors.js';
 import type { Conditions } from '../../../shared/etags.js';
 import type { Actor, Queries, Transaction } from '../../platform/index.js';
 import { type ArtifactRow, findArtifacts, nameOfRow, recordArtifactChange, requireConditions } from '../artifacts.js';
-import { type Author, type DeleteTask, findSameJob, isFolder, requireNoJobOn, type StepOutcome } from '../bulk/jobs.js';
+import { type DeleteTask, findSameJob, isFolder, requireNoJobOn, type StepOutcome } from '../bulk/jobs.js';
 import type { ChangePlan, ReadInTurn, Survey } from '../bulk/requests.js';
 import { locateAsset } from '../locate.js';
 import { settleStages, stagesHolding } from '../releases/stage-states.js';
+import type { Author } from '../repositories.js';
 import {
   lastPositions,
   nextBatch,

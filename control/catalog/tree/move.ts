@@ -7,18 +7,11 @@ import { holds, requireRight } from '../../identity/index.js';
 import { findJob } from '../../journal/index.js';
 import { type Actor, only, type Queries, type Transaction } from '../../platform/index.js';
 import { type AssetRow, findArtifacts, recordArtifactChange, requireConditions } from '../artifacts.js';
-import {
-  addProgress,
-  type Author,
-  findSameJob,
-  isFolder,
-  type MoveTask,
-  requireNoJobOn,
-  type StepOutcome,
-} from '../bulk/jobs.js';
+import { addProgress, findSameJob, isFolder, type MoveTask, requireNoJobOn, type StepOutcome } from '../bulk/jobs.js';
 import type { ChangePlan } from '../bulk/requests.js';
 import { justAfter } from '../key-ranges.js';
 import { lastRevision, rememberNames } from '../past-names.js';
+import type { Author } from '../repositories.js';
 import { indexInSteps } from '../search/entries.js';
 import { eventBytes, leadingWithin, parsedOnce, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
 import {

@@ -2,12 +2,12 @@ import type { PendingQuery, Row } from 'postgres';
 import type { Guarded } from '../../../shared/api/grant-scope.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { only, type Queries } from '../../platform/index.js';
-import { type Author, isFolder, type TreeCursor } from '../bulk/jobs.js';
+import { isFolder, type TreeCursor } from '../bulk/jobs.js';
 import type { ReadInTurn } from '../bulk/requests.js';
 import { afterPrefix, justAfter, within } from '../key-ranges.js';
 import { guard } from '../locate.js';
 import { LOWEST_REVISION } from '../past-names.js';
-import type { RepositoryRow } from '../repositories.js';
+import type { Author, RepositoryRow } from '../repositories.js';
 import { eventBytes, leadingWithin, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
 
 /** Without the lock a file or a folder is read in pages of so many files. */

@@ -17,13 +17,14 @@ import {
   type VersionRow,
 } from '../artifacts.js';
 import { findAsset } from '../assets.js';
-import { type Author, findSameJob, requireNoJobOn, type StepOutcome, type UndeleteTask } from '../bulk/jobs.js';
+import { findSameJob, requireNoJobOn, type StepOutcome, type UndeleteTask } from '../bulk/jobs.js';
 import type { ChangePlan, Survey } from '../bulk/requests.js';
 import { guard, locateById } from '../locate.js';
 import { findVersion } from '../packages.js';
 import { requireSameAsBefore } from '../past-names.js';
 import { settleStages, stagesHolding, stagesToppedBy } from '../releases/stage-states.js';
 import { unstage } from '../releases/stages.js';
+import type { Author } from '../repositories.js';
 import { indexInSteps } from '../search/entries.js';
 import { eventBytes, leadingIds, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
 import { settlePaths } from './deletion.js';

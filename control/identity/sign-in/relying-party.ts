@@ -132,7 +132,7 @@ export class RelyingParty {
     const timeout = FETCH_TIMEOUT_MS / 1000;
     // Plain HTTP is for a provider on this machine, and each request is held to that.
     // eslint-disable-next-line @typescript-eslint/no-deprecated
-    const execute = [allowInsecureRequests];
+    const execute: ((configuration: Configuration) => void)[] = [allowInsecureRequests];
     const found = await discovery(new URL(issuer), clientId, undefined, None(), {
       [customFetch]: this.#fetch,
       timeout,

@@ -75,9 +75,7 @@ export class RetentionScan {
         ? { ...verdict, facts, judgeAgain, position: { part: from.part, name: facts.name, rank: facts.rank } }
         : [];
     });
-    this.#nameFacts = new Map(
-      [...this.#nameFacts].filter(([key]) => next && key.slice(key.indexOf(' ') + 1) === next.name),
-    );
+    this.#nameFacts = new Map([...this.#nameFacts].filter(([key]) => key.slice(key.indexOf(' ') + 1) === next?.name));
     this.#position = next ?? (from.part === 'packages' ? { part: 'files', name: '', rank: '' } : undefined);
     return candidates;
   }

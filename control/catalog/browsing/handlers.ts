@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import type { ArtifactDetails, QuarantineFlag } from '../../shared/api/catalog.js';
-import { Text } from '../../shared/api/fields.js';
-import { operations } from '../../shared/api/operations.js';
-import { SluiceError } from '../../shared/errors.js';
-import { MAX_INDEXED_DEPENDENCIES, MiB } from '../../shared/limits.js';
-import { parseDependency, stringsOf } from '../../shared/packages/dependencies.js';
-import { formatIdentity } from '../../shared/packages/identity.js';
-import { showManifest } from '../../shared/packages/manifest.js';
+import type { ArtifactDetails, QuarantineFlag } from '../../../shared/api/catalog.js';
+import { Text } from '../../../shared/api/fields.js';
+import { operations } from '../../../shared/api/operations.js';
+import { SluiceError } from '../../../shared/errors.js';
+import { MAX_INDEXED_DEPENDENCIES, MiB } from '../../../shared/limits.js';
+import { parseDependency, stringsOf } from '../../../shared/packages/dependencies.js';
+import { formatIdentity } from '../../../shared/packages/identity.js';
+import { showManifest } from '../../../shared/packages/manifest.js';
 import {
   type Handler,
   type Holder,
@@ -15,8 +15,8 @@ import {
   readHandler,
   requireRight,
   searchHandler,
-} from '../identity/index.js';
-import { decodeCursor, encodeCursor, only, pageFrom, type Queries } from '../platform/index.js';
+} from '../../identity/index.js';
+import { decodeCursor, encodeCursor, only, pageFrom, type Queries } from '../../platform/index.js';
 import {
   type ArtifactRow,
   pageOfArtifacts,
@@ -24,16 +24,16 @@ import {
   showArtifact,
   showAsset,
   showVersion,
-} from './artifacts.js';
-import { assetsWithin, awaitsDeletion, endOfEntry, entriesWithin, revisionsBelow, type TreeEntry } from './assets.js';
-import { justAfter, readRanges, visibleRanges } from './key-ranges.js';
-import { accessOf, locateAsset, locateById, locateVersion, openPackage, quarantined, SEE } from './locate.js';
-import { showContentCheck } from './package-checks.js';
-import { ALL_VERSIONS, packagesWithin, versionsWithin } from './packages.js';
-import { showProvenance } from './releases/provenance.js';
-import { someStagesServing, stagesServing } from './releases/stage-states.js';
-import { openRepository } from './repositories.js';
-import { leadingIds, propertyBytes } from './steps.js';
+} from '../artifacts.js';
+import { assetsWithin, awaitsDeletion, endOfEntry, entriesWithin, revisionsBelow, type TreeEntry } from '../assets.js';
+import { justAfter, readRanges, visibleRanges } from '../key-ranges.js';
+import { accessOf, locateAsset, locateById, locateVersion, openPackage, quarantined, SEE } from '../locate.js';
+import { showContentCheck } from '../package-checks.js';
+import { ALL_VERSIONS, packagesWithin, versionsWithin } from '../packages.js';
+import { showProvenance } from '../releases/provenance.js';
+import { someStagesServing, stagesServing } from '../releases/stage-states.js';
+import { openRepository } from '../repositories.js';
+import { leadingIds, propertyBytes } from '../steps.js';
 
 interface DetailsRow {
   metadata: Record<string, unknown>;
