@@ -1,4 +1,4 @@
-import { constants, mkdir, open, opendir, rm, stat, statfs } from 'node:fs/promises';
+import { constants, mkdir, open, opendir, stat, statfs, unlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
 import { codeOf, unlessMissing } from '../../../errors.js';
@@ -126,7 +126,7 @@ export class LocalStore implements Store {
   async remove(keys: readonly string[]): Promise<void> {
     const paths = keys.flatMap((key) => [...SIDECARS.map((sidecar) => this.#pathOf(key, sidecar)), this.#pathOf(key)]);
     const steps = new PQueue({ concurrency: REMOVALS_AT_ONCE });
-    await steps.addAll(paths.map((path) => () => rm(path, { force: true })));
+    await steps.addAll(paths.map((path) => () => unlessMissing(unlink(path))));
     await steps.addAll([...new Set(paths.map((path) => dirname(path)))].map((shard) => () => syncDirectory(shard)));
   }
 
