@@ -27,7 +27,20 @@ export function parseDeclaredStages(texts: readonly string[]): DeclaredStage[] {
   return checked(DeclaredStages, texts.map(parseStage), 'these stages');
 }
 
-export function formatDeclaredStage({ name, requiresApproval, after, group }: DeclaredStage): string {
-  const gates = [requiresApproval && 'approved', after && `after=${after}`, group && `group=${group}`].filter(Boolean);
-  return gates.length > 0 ? `${name}:${gates.join(',')}` : name;
+function gatesOf({ requiresApproval, after, group }: Partial<DeclaredStage> = {}): string[] {
+  return [requiresApproval && 'approved', after && `after=${after}`, group && `group=${group}`].flatMap((gate) =>
+    typeof gate === 'string' ? gate : [],
+  );
+}
+
+export function formatDeclaredStage(stage: DeclaredStage): string {
+  return [stage.name, gatesOf(stage).join(',')].filter(Boolean).join(':');
+}
+
+/** Each as STAGE:GATE. */
+export function lostGates(before: readonly DeclaredStage[], after: readonly DeclaredStage[]): string[] {
+  return before.flatMap((stage) => {
+    const kept = gatesOf(after.find(({ name }) => name === stage.name));
+    return gatesOf(stage).flatMap((gate) => (kept.includes(gate) ? [] : `${stage.name}:${gate}`));
+  });
 }

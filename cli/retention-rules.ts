@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { Retention, type RetentionScope } from '../shared/api/retention.js';
+import { Retention, RetentionScope } from '../shared/api/retention.js';
 import { CliError, usageError } from './exit.js';
 import { table } from './terminal/text.js';
 import { checked, repeated } from './typed-input.js';
@@ -9,7 +9,7 @@ type Kind = (typeof KINDS)[number];
 
 export type ScopeFlags = Pick<RetentionScope, 'path' | 'packages'>;
 export type RuleFlags = ScopeFlags &
-  Partial<Record<Kind, string>> & { keepLabel?: string[] | false; keepApproved?: boolean };
+  Partial<Record<Kind, string>> & { keepLabel?: string[]; stopKeeping?: string[]; keepApproved?: boolean };
 
 export function withScopeFlags(command: Command): Command {
   return command
@@ -27,8 +27,12 @@ export function withRuleFlags(command: Command): Command {
     .option('--prereleases <rule>', 'what to keep of its prereleases (default: as for versions)', joined)
     .option('--revisions <rule>', "what to keep of each path's revisions", joined)
     .option('--files <rule>', 'with --path: which whole files to keep', joined)
-    .option('--keep-label <label>', 'never delete what has this label; may be repeated', repeated)
-    .option('--no-keep-label', 'let no label protect')
+    .option(
+      '--keep-label <label>',
+      'never delete what has this label, in the whole repository; may be repeated',
+      repeated,
+    )
+    .option('--stop-keeping <label>', 'let this label protect no longer; may be repeated', repeated)
     .option('--keep-approved', 'never delete what is approved, as by default')
     .option('--no-keep-approved', 'delete approved artifacts like any other')
     .addHelpText(
@@ -55,7 +59,7 @@ function parseRule(kind: Kind, text: string): Record<string, string> {
 }
 
 function parseScope(scope: object): RetentionScope {
-  return checked(Retention, { scopes: [scope] }, 'these rules').scopes?.[0] ?? {};
+  return checked(RetentionScope, scope, 'these rules');
 }
 
 function withoutScope({ scopes = [] }: Retention, { path, packages }: RetentionScope): RetentionScope[] {
@@ -64,10 +68,10 @@ function withoutScope({ scopes = [] }: Retention, { path, packages }: RetentionS
 
 /**
  * Reads the flags as a change of the present retention, or gives nothing if there are none. It replaces the rules of
- * one scope, or else the general ones, and the protections that are named. All else stays.
+ * one scope, or else the general ones. All else stays.
  */
 export function parseRuleFlags(flags: RuleFlags): ((current: Retention | null) => Retention) | undefined {
-  const { path, packages, keepLabel, keepApproved } = flags;
+  const { path, packages, keepLabel, stopKeeping, keepApproved } = flags;
   const given = KINDS.flatMap((kind) =>
     flags[kind] === undefined ? [] : [[kind, parseRule(kind, flags[kind])] as const],
   );
@@ -81,17 +85,21 @@ export function parseRuleFlags(flags: RuleFlags): ((current: Retention | null) =
       revisions: undefined,
       ...checked(Retention, rules, 'these rules'),
     };
-  const protections = {
-    ...(keepLabel !== undefined && { keepLabels: keepLabel || undefined }),
-    ...(keepApproved !== undefined && { keepApproved }),
+  const changesProtection = (keepLabel ?? stopKeeping ?? keepApproved) !== undefined;
+  if (scope && changesProtection)
+    throw usageError('Labels and approval protect in the whole repository. Set them without --path and --packages.');
+  if (!scope && !general && !changesProtection) return undefined;
+  return (current) => {
+    const labels = new Set([...(current?.keepLabels ?? []), ...(keepLabel ?? [])]);
+    for (const label of stopKeeping ?? []) labels.delete(label);
+    return {
+      ...current,
+      ...general,
+      keepLabels: labels.size > 0 ? [...labels] : undefined,
+      ...(keepApproved !== undefined && { keepApproved }),
+      ...(scope && { scopes: [...withoutScope(current ?? {}, scope), scope] }),
+    };
   };
-  if (!scope && !general && Object.keys(protections).length === 0) return undefined;
-  return (current) => ({
-    ...current,
-    ...general,
-    ...protections,
-    ...(scope && { scopes: [...withoutScope(current ?? {}, scope), scope] }),
-  });
 }
 
 export function removeScope(current: Retention | null, { path, packages }: ScopeFlags): Retention {

@@ -58,6 +58,7 @@ export const ERRORS = {
   deprecated: ['conflict', 409, 'A deprecated version cannot be staged.'],
   served: ['conflict', 409, 'A stage serves this version, and the change was not forced.'],
   gate_failed: ['conflict', 409, 'The version or the caller lacks something that the stage requires.'],
+  group_in_use: ['conflict', 409, 'A gate or a provider of single sign-on names the group.'],
   already_rotated: ['conflict', 409, 'The key has been rotated before, and cannot rotate itself again.'],
   nothing_earlier: ['conflict', 409, 'The stage has no earlier version to roll back to.'],
   not_retryable: ['conflict', 409, 'The job or webhook has nothing that can be retried or skipped.'],

@@ -9,8 +9,9 @@ export const DEFAULT_PAGE_SIZE = 100;
 export const MAX_PAGE_SIZE = 1000;
 export const MAX_GRANTS = 256;
 export const MAX_GROUPS_PER_PRINCIPAL = 100;
-/** Of a group's grants together. A member's request may have to load those of all its groups. */
-export const MAX_GROUP_PREFIX_BYTES = 32 * KiB;
+/** A member's listings and searches take in the prefixes of all its groups. */
+export const MAX_GROUP_PREFIXES = 32;
+export const MAX_GROUP_PREFIX_BYTES = 4 * KiB;
 export const MAX_IDEMPOTENCY_KEY_LENGTH = 255;
 export const SAVED_RESULT_DAYS = 7;
 

@@ -14,6 +14,7 @@ create table stage_states (
   version bigint not null default nextval('stage_versions'),
   primary key (package_id, stage)
 );
+alter sequence stage_versions owned by stage_states.version;
 create index on stage_states (served_id, stage);
 
 alter table stage_history
@@ -100,3 +101,6 @@ from copies c where c.id = a.id and c.origin_id <> c.id;
 -- Dependencies that end in a SHA-1 were not understood.
 insert into follow_ups (kind, state)
 select 'index-dependencies', json_agg(id) from artifacts where manifest ~ ':\s*[0-9a-fA-F]{40}\s*"' group by position / 1000;
+
+-- A version that was quarantined when it went comes back quarantined.
+alter table past_versions add status text, add status_reason text;

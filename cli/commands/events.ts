@@ -1,13 +1,12 @@
 import { type Command, Option } from 'commander';
 import type { FeedStep } from '../../sdk/client/feed.js';
-import type { SluiceClient } from '../../sdk/node/client.js';
 import { Artifact } from '../../shared/api/catalog.js';
 import type { Event } from '../../shared/api/history.js';
 import { StageEvent } from '../../shared/api/stages.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { parseRepository } from '../arguments.js';
 import { nameOf } from '../artifact-name.js';
-import { CliError } from '../exit.js';
+import { checkListRight } from '../blind-spots.js';
 import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Result, writeLines } from '../terminal/print.js';
@@ -65,17 +64,9 @@ async function printAsTheyCome(context: Context, steps: AsyncIterable<FeedStep>)
   }
 }
 
-/** The feed passes over what a caller may not list, and would stay empty with no word. */
-async function requireList({ patiently }: Context, { api }: SluiceClient, repository: string): Promise<void> {
-  const { name, admin, effectiveGrants } = await api.getCaller({}, patiently);
-  const here = effectiveGrants.filter((grant) => [repository, '*'].includes(grant.repository));
-  if (admin || here.some(({ actions }) => actions.includes('list'))) return;
-  throw new CliError('forbidden', `${name} lacks the right "list" in ${repository}. An admin can grant it.`);
-}
-
 async function showEvents(context: Context, { follow, after, fromEnd, repository }: EventFlags): Promise<Result> {
   const client = await context.connect();
-  if (repository !== undefined) await requireList(context, client, repository);
+  await checkListRight(context, client, repository === undefined ? [] : [repository]);
   const steps = client.followEvents({ ...context.patiently, after, repository, from: fromEnd ? 'end' : 'start' });
   return follow ? printAsTheyCome(context, steps) : untilEnd(steps);
 }

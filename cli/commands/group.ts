@@ -78,9 +78,12 @@ function editMembers(operation: 'addMember' | 'removeMember') {
     const options = { signal: context.signal };
     const { api } = await context.connect();
     // A mistyped name must not leave the others half done.
-    for (const principal of principals) await api.getPrincipal({ name: principal }, options);
+    const found = [];
+    for (const principal of principals) found.push(await api.getPrincipal({ name: principal }, options));
     for (const principal of principals) await api[operation]({ name, principal }, options);
     const isIn = operation === 'addMember';
+    if (!isIn && found.some(({ sso }) => sso))
+      context.status.note('Whoever the provider still names as a member is back at their next single sign-on.');
     return {
       value: { name, [isIn ? 'added' : 'removed']: principals },
       lines: principals.map((principal) => `${principal} is ${isIn ? 'in' : 'out of'} ${name}`),

@@ -1,8 +1,11 @@
 import type { Command } from 'commander';
+import type { SluiceClient } from '../../sdk/node/client.js';
 import type { Repository } from '../../shared/api/repositories.js';
 import type { Retention } from '../../shared/api/retention.js';
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
+import { packageKey } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
+import { matchesPattern } from '../../shared/wildcards.js';
 import { parseRepository } from '../arguments.js';
 import { nameOf } from '../artifact-name.js';
 import { usageError } from '../exit.js';
@@ -41,9 +44,42 @@ async function show(context: Context, repository: string): Promise<Outcome> {
   return shown(await api.getRepository({ repository }, { signal: context.signal }));
 }
 
+async function coversAnything(
+  { signal }: Context,
+  client: SluiceClient,
+  repository: string,
+  { path, packages }: ScopeFlags,
+): Promise<boolean> {
+  if (packages === undefined) {
+    const { items } = await client.api.listAssets(
+      { repository, prefix: path?.replace(/\/$/, ''), limit: 1 },
+      { signal },
+    );
+    return items.length > 0;
+  }
+  for await (const each of client.all.listPackages({ repository, limit: MAX_PAGE_SIZE }, { signal }))
+    if (matchesPattern(packages.toLowerCase(), packageKey(each))) return true;
+  return false;
+}
+
+/** A mistyped scope that was meant to keep more would leave the general rules deleting. */
+async function noteIfEmpty(context: Context, repository: string, scope: ScopeFlags): Promise<void> {
+  if (
+    (scope.path ?? scope.packages) === undefined ||
+    (await coversAnything(context, await context.connect(), repository, scope))
+  )
+    return;
+  context.status.note(
+    scope.path === undefined
+      ? `No package matches ${scope.packages ?? ''} now. The packages of a group are GROUP/*.`
+      : `No file lies in ${scope.path} now. It names a folder, and is no pattern.`,
+  );
+}
+
 async function set(context: Context, repository: string, flags: RuleFlags): Promise<Outcome> {
   const edit = parseRuleFlags(flags);
   if (!edit) throw usageError('Give a rule, such as --versions last=10. "sluice retention off" keeps everything.');
+  await noteIfEmpty(context, repository, flags);
   return change(context, repository, edit);
 }
 
@@ -71,6 +107,7 @@ async function off(context: Context, repository: string, flags: ScopeFlags): Pro
 
 async function preview(context: Context, repository: string, flags: RuleFlags): Promise<Listing> {
   const edit = parseRuleFlags(flags);
+  await noteIfEmpty(context, repository, flags);
   const { signal } = context;
   const client = await context.connect();
   const retention = edit?.((await client.api.getRepository({ repository }, { signal })).retention);
@@ -117,7 +154,8 @@ export function addRetentionCommands(program: Command): void {
       examples(
         'sluice retention preview nightly --versions last=10',
         'sluice retention set nightly --versions last=10,downloaded-days=90 --prereleases days=14',
-        'sluice retention set nightly --path builds/ --files folders=20 --keep-label keep',
+        'sluice retention set nightly --path builds/ --files folders=20',
+        'sluice retention set nightly --keep-label keep',
         'sluice retention run nightly',
       ),
     );

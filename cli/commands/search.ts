@@ -1,10 +1,12 @@
 import { type Command, Option } from 'commander';
 import { type Artifact, Status } from '../../shared/api/catalog.js';
 import type { SearchCounts, SearchQuery } from '../../shared/api/search.js';
+import { codeOf } from '../../shared/errors.js';
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo } from '../arguments.js';
 import { statusOf, titleOf } from '../artifact-name.js';
+import { checkListRight } from '../blind-spots.js';
 import { CliError, EXIT, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -85,6 +87,10 @@ async function search(context: Context, words: string[], flags: SearchFlags): Pr
     const value = await client.api.saveSearch({ name: flags.save, body: { query } }, { signal });
     return { value, lines: [`Saved. Run it with: sluice search --saved ${value.name}`] };
   }
+  // With no credential there is no caller to ask about, and the search says so itself if nothing is public.
+  await checkListRight(context, client, query.repository ?? []).catch((error: unknown) => {
+    if (codeOf(error) !== 'unauthorized') throw error;
+  });
   if (flags.counts) {
     const { counts } = await client.api.search({ ...query, limit: 1 }, { signal });
     if (!counts) throw new Error('The server sent no counts.');

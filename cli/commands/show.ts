@@ -11,7 +11,7 @@ import { formatTime, table } from '../terminal/text.js';
 /** A key that may see the record need not be allowed its surroundings. */
 function unlessForbidden<Item>(items: AsyncIterable<Item>): Promise<Item[] | undefined> {
   return collect(items).catch((error: unknown) => {
-    if (codeOf(error) === 'forbidden') return undefined;
+    if (['forbidden', 'unauthorized'].includes(codeOf(error) ?? '')) return undefined;
     throw error;
   });
 }

@@ -12,13 +12,19 @@ async function set(
   file: string,
   { secretFile }: { secretFile?: string },
 ): Promise<Outcome> {
-  const secret =
-    secretFile === undefined
-      ? {}
-      : { clientSecret: await readSecretFile(secretFile, 'the file that --secret-file names') };
-  const body = checked(ProviderSettings, { ...(await readJsonObject(file)), ...secret }, file);
+  const body = checked(ProviderSettings, await readJsonObject(file), file);
+  if (secretFile !== undefined)
+    body.clientSecret = checked(
+      ProviderSettings.shape.clientSecret,
+      await readSecretFile(secretFile, 'the file that --secret-file names'),
+      secretFile,
+    );
   const { api } = await context.connect();
   const value = await api.setProvider({ name, body }, { signal: context.signal });
+  await api.startSso({ body: { provider: name } }, { signal: context.signal }).catch((error: unknown) => {
+    context.status.note(`The provider ${name} is saved, but nobody can sign in through it now.`);
+    throw error;
+  });
   return {
     value,
     lines: [`People can sign in through ${value.issuer}. Register this redirect URI there: ${value.redirectUri}`],
@@ -57,7 +63,7 @@ export function addSsoCommands(program: Command): void {
   sso
     .command('set <name> <file>')
     .description('add or replace a provider, by a JSON file of {issuer, clientId, groups}')
-    .option('--secret-file <file>', "a file with the client's secret")
+    .option('--secret-file <file>', "a file with the client's secret (default: the one that is stored)")
     .action(action(set));
   sso.command('list').alias('ls').description('list the providers').action(action(list));
   sso.command('delete <name>').alias('rm').description('remove a provider').action(action(remove));

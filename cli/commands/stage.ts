@@ -14,7 +14,7 @@ import {
   statusOf,
 } from '../artifact-name.js';
 import { CliError, usageError } from '../exit.js';
-import { formatDeclaredStage, parseDeclaredStages, STAGE_HELP } from '../gates.js';
+import { formatDeclaredStage, lostGates, parseDeclaredStages, STAGE_HELP } from '../gates.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
@@ -152,7 +152,11 @@ async function declare(
     throw usageError('Name the stages in their order, or give --any to allow every name.');
   const body = { stages: any ? null : parseDeclaredStages(texts) };
   const { api } = await context.connect();
-  const { stages } = await api.updateRepository({ repository, body }, { signal: context.signal });
+  const { signal } = context;
+  const current = await api.getRepository({ repository }, { signal });
+  const lost = lostGates(current.stages ?? [], body.stages ?? []);
+  if (lost.length > 0) await context.confirm(`Remove these gates from ${repository}: ${lost.join(' ')}`);
+  const { stages } = await api.updateRepository({ repository, body }, { signal, ifMatch: current.version });
   const line = stages
     ? `${repository} has the stages ${stages.map(formatDeclaredStage).join(' ')}`
     : `${repository} takes any stage, with no gates`;

@@ -45,7 +45,7 @@ export {
 } from './locate.js';
 export { addPackageCheck, movePackageCheck, repeatPackageChecks } from './package-checks.js';
 export { findVersion, isChoosable, resolveVersion } from './packages.js';
-export { lastRevision, LOWEST_REVISION, rememberNames, requireSameAsBefore } from './past-names.js';
+export { findPastVersion, lastRevision, LOWEST_REVISION, rememberNames, requireSameAsBefore } from './past-names.js';
 export { labelsHandler, labelSome } from './properties/labels.js';
 export { editProperties, propertyHandlers, readProperties } from './properties/properties.js';
 export { forgetCompiledSchemas, requireValidMetadata } from './properties/schema.js';

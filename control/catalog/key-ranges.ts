@@ -42,9 +42,31 @@ export function visibleRanges(roots: readonly string[] | 'all', prefix: string):
       { from: root, to: justAfter(root) },
       { from: `${root}/`, to: afterPrefix(`${root}/`) },
     ])
-    .map(({ from, to }) => ({ from: laterKey(from, wanted.from), to: compareKeys(to, wanted.to) < 0 ? to : wanted.to }))
-    .filter(({ from, to }) => compareKeys(from, to) < 0)
-    .sort((a, b) => compareKeys(a.from, b.from));
+    .flatMap((range) => {
+      if (range.from.startsWith(prefix)) return range;
+      return range.from.endsWith('/') && prefix.startsWith(range.from) ? wanted : [];
+    })
+    .map((range) => ({ range, start: Buffer.from(range.from) }))
+    .sort((a, b) => a.start.compare(b.start))
+    .map(({ range }) => range);
+}
+
+const FEW_RANGES = 8;
+const KEY_COLUMNS = { assets: 'path', packages: 'key' } as const;
+
+/** Leaves out the ranges that hold no key, in one query where reading them would take one each. */
+export async function withoutEmpty(
+  sql: Queries,
+  table: keyof typeof KEY_COLUMNS,
+  repositoryId: number,
+  ranges: KeyRange[],
+): Promise<KeyRange[]> {
+  if (ranges.length <= FEW_RANGES) return ranges;
+  const key = sql(KEY_COLUMNS[table]);
+  return sql<KeyRange[]>`
+    select "from", "to" from rows from (json_to_recordset(${JSON.stringify(ranges)}::text::json) as ("from" text, "to" text)) with ordinality r
+    where (select min(${key}) from ${sql(table)} where repository_id = ${repositoryId} and ${key} >= r.from) < r.to
+    order by ordinality`;
 }
 
 /** Reads up to `limit` rows across the ranges, which may overlap. `resumeAt` gives the key at which a row ends. */

@@ -6,12 +6,14 @@ import type { Operations } from '../../shared/api/operations.js';
 import type { Repository } from '../../shared/api/repositories.js';
 import type { Retention } from '../../shared/api/retention.js';
 import type { DeclaredStage } from '../../shared/api/stages.js';
+import { ANONYMOUS } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import {
   askForCredential,
   type Caller,
   type Holder,
   holds,
+  knowsAllNames,
   requireGroups,
   restampSharedGrants,
 } from '../identity/index.js';
@@ -69,6 +71,16 @@ export function showRepository(row: WholeRow): Repository {
     createdAt: row.createdAt.toISOString(),
     version: row.version,
   };
+}
+
+/** The scopes of retention name folders and packages, and gates name groups. */
+export function showRepositoryTo(holder: Holder, row: WholeRow): Repository {
+  const { retention, stages } = row;
+  return showRepository({
+    ...row,
+    retention: retention && !knowsAllNames(holder, row.id) ? { ...retention, scopes: undefined } : retention,
+    stages: stages && holder.name === ANONYMOUS ? stages.map(({ name }) => ({ name })) : stages,
+  });
 }
 
 export async function findRepositories(sql: Queries, names: readonly string[]): Promise<Map<string, RepositoryRow>> {

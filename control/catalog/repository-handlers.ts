@@ -7,6 +7,7 @@ import {
   openRepository,
   repositoriesAfter,
   showRepository,
+  showRepositoryTo,
   updateRepository,
   withRules,
 } from './repositories.js';
@@ -17,7 +18,13 @@ const REPOSITORIES_AT_ONCE = 50;
 export const repositoryHandlers: Handler[] = [
   readHandler(operations.listRepositories, async ({ caller, query }, sql) => {
     const rows = repositoriesAfter(sql, caller, decodeCursor(Name, query.after) ?? '', query.limit + 1);
-    return pageWithinBytes(rows, query.limit, (row) => row.name, showRepository, REPOSITORIES_AT_ONCE);
+    return pageWithinBytes(
+      rows,
+      query.limit,
+      (row) => row.name,
+      (row) => showRepositoryTo(caller, row),
+      REPOSITORIES_AT_ONCE,
+    );
   }),
 
   writeHandler(operations.createRepository, async ({ caller, actor, body }, tx) => {
@@ -26,7 +33,7 @@ export const repositoryHandlers: Handler[] = [
   }),
 
   readHandler(operations.getRepository, async ({ caller, params }, sql) =>
-    showRepository(await withRules(sql, await openRepository(sql, caller, params.repository))),
+    showRepositoryTo(caller, await withRules(sql, await openRepository(sql, caller, params.repository))),
   ),
 
   writeHandler(operations.updateRepository, async ({ caller, actor, params, body, expectVersion }, tx) => {

@@ -5,7 +5,7 @@ import { isName, Name } from '../../shared/api/fields.js';
 import type { Group, Member } from '../../shared/api/groups.js';
 import { type Operations, operations } from '../../shared/api/operations.js';
 import { SluiceError } from '../../shared/errors.js';
-import { MAX_GROUP_PREFIX_BYTES, MAX_GROUPS_PER_PRINCIPAL } from '../../shared/limits.js';
+import { MAX_GROUP_PREFIX_BYTES, MAX_GROUP_PREFIXES, MAX_GROUPS_PER_PRINCIPAL } from '../../shared/limits.js';
 import {
   type Actor,
   decodeCursor,
@@ -63,10 +63,11 @@ export async function groupNamesOf(sql: Queries, { groupIds }: Caller): Promise<
 async function applyChanges(sql: Queries, id: number, { description, grants }: GroupChanges): Promise<void> {
   await sql`update groups set description = coalesce(${description ?? null}, description) where id = ${id}`;
   if (!grants) return;
-  if (Buffer.byteLength(grants.map(({ pathPrefix }) => pathPrefix).join('')) > MAX_GROUP_PREFIX_BYTES)
+  const prefixes = grants.flatMap(({ pathPrefix }) => pathPrefix ?? []);
+  if (prefixes.length > MAX_GROUP_PREFIXES || Buffer.byteLength(prefixes.join('')) > MAX_GROUP_PREFIX_BYTES)
     throw new SluiceError(
       'too_many',
-      `The prefixes of a group's grants may have ${MAX_GROUP_PREFIX_BYTES} bytes in all.`,
+      `A group may have ${MAX_GROUP_PREFIXES} grants with a prefix, and those may have ${MAX_GROUP_PREFIX_BYTES} bytes in all. Use several groups.`,
     );
   await replaceGrants(sql, 'group_grants', id, grants);
 }
@@ -123,6 +124,16 @@ export async function setMemberships(
   tx.restrict(principal.id);
 }
 
+/** Without its group, a gate would let nobody change its stage, not even for a rollback. */
+async function requireUnnamed(sql: Queries, group: string): Promise<void> {
+  const [user] = await sql<{ title: string }[]>`
+    select 'A gate of ' || name as title from repositories where stages::jsonb @> ${JSON.stringify([{ group }])}::text::jsonb
+    union all
+    select 'The provider ' || name from sso_providers where ${group} in (select value from json_each_text(settings -> 'groups'))
+    limit 1`;
+  if (user) throw new SluiceError('group_in_use', `${user.title} names the group ${group}. Change that first.`);
+}
+
 function membersAfter(sql: Queries, groupId: number, name: string, limit: number): Promise<Member[]> {
   return sql<Member[]>`
     select name as principal, ${groupId} <> all(group_ids) as by_sso from principals
@@ -164,6 +175,7 @@ export const groupHandlers: Handler[] = [
     requireAdmin(caller);
     const group = await getGroup(tx.sql, params.name);
     expectVersion(group);
+    await requireUnnamed(tx.sql, group.name);
     await tx.sql`delete from groups where id = ${group.id}`;
     await noteSharedGrantsChanged(tx, group.id);
     tx.record({ actor, type: 'group.deleted', object: group.name, data: {} });

@@ -29,6 +29,8 @@ export {
   wrappedWriteHandler,
   writeHandler,
 } from './calls.js';
+export { permitted } from './permitted.js';
+export { claimRemoval } from './sign-in/providers.js';
 export { grantsAfter, memberReview, restampSharedGrants } from './grants.js';
 export { getGroup, groupHandlers, groupNamesOf, requireGroups, updateGroup } from './groups.js';
 export { checkHandler, keyHandlers, principalHandlers, signingKeyHandlers } from './handlers.js';
@@ -51,7 +53,7 @@ export {
   type Holder,
   holds,
   listableRoots,
-  permitted,
+  knowsAllNames,
   requireAdmin,
   requireListAnywhere,
   requireRight,

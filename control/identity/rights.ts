@@ -1,10 +1,10 @@
-import type { PendingQuery, Row } from 'postgres';
 import type { Action } from '../../shared/api/access.js';
-import { covers, type Guarded, objectOf, rootOf, type Scope } from '../../shared/api/grant-scope.js';
+import { type Guarded, objectOf, rootOf, type Scope } from '../../shared/api/grant-scope.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
 import { ANONYMOUS, credentialMissing } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
-import type { Queries } from '../platform/index.js';
+
+export const KINDS = ['asset', 'package'] as const;
 
 export interface HeldGrant {
   /** Null for every repository. */
@@ -21,25 +21,56 @@ export interface Holder {
   transfer?: { repositoryId: number; artifactId: string | null; target: UploadTarget | null } | undefined;
 }
 
-/** A member of many groups has thousands of grants, of which a request concerns those of one repository. */
-const byRepository = new WeakMap<readonly HeldGrant[], Map<number | null, HeldGrant[]>>();
+type Actions = Set<Action | 'any'>;
 
-function indexOf(grants: readonly HeldGrant[]): Map<number | null, HeldGrant[]> {
-  let index = byRepository.get(grants);
-  if (index) return index;
-  byRepository.set(grants, (index = new Map<number | null, HeldGrant[]>()));
-  for (const grant of grants) {
-    const here = index.get(grant.repositoryId) ?? [];
-    here.push(grant);
-    index.set(grant.repositoryId, here);
+/** What the grants for one repository give. A member of many groups has thousands, so none is searched for. */
+class Rights {
+  readonly #everywhere: Actions = new Set();
+  readonly #anywhere: Actions = new Set();
+  readonly #byRoot = { asset: new Map<string, Actions>(), package: new Map<string, Actions>() };
+  #longestRoot = 0;
+
+  add({ actions, pathPrefix }: HeldGrant): void {
+    const sets =
+      pathPrefix === null ? [this.#everywhere] : KINDS.map((kind) => this.#actionsAt(kind, rootOf(pathPrefix, kind)));
+    for (const set of [this.#anywhere, ...sets]) for (const action of [...actions, 'any'] as const) set.add(action);
   }
-  return index;
+
+  gives(action: Action | 'any', scope: Scope): boolean {
+    if (this.#everywhere.has(action)) return true;
+    if (typeof scope === 'string') return scope === 'anywhere' && this.#anywhere.has(action);
+    const key = `${scope.key}/`;
+    for (let end = key.indexOf('/'); end >= 0 && end <= this.#longestRoot; end = key.indexOf('/', end + 1))
+      if (this.#byRoot[scope.kind].get(key.slice(0, end))?.has(action)) return true;
+    return false;
+  }
+
+  rootsWith(action: Action, kind: Guarded['kind']): string[] {
+    return [...this.#byRoot[kind]].flatMap(([root, actions]) => (actions.has(action) ? root : []));
+  }
+
+  #actionsAt(kind: Guarded['kind'], root: string): Actions {
+    const actions = this.#byRoot[kind].get(root) ?? new Set();
+    this.#byRoot[kind].set(root, actions);
+    this.#longestRoot = Math.max(this.#longestRoot, root.length);
+    return actions;
+  }
 }
 
-function grantsFor(holder: Holder, repositoryId: number, action: Action | 'any'): HeldGrant[] {
-  const index = indexOf(holder.grants);
-  const here = [...(index.get(repositoryId) ?? []), ...(index.get(null) ?? [])];
-  return action === 'any' ? here : here.filter((grant) => grant.actions.includes(action));
+const byRepository = new WeakMap<readonly HeldGrant[], Map<number | null, Rights>>();
+
+/** From the grants that name the repository, and from those for every one. */
+function rightsIn({ grants }: Holder, repositoryId: number): Rights[] {
+  const index = byRepository.get(grants) ?? new Map<number | null, Rights>();
+  if (!byRepository.has(grants)) {
+    for (const grant of grants) {
+      const rights = index.get(grant.repositoryId) ?? new Rights();
+      index.set(grant.repositoryId, rights);
+      rights.add(grant);
+    }
+    byRepository.set(grants, index);
+  }
+  return [index.get(repositoryId), index.get(null)].filter((rights) => rights !== undefined);
 }
 
 /** Comes before every refusal for want of a right, since a client that has sent no credential may have one. */
@@ -62,13 +93,18 @@ function tokenAllows({ transfer }: Holder, repositoryId: number, action: Action 
 
 export function holds(holder: Holder, repositoryId: number, action: Action | 'any', scope: Scope): boolean {
   if (!tokenAllows(holder, repositoryId, action, scope)) return false;
-  return holder.admin || grantsFor(holder, repositoryId, action).some((grant) => covers(grant.pathPrefix, scope));
+  return holder.admin || rightsIn(holder, repositoryId).some((rights) => rights.gives(action, scope));
 }
 
 /** The keys at and beneath which the holder may list. */
 export function listableRoots(holder: Holder, repositoryId: number, kind: Guarded['kind']): string[] | 'all' {
   if (holds(holder, repositoryId, 'list', 'everywhere')) return 'all';
-  return grantsFor(holder, repositoryId, 'list').map((grant) => rootOf(grant.pathPrefix ?? '', kind));
+  return rightsIn(holder, repositoryId).flatMap((rights) => rights.rootsWith('list', kind));
+}
+
+/** Whether the names of all the repository's folders and packages are no secret from the holder. */
+export function knowsAllNames(holder: Holder, repositoryId: number): boolean {
+  return (['list', 'manage'] as const).some((action) => holds(holder, repositoryId, action, 'everywhere'));
 }
 
 export function beyondToken(): SluiceError {
@@ -100,40 +136,4 @@ export function requireListAnywhere(holder: Holder): void {
 export function requireAdmin(holder: Holder): void {
   if (!holder.admin || holder.transfer)
     throw new SluiceError('permission_missing', `Only an admin may do this, and ${holder.name} is not one.`);
-}
-
-/**
- * The starts and ends of the keys beneath folders, in byte order, so that a binary search places a key. Comparing a row
- * with each of 256 prefixes took 25 µs.
- */
-function boundsOf(folders: readonly string[]): string[] {
-  const outermost: string[] = [];
-  for (const folder of folders.toSorted((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b))))
-    if (!folder.startsWith(outermost.at(-1) ?? '\0')) outermost.push(folder);
-  // '0' follows '/'.
-  return outermost.flatMap((folder) => [folder, `${folder.slice(0, -1)}0`]);
-}
-
-/** `holds` as SQL: whether the holder has one of the actions on the artifact `a`. */
-export function permitted(sql: Queries, holder: Holder, actions: readonly Action[] = ['list']): PendingQuery<Row[]> {
-  if (holder.transfer) return sql`false`;
-  if (holder.admin) return sql`true`;
-  const grants = holder.grants.filter((grant) => actions.some((action) => grant.actions.includes(action)));
-  const whole = grants.filter((grant) => grant.pathPrefix === null).map((grant) => grant.repositoryId);
-  if (whole.includes(null)) return sql`true`;
-
-  const kind = sql`case when a.path is null then 'package' else 'asset' end`;
-  function isBeneath(scope: PendingQuery<Row[]>, within: readonly HeldGrant[]): PendingQuery<Row[]> {
-    const roots = within.flatMap(({ repositoryId, pathPrefix }) =>
-      pathPrefix === null
-        ? []
-        : (['asset', 'package'] as const).map((kind) => `${repositoryId ?? ''}${kind}/${rootOf(pathPrefix, kind)}/`),
-    );
-    if (roots.length === 0) return sql`false`;
-    return sql`width_bucket(${scope} || ${kind} || '/' || a.guard_key || '/', ${boundsOf(roots)}::text[]) % 2 = 1`;
-  }
-  const inOne = grants.filter((grant) => grant.repositoryId !== null);
-  const inEvery = grants.filter((grant) => grant.repositoryId === null);
-  return sql`(a.repository_id = any(${whole}::int[])
-    or ${isBeneath(sql`a.repository_id::text`, inOne)} or ${isBeneath(sql`''`, inEvery)})`;
 }

@@ -24,8 +24,8 @@ function showPage({ rows, next, more }: FeedPage): EventsAnswer {
   const cursor = formatCursor(next);
   const show = (): EventsAnswer => ({ items: rows.map(showEvent), next: cursor, more });
   if (rows.length === 0) return show();
-  // The type and the origin tell the halves of a move from each other and from the whole.
-  const key = [cursor, more, ...rows.map(({ id, type, movedFrom }) => `${id} ${type} ${movedFrom !== null}`)].join();
+  // Whoever may see only a part of an event gets it with another type or with less data.
+  const key = [cursor, more, ...rows.map(({ id, type, data }) => `${id} ${type} ${data.length}`)].join();
   const known = recentAnswers.get(key);
   if (known) return known;
   const answer = Object.freeze(show());

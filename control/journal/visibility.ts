@@ -1,4 +1,5 @@
-import { type HeldGrant, type Holder, holds } from '../identity/index.js';
+import { z } from 'zod';
+import { type HeldGrant, type Holder, holds, knowsAllNames } from '../identity/index.js';
 import { dataOf, type EventRow } from './feed.js';
 
 /** A deeper folder counts as its ancestor at this depth, so that a long path costs no more than a short one. */
@@ -27,9 +28,26 @@ function halvesOf(move: EventRow): Record<'arrival' | 'departure', EventRow> {
   return made;
 }
 
+const WithScopes = z.looseObject({ retention: z.looseObject({ scopes: z.array(z.unknown()) }) });
+const redacted = new WeakMap<EventRow, EventRow>();
+
+/** The scopes of a repository's retention name folders and packages. */
+function withoutScopes(row: EventRow): EventRow {
+  const known = redacted.get(row);
+  if (known) return known;
+  const { data } = WithScopes.safeParse(dataOf(row));
+  const made = data
+    ? { ...row, data: JSON.stringify({ ...data, retention: { ...data.retention, scopes: undefined } }) }
+    : row;
+  redacted.set(row, made);
+  return made;
+}
+
 /** A move between a path that the holder may list and one that it may not shows only the side that it may. */
 export function asSeenBy(holder: Holder, row: EventRow): EventRow | undefined {
   const seesObject = maySee(holder, row, row.object);
+  if (seesObject && row.type.startsWith('repository.') && !knowsAllNames(holder, row.repositoryId))
+    return withoutScopes(row);
   const seesOrigin = row.movedFrom === null ? seesObject : maySee(holder, row, row.movedFrom);
   if (seesObject === seesOrigin) return seesObject ? row : undefined;
   return halvesOf(row)[seesObject ? 'arrival' : 'departure'];

@@ -13,6 +13,7 @@ import {
   type ArtifactRow,
   type AssetRow,
   columnsOfCopy,
+  findPastVersion,
   insertDependencies,
   lastRevision,
   showArtifact,
@@ -96,9 +97,7 @@ function dateColumns(sql: Queries, createdAt: string | undefined): Columns {
 }
 
 function claimColumns(sql: Queries, { keyKind, keyId }: Caller): Columns {
-  return keyKind === 'exchange' || keyKind === 'sso'
-    ? { claims: sql`(select claims from api_keys where id = ${keyId})` }
-    : {};
+  return keyKind === 'exchange' ? { claims: sql`(select claims from api_keys where id = ${keyId})` } : {};
 }
 
 /** Writes an artifact that has passed every check, in the place of `current`. */
@@ -110,10 +109,12 @@ export async function insertArtifact(
 ): Promise<ArtifactRow> {
   const { caller, actor, repository } = publisher;
   const { blob, name, labels = [], metadata = {}, source } = given;
-  // Sending the same bytes again never lifts their quarantine.
-  const isQuarantined = current?.sha256 === blob.sha256 && current.status === 'quarantined';
+  // Sending the same bytes again never lifts their quarantine, not even after the version's deletion.
+  const before =
+    current ?? (name.kind === 'package' ? await findPastVersion(tx.sql, repository.id, name.identity) : undefined);
+  const isQuarantined = before?.sha256 === blob.sha256 && before.status === 'quarantined';
   const status = isQuarantined ? 'quarantined' : (given.status ?? null);
-  const statusReason = (isQuarantined ? current : status ? source : undefined)?.statusReason ?? null;
+  const statusReason = (isQuarantined ? before : status ? source : undefined)?.statusReason ?? null;
   const id = randomUUID();
   const principalId = publisher.owner ?? caller.id;
   const common: Common = {

@@ -5,6 +5,7 @@ import { checkServer, latestMigration, ownRelations, type Queries } from '../../
 import { readPaused, resume, settleRestoredRows } from '../../control/upkeep/index.js';
 import type { Paused } from '../../shared/api/backups.js';
 import { Id } from '../../shared/api/fields.js';
+import { ANONYMOUS } from '../../shared/credentials.js';
 import { eachAtOnce } from '../../shared/each.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
@@ -68,7 +69,8 @@ async function requireEmptyDatabase(sql: Queries): Promise<void> {
       ? await sql`select from unnest(${[...tables, 'migrations']}::text[]) name where to_regclass(name) is not null`
       : await sql`
           select from segments union all select from artifacts
-          union all select from principals where name <> 'admin' union all select from repositories where name <> 'releases' limit 1`;
+          union all select from principals where name not in ('admin', ${ANONYMOUS}) union all select from groups
+          union all select from repositories where name <> 'releases' limit 1`;
   if (isUsed.length > 0) throw notEmpty('The database holds data.');
 }
 

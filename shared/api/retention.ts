@@ -38,7 +38,7 @@ const rules = {
 };
 
 /** The rules for a part of the repository. There they replace the general ones. */
-const Scope = z
+export const RetentionScope = z
   .strictObject({
     packages: z
       .string()
@@ -57,13 +57,13 @@ const Scope = z
     else if (scope.path !== undefined && (scope.versions ?? scope.prereleases))
       refuse('is for a path, so it takes only rules for revisions and files');
   });
-export type RetentionScope = z.output<typeof Scope>;
+export type RetentionScope = z.output<typeof RetentionScope>;
 
 /** What no rule names is kept for ever. */
 export const Retention = z.strictObject({
   ...rules,
   scopes: z
-    .array(Scope)
+    .array(RetentionScope)
     .max(MAX_RETENTION_RULES)
     .refine(
       (scopes) => new Set(scopes.map(({ packages, path }) => `${packages} ${path}`)).size === scopes.length,

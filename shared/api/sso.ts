@@ -14,7 +14,9 @@ export const ProviderSettings = z
   .strictObject({
     issuer: KeyUrl.describe("The provider's address, from which its settings are discovered"),
     clientId: Word,
-    clientSecret: Word.optional().describe('Absent for a public client. It is never shown again.'),
+    clientSecret: Word.nullish().describe(
+      'It is never shown again. Absent keeps the one stored for this issuer and client, and null removes it.',
+    ),
     scopes: z
       .array(Word.regex(/^\S+$/, 'must be one word'))
       .max(50)

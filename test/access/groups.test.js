@@ -82,12 +82,14 @@ t.test('a manager grants a group no more than it holds, and limits are refused c
     ['releases', repository],
   );
 
-  const long = Array.from({ length: 40 }, (_, n) => ({
+  const long = Array.from({ length: 5 }, (_, n) => ({
     repository,
     actions: ['read'],
     pathPrefix: `${n}`.padEnd(1000, 'x'),
   }));
   t.equal(outcome(await admin.patch(G(group), { grants: long })), '400 too_many');
+  const many = Array.from({ length: 33 }, (_, n) => ({ repository, actions: ['read'], pathPrefix: `${n}` }));
+  t.equal(outcome(await admin.patch(G(group), { grants: many })), '400 too_many');
   const joiner = await admin.principal([]);
   await cluster.sql`
     with made as (insert into groups (name) select 'many-' || n from generate_series(1, ${MAX_GROUPS_PER_PRINCIPAL}::int) n returning id)
@@ -147,4 +149,34 @@ t.test('a service account that is allowed to can rotate the key in use, once', a
   t.has((await rotate(agent)).body, { reason: 'already_rotated', details: { successorId: successor.id } });
   t.has((await admin.all(`/api/v1/principals/${agent.name}/keys`))[0], { id: agent.keyId, successorId: successor.id });
   t.equal((await rotate(admin.as(successor.secret))).status, 201);
+});
+
+t.test('a group that a gate names cannot be deleted', async (t) => {
+  const group = await admin.group([]);
+  const { R, name } = await admin.repository({ stages: [{ name: 'prod', group }] });
+  t.match((await admin.delete(G(group))).body, { reason: 'group_in_use', message: name });
+  await admin.patch(R, { stages: null });
+  t.equal((await admin.delete(G(group))).status, 204);
+});
+
+t.test('a member of many groups lists what their prefixes cover, and nothing between them', async (t) => {
+  const { R, name } = await admin.repository();
+  const member = await admin.principal([]);
+  for (const team of ['a', 'b']) {
+    const prefixes = Array.from({ length: 32 }, (_, n) => `${team}/${n}`);
+    await admin.group(
+      prefixes.map((pathPrefix) => ({ repository: name, actions: ['list'], pathPrefix })),
+      member,
+    );
+  }
+  for (const path of ['a/1/x', 'a/1x', 'a/10', 'a/32/x', 'b/7/y/z', 'b/7.1', 'c'])
+    await admin.put(`${R}/raw/${path}`, 'x');
+  const listed = async (query) => (await member.all(`${R}/assets?${query}`, 2)).map(({ path }) => path);
+  t.same(await listed(''), ['a/1/x', 'a/10', 'b/7/y/z']);
+  t.same(await listed('prefix=a/1&delimiter=/'), ['a/1/', 'a/10']);
+  t.same(await listed('prefix=b/7/y'), ['b/7/y/z']);
+  t.same(
+    (await member.all(`${R}/inventory`)).map(({ artifact }) => artifact.path),
+    ['a/1/x', 'a/10', 'b/7/y/z'],
+  );
 });

@@ -51,10 +51,7 @@ t.test('an account alone gives no rights, and groups follow the claim at each si
   const again = await signIn('1');
   t.equal(again.name, 'test.user');
   const { id } = expectSuccess(await again.put(`${R}/raw/file`, 'x'));
-  t.strictSame((await again.get(`${R}/artifacts/${id}`)).body.provenance.claims, {
-    iss: provider.settings.issuer,
-    sub: '1',
-  });
+  t.equal((await again.get(`${R}/artifacts/${id}`)).body.provenance.claims, undefined, 'a subject may be an address');
   t.same(await admin.all(`/api/v1/groups/${team}/members`), [{ principal: 'test.user', bySso: true }]);
   t.equal((await again.post('/api/v1/principals/test.user/keys', {})).status, 403, 'a key would outlast the account');
   const key = admin.as((await admin.post('/api/v1/principals/test.user/keys', {})).body.secret);
@@ -120,7 +117,7 @@ t.test("an answer works once, and only with its own attempt's verifier and provi
 
 t.test('required claims, a disabled person and a changed provider keep people out', async (t) => {
   const before = await signIn('1');
-  await provider.register(admin, { claims: { department: 'eng*' } }, 'company');
+  await provider.register(admin, { claims: { department: 'eng*' }, clientSecret: undefined }, 'company');
   t.equal((await before.get('/api/v1/auth/me')).status, 401);
   t.equal(outcome(await tryAs('1')), '403 permission_missing');
   accounts.set('1', { department: 'engineering' });
@@ -135,4 +132,16 @@ t.test('required claims, a disabled person and a changed provider keep people ou
   const attempt = await provider.attempt(admin, 'company', '1');
   provider.stop();
   t.equal(outcome(await finish(attempt)), '503 issuer_unavailable');
+});
+
+t.test("a provider's groups cannot be deleted, and lose its people when it goes", async (t) => {
+  const other = await startProvider(admin.url);
+  const group = await admin.group([]);
+  const name = await other.register(admin, { groups: { all: group } });
+  other.accounts.set('1', { preferred_username: 'leaver', groups: ['all'] });
+  expectSuccess(await finish(await other.attempt(admin, name, '1')));
+  t.equal(outcome(await admin.delete(`/api/v1/groups/${group}`)), '409 group_in_use');
+  t.equal((await admin.all(`/api/v1/groups/${group}/members`)).length, 1);
+  expectSuccess(await admin.delete(`/api/v1/admin/sso-providers/${name}`));
+  t.same(await admin.all(`/api/v1/groups/${group}/members`), []);
 });

@@ -97,7 +97,12 @@ t.test(
       await admin.put(`/api/v1/admin/issuers/${uniqueName('ci')}`, { issuer: issuer.url, audience: 'sluice', rules }),
     );
     const claims = { sub: 'repo:acme/app', repository: 'acme/app', sha: '4f2a91c', workflow: 'build', run_id: 77 };
-    const token = await issuer.sign({ ...claims, user_email: 'someone@example.com', odd: 'a\0b' });
+    const token = await issuer.sign({
+      ...claims,
+      user_email: 'someone@example.com',
+      upn: 'someone@example.com',
+      odd: 'a\0b',
+    });
     const job = admin.as(expectSuccess(await admin.as().post('/api/v1/auth/exchange', { token })).token);
     const original = await publish(nightly, '1.0.0', job);
     const target = { kind: 'asset', path: 'by-token' };
@@ -158,4 +163,22 @@ t.test('a promotion and a restore say what they did, and a restore brings back t
   t.has(await restore(1), { status: 200, body: { outcome: 'annotated', revision: 3, labels: ['first'] } });
   t.strictSame((await show(current)).metadata, {});
   t.has(await restore(2), { status: 201, body: { outcome: 'replaced', revision: 4 } });
+});
+
+t.test('a version that is deleted in quarantine comes back in quarantine, also after its collection', async (t) => {
+  const { R } = await admin.repository();
+  const publish = async () =>
+    expectSuccess(await admin.put(`${R}/packages/content`, upack({ name: 'bad', version: '1.0.0' })));
+  let { id } = await publish();
+  await admin.put(`${R}/artifacts/${id}/status`, { status: 'quarantined', reason: 'malware' });
+  for (const isCollected of [false, true]) {
+    expectSuccess(await admin.delete(`${R}/artifacts/${id}`));
+    if (isCollected) {
+      await cluster.sql`update artifacts set deleted_at = deleted_at - interval '1 year' where name = 'bad'`;
+      expectSuccess(await admin.post('/api/v1/admin/gc'));
+      t.same(await cluster.sql`select id from artifacts where name = 'bad'`, []);
+    }
+    ({ id } = await publish());
+    t.has((await admin.get(`${R}/artifacts/${id}`)).body, { status: 'quarantined', statusReason: 'malware' });
+  }
 });

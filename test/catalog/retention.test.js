@@ -122,6 +122,33 @@ t.test('the last N folders are the newest and the highest numbered', async (t) =
   ]);
 });
 
+t.test('a folder with a quarantined or deprecated file pushes out no good one', async (t) => {
+  const { R, file, apply } = await repository();
+  for (const [build, status] of ['quarantined', null, null, 'quarantined', 'deprecated'].entries()) {
+    await file(`builds/${build}/notes`);
+    expectSuccess(await admin.put(`${R}/artifacts/${(await file(`builds/${build}/app`)).id}/status`, { status }));
+  }
+  t.same(await apply({ scopes: [{ path: 'builds', files: { keepLastFolders: 2 } }] }), [
+    'builds/0/app#1',
+    'builds/0/notes#1',
+  ]);
+});
+
+t.test('the folders that rules name are shown only to who may list them all', async (t) => {
+  const retention = { revisions: { keepLast: 5 }, scopes: [{ path: 'customer/', revisions: { keepLast: 1 } }] };
+  const { R, name } = await admin.repository({ retention });
+  for (const pathPrefix of ['open', undefined, 'other']) {
+    const reader = await admin.principal([{ repository: name, actions: ['list'], pathPrefix }]);
+    const answers = await Promise.all(
+      [R, '/api/v1/repositories', `/api/v1/events?repository=${name}`].map((path) => reader.get(path)),
+    );
+    t.same(
+      answers.map(({ text }) => [text.includes('"keepLast":5'), text.includes('customer')]),
+      Array(3).fill([true, !pathPrefix]),
+    );
+  }
+});
+
 t.test('whatever the rules, the preview and the run agree, and no path goes back to an earlier revision', async (t) => {
   const optional = (arbitrary) => fc.option(arbitrary, { nil: undefined, freq: 3 });
   const ruleWith = (count) =>

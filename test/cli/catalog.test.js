@@ -56,7 +56,7 @@ t.test('a version is staged, rolled back, promoted and shown', async (t) => {
   await json('ref add releases:shop@1.0.0 deploy/eu');
   t.match(
     (await me.run(['show', `releases:${id}`])).stdout,
-    /Stages +prod\nNeeded by +releases:till@1.0.0\nReferences +deploy\/eu/,
+    /Stages +prod \(served\)\nNeeded by +releases:till@1.0.0\nReferences +deploy\/eu/,
   );
   t.match(await json('collection create spring releases:shop@1.0.0 public:shop@1.0.0'), { count: 2 });
   t.equal(await status('rm releases:shop --yes'), 2, 'a change never means "latest"');

@@ -21,7 +21,10 @@ t.test('with no settings the local server is used, and its key goes nowhere else
   const other = await faultProxy(t, serve.url, [], ALL);
   t.match(await local.run(['ls'], { env: { SLUICE_BASE_URL: other.url } }), { status: 4, stderr: /SLUICE_TOKEN/ });
   t.match(await local.run(['ls', '--base-url', other.url]), { status: 4 });
-  t.equal(other.seen.length, 0);
+  t.same(
+    other.seen.map(({ headers }) => headers.authorization),
+    [undefined, undefined],
+  );
   t.match(await shell().run(['ls']), { status: 2, stderr: /sluice serve/ });
 });
 
@@ -62,7 +65,10 @@ t.test("login saves a private profile, whose key goes only to the profile's addr
     statuses.map(({ status }) => status),
     [0, 0, 4, 4, 4, 2, 2],
   );
-  t.equal(other.seen.length, 0);
+  t.same(
+    other.seen.map(({ headers }) => headers.authorization),
+    [undefined, undefined],
+  );
   t.same((await me.json(['profiles'])).items, [{ name: 'default', baseUrl: saved.url }]);
 
   writeFileSync(file, serve.token);

@@ -40,11 +40,18 @@ t.test('a group gives rights, and explain says which', async (t) => {
 });
 
 t.test('what is public is fetched with no key, and an agent rotates its own', async (t) => {
+  // What is public is every principal's, so this needs a server of its own.
+  const { url, token, admin } = await startCluster(t);
+  const run = (line, options) => shell({ SLUICE_BASE_URL: url, SLUICE_TOKEN: token }).run(line.split(' '), options);
   const { name, R } = await admin.repository();
   for (const path of ['open/file', 'closed']) await admin.put(`${R}/raw/${path}`, path);
-  await run(`grant add anonymous ${name}/open:read`);
+  await run(`grant add anonymous ${name}/open:list,read`);
   t.match(await run(`get ${name}/open/file -`, as('')), { status: 0, stdout: 'open/file' });
   t.match(await run(`get ${name}/closed -`, as('')), { status: 4, stderr: 'no key for it' });
+  t.match(await run(`show ${name}/open/file`, as('')), { status: 0, stdout: 'SHA-256' });
+  t.match(await run('search file', as('')), { status: 0, stdout: 'open/file' });
+  const reader = await admin.principal([{ repository: 'releases', actions: ['read'] }]);
+  t.match(await run('events', as(reader.token)), { status: 0, stderr: 'lacks the right "list" in releases' });
 
   const agent = await admin.principal([]);
   t.equal((await run('key rotate', as(agent.token))).status, 4);

@@ -27,6 +27,8 @@ t.test('a release manager declares gates, stages, and sees what every stage serv
     stderr: 'must be approved, after=STAGE and group=GROUP',
   });
   await run(`stage declare ${name} test prod:approved,after=test`);
+  t.match(await run(`stage declare ${name} test prod:approved`), { status: 2, stderr: 'prod:after=test' });
+  t.match(await run(`stage history ${name}:app prdo`), { stderr: 'Its stages are test, prod.' });
   t.match((await run(`repo show ${name}`)).stdout, /Stages +test prod:approved,after=test/);
   t.match(await run(`stage put ${app}@1.0.0 Prod`), {
     status: 2,
@@ -97,7 +99,16 @@ t.test('retention is edited by scope, and keeps the rest', async (t) => {
   const set = async (flags) => (await me.json(`retention set ${name} ${flags} --yes`.split(' '))).retention;
   t.match(await run(`retention set ${name} --files folders=1 --yes`), { status: 2, stderr: '--path' });
   await set('--path builds --files folders=1');
-  await set('--packages Web/* --versions last=3 --keep-label keep');
+  await set('--packages Web/* --versions last=3');
+  for (const flags of ['--keep-label old', '--keep-label keep', '--stop-keeping old']) await set(flags);
+  t.match(await run(`retention set ${name} --path builds --no-keep-approved --yes`), {
+    status: 2,
+    stderr: 'whole repository',
+  });
+  t.match(
+    (await run(`retention preview ${name} --path builds/* --files folders=1`)).stderr,
+    'No file lies in builds/*',
+  );
   await set('--path builds/ --files folders=2');
   t.strictSame(await set('--versions last=10'), {
     versions: { keepLast: 10 },

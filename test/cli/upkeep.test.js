@@ -7,7 +7,7 @@ import { json as readJson } from 'node:stream/consumers';
 import fc from 'fast-check';
 import t from 'tap';
 import { csvRecord } from '#cli/commands/audit.js';
-import { parseRuleFlags } from '#cli/commands/retention.js';
+import { parseRuleFlags } from '#cli/retention-rules.js';
 import { SluiceClient } from '#sdk/node/index.js';
 import { faultProxy, loseAnswer, shell } from '#test/cli.js';
 import { startCluster } from '#test/cluster.js';
@@ -140,7 +140,7 @@ t.test('the audit log is filtered and exported, with no formula in it', async (t
 });
 
 t.test('a retention rule is read whole or refused', async (t) => {
-  t.same(parseRuleFlags({ versions: 'Last=3, downloaded-days = 9' }), {
+  t.same(parseRuleFlags({ versions: 'Last=3, downloaded-days = 9' })(null), {
     versions: { keepLast: 3, keepDownloadedDays: 9 },
   });
   for (const versions of ['', '10', 'last=0', 'last=1,000', 'days=2w', 'last=1,last=2'])

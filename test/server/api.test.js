@@ -178,3 +178,9 @@ t.test('unfinished JSON bodies are bounded together, and small calls still pass'
   t.equal((await admin.post('/api/v1/repositories', { name: 'small-call' })).status, 201);
   for (const req of hogs) req.destroy();
 });
+
+t.test('every sequence belongs to a table, since a backup knows no others', async (t) => {
+  const loose = await cluster.sql`
+    select relname from pg_class c where relkind = 'S' and not exists (select from pg_depend where objid = c.oid and deptype in ('a', 'i'))`;
+  t.same(loose, []);
+});

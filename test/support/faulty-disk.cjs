@@ -74,13 +74,16 @@ function refusing(call, isWrite = () => true) {
 }
 
 const open = refusing(fs.promises.open, (flags) => flags !== 'r');
-const rm = refusing(fs.promises.rm);
 fs.promises.writeFile = refusing(fs.promises.writeFile);
 fs.promises.access = refusing(fs.promises.access, (mode) => mode === fs.constants.W_OK);
 // Only the shards: marks and probes are written beside them at moments that no test chooses.
 const isWatched = (path) =>
   typeof path === 'string' && path.startsWith(store) && /^\/[0-9a-f]{2}(\/|$)/.test(path.slice(store.length));
-fs.promises.rm = (path, ...rest) => (isWatched(path) ? counted(path, () => rm(path, ...rest)) : rm(path, ...rest));
+for (const name of ['rm', 'unlink']) {
+  const remove = refusing(fs.promises[name]);
+  fs.promises[name] = (path, ...rest) =>
+    isWatched(path) ? counted(path, () => remove(path, ...rest)) : remove(path, ...rest);
+}
 fs.promises.open = async (path, ...rest) => {
   if (!isWatched(path)) return open(path, ...rest);
   const handle = await counted(path, () => open(path, ...rest));

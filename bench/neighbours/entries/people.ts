@@ -1,7 +1,7 @@
 import type { Grant } from '../../../sdk/node/index.js';
 import {
-  MAX_GRANTS,
   MAX_GROUP_PREFIX_BYTES,
+  MAX_GROUP_PREFIXES,
   MAX_GROUPS_PER_PRINCIPAL,
   MAX_MAPPED_GROUPS,
   MAX_SSO_PROVIDERS,
@@ -16,7 +16,10 @@ const GROUPS = [MAX_GROUPS_PER_PRINCIPAL, 'groups with all their grants'] as con
 
 /** The last of them gives `read` on `FILE`. */
 function mostGroupGrants(repository: string): Grant[] {
-  const prefixes = [...times(MAX_GRANTS - 1, () => randomText(MAX_GROUP_PREFIX_BYTES / MAX_GRANTS)), FILE];
+  const prefixes = [
+    ...times(MAX_GROUP_PREFIXES - 1, () => randomText(MAX_GROUP_PREFIX_BYTES / MAX_GROUP_PREFIXES)),
+    FILE,
+  ];
   return prefixes.map((pathPrefix) => ({ repository, actions: ['list', 'read'], pathPrefix }));
 }
 
@@ -70,7 +73,7 @@ export const PEOPLE: Entry[] = [
         await api.setGroupGrants({ name, repository, body: { grants: [] } });
         const isOut = await isRefused(member.api.getRepository({ repository }), 404);
         await api.updateGroup({ name, body: { grants: mostGroupGrants(repository) } });
-        return isOut && (await api.getGroup({ name })).grants.length === MAX_GRANTS;
+        return isOut && (await api.getGroup({ name })).grants.length === MAX_GROUP_PREFIXES;
       };
     },
   },

@@ -26,7 +26,7 @@ import {
   showVersion,
 } from '../artifacts.js';
 import { assetsWithin, awaitsDeletion, endOfEntry, entriesWithin, revisionsBelow, type TreeEntry } from '../assets.js';
-import { justAfter, readRanges, visibleRanges } from '../key-ranges.js';
+import { justAfter, readRanges, visibleRanges, withoutEmpty } from '../key-ranges.js';
 import { accessOf, locateAsset, locateById, locateVersion, openPackage, quarantined, SEE } from '../locate.js';
 import { showContentCheck } from '../package-checks.js';
 import { ALL_VERSIONS, packagesWithin, versionsWithin } from '../packages.js';
@@ -90,8 +90,9 @@ export const catalogHandlers: Handler[] = [
   readHandler(operations.listAssets, async ({ caller, params, query }, sql) => {
     const repository = await openRepository(sql, caller, params.repository);
     requireRight(caller, repository, 'list', 'anywhere');
+    const ranges = visibleRanges(listableRoots(caller, repository.id, 'asset'), query.prefix);
     const entries = await readRanges<TreeEntry>(
-      visibleRanges(listableRoots(caller, repository.id, 'asset'), query.prefix),
+      await withoutEmpty(sql, 'assets', repository.id, ranges),
       decodeCursor(Text, query.after) ?? '',
       query.limit + 1,
       (range, limit) =>
@@ -124,7 +125,12 @@ export const catalogHandlers: Handler[] = [
     requireRight(caller, repository, 'list', 'anywhere');
     const endOf = ({ key }: { key: string }): string => justAfter(key);
     const rows = await readRanges(
-      visibleRanges(listableRoots(caller, repository.id, 'package'), ''),
+      await withoutEmpty(
+        sql,
+        'packages',
+        repository.id,
+        visibleRanges(listableRoots(caller, repository.id, 'package'), ''),
+      ),
       decodeCursor(Text, query.after) ?? '',
       query.limit + 1,
       (range, limit) => packagesWithin(sql, repository.id, range, limit),

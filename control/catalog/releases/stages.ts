@@ -108,6 +108,11 @@ async function requireKnown(sql: Queries, repository: RepositoryRow, { stage, ve
   if (version === 0) declaredStage(await withRules(sql, repository), stage);
 }
 
+/** For a list of a stage that has come out empty. */
+async function explainEmpty(sql: Queries, repository: RepositoryRow, { stage, ...name }: StagesOf): Promise<void> {
+  if (stage !== undefined) await requireKnown(sql, repository, await readStage(sql, repository, { ...name, stage }));
+}
+
 type StagesOf = PackageName & { stage?: string | undefined };
 type StageChangeRow = Omit<StageChange, 'time' | 'serves'> & {
   position: number;
@@ -235,6 +240,7 @@ export const stageHandlers: Handler[] = [
     const { query } = call;
     const { repository } = await openPackage(sql, call, SEE_STAGES);
     const rows = await stagedBelow(sql, repository.id, query, positionOf(query), query.limit + 1);
+    if (rows.length === 0) await explainEmpty(sql, repository, query);
     return pageOfArtifacts(
       rows,
       query.limit,
@@ -247,6 +253,7 @@ export const stageHandlers: Handler[] = [
     const { query } = call;
     const { repository } = await openPackage(sql, call, SEE_STAGES);
     const rows = await stageChangesBelow(sql, repository.id, query, positionOf(query), query.limit + 1);
+    if (rows.length === 0) await explainEmpty(sql, repository, query);
     return pageFrom(
       rows,
       query.limit,

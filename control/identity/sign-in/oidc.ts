@@ -82,6 +82,7 @@ export function valuesOf(claim: unknown): string[] {
 
 /** They concern the token, or a person's address. What is kept is shown to all who may see the artifact. */
 const NOT_KEPT = /^(aud|exp|iat|nbf|jti|nonce)$|email/;
+const EMAIL_ADDRESS = /^[^@/:]+@[^@/:]+$/;
 const MAX_KEPT_CLAIM_LENGTH = 1000;
 
 /** The claims that say who published: those with one value, in text that PostgreSQL can hold. */
@@ -90,6 +91,7 @@ export function claimsToKeep(claims: Claims): Record<string, string> {
   return Object.fromEntries(
     Object.entries(claims)
       .filter(([name, value]) => !NOT_KEPT.test(name) && !Array.isArray(value))
+      .filter(([, value]) => typeof value !== 'string' || !EMAIL_ADDRESS.test(value))
       .flatMap(([name, value]) => valuesOf(value).map((text) => [storable(name), storable(text)])),
   );
 }

@@ -1,13 +1,22 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { PendingQuery } from 'postgres';
+import { z } from 'zod';
 import { Name } from '../../../shared/api/fields.js';
 import { operations } from '../../../shared/api/operations.js';
 import { type Provider, type ProviderSettings, SSO_RETURN_PATH } from '../../../shared/api/sso.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { MAX_SSO_PROVIDERS } from '../../../shared/limits.js';
-import { decodeCursor, pageWithinBytes, type Queries, type Transaction } from '../../platform/index.js';
+import {
+  decodeCursor,
+  FollowUp,
+  SYSTEM,
+  pageWithinBytes,
+  type Queries,
+  type Transaction,
+} from '../../platform/index.js';
 import { type Handler, readHandler, writeHandler } from '../calls.js';
-import { requireGroups } from '../groups.js';
+import { requireGroups, setMemberships } from '../groups.js';
+import { getPrincipal } from '../principals.js';
 import { requireAdmin } from '../rights.js';
 import { endSignIns } from './sign-ins.js';
 
@@ -55,6 +64,36 @@ async function storeProvider(tx: Transaction, name: string, settings: ProviderSe
     on conflict (name) do update set settings = excluded.settings, version = sso_providers.version + 1`;
 }
 
+/** The secret is never shown, so settings that were read and edited come without it. It goes to no other issuer. */
+function withSecret(
+  { clientSecret, ...given }: ProviderSettings,
+  stored: ProviderSettings | undefined,
+): ProviderSettings {
+  const isSameClient = stored?.issuer === given.issuer && stored.clientId === given.clientId;
+  const secret = clientSecret === undefined && isSameClient ? stored.clientSecret : clientSecret;
+  return secret ? { ...given, clientSecret: secret } : given;
+}
+
+const PEOPLE_PER_STEP = 10;
+
+/** Takes the people of an issuer that no provider has any more out of the groups that it claimed for them. */
+export const claimRemoval = new FollowUp(
+  'remove-claims',
+  z.object({ issuer: z.string(), after: z.string() }),
+  async (tx, { issuer, after }) => {
+    const people = await tx.sql<{ name: string }[]>`
+    select name from principals where sso_issuer = ${issuer} and name > ${after} and claimed_group_ids <> '{}'
+      and not exists (select from sso_providers where settings ->> 'issuer' = ${issuer})
+    order by name limit ${PEOPLE_PER_STEP}`;
+    for (const { name } of people) {
+      const person = await getPrincipal(tx.sql, name);
+      await setMemberships(tx, SYSTEM, person, { ...person, claimedGroupIds: [] });
+    }
+    const last = people[PEOPLE_PER_STEP - 1];
+    return last && { issuer, after: last.name };
+  },
+);
+
 export const providerHandlers: Handler[] = [
   readHandler(operations.listProviders, async ({ caller, query, origin }, sql) => {
     requireAdmin(caller);
@@ -83,9 +122,11 @@ export const providerHandlers: Handler[] = [
       if (current) existed();
       else if ((await providerNames(sql)).length >= MAX_SSO_PROVIDERS)
         throw new SluiceError('too_many', `There are ${MAX_SSO_PROVIDERS} providers. Delete one first.`);
-      if (current && isDeepStrictEqual(current.settings, body)) return showProvider(current, origin);
+      const settings = withSecret(body, current?.settings);
+      if (current && isDeepStrictEqual(current.settings, settings)) return showProvider(current, origin);
       await requireGroups(sql, Object.values(body.groups));
-      await storeProvider(tx, name, body);
+      await storeProvider(tx, name, settings);
+      if (current) await claimRemoval.start(tx, { issuer: current.settings.issuer, after: '' });
       const provider = showProvider(await getProvider(sql, name), origin);
       tx.record({ actor, type: 'provider.set', object: name, data: provider });
       return provider;
@@ -94,10 +135,11 @@ export const providerHandlers: Handler[] = [
 
   writeHandler(operations.deleteProvider, async ({ caller, actor, params, expectVersion }, tx) => {
     requireAdmin(caller);
-    const { name, version } = await getProvider(tx.sql, params.name);
+    const { name, settings, version } = await getProvider(tx.sql, params.name);
     expectVersion({ version });
     await endSignIns(tx, { provider: name });
     await tx.sql`delete from sso_providers where name = ${name}`;
+    await claimRemoval.start(tx, { issuer: settings.issuer, after: '' });
     tx.record({ actor, type: 'provider.deleted', object: name, data: {} });
     return undefined;
   }),

@@ -142,8 +142,7 @@ export class RelyingParty {
     if (!isSafeKeyUrl(server.authorization_endpoint ?? ''))
       throw new Error('The page for signing in is not an https URL');
     const takesPost = server.token_endpoint_auth_methods_supported?.includes('client_secret_basic') === false;
-    const authentication =
-      clientSecret === undefined ? None() : (takesPost ? ClientSecretPost : ClientSecretBasic)(clientSecret);
+    const authentication = clientSecret ? (takesPost ? ClientSecretPost : ClientSecretBasic)(clientSecret) : None();
     const configuration = new Configuration(
       server,
       clientId,

@@ -80,7 +80,10 @@ async function chooseProvider(sql: Queries, wanted: string | undefined): Promise
       'Single sign-on is not set up. An admin can do that with "sluice sso set".',
     );
   if (others.length === 0) return getProvider(sql, first);
-  throw new SluiceError('invalid_request', `Name one of these providers: ${[first, ...others].join(', ')}.`);
+  throw new SluiceError(
+    'invalid_request',
+    `Name one of the providers ${[first, ...others].join(', ')}, as in "sluice login --sso --provider ${first}".`,
+  );
 }
 
 const Subject = SingleLineText.min(1).max(255);

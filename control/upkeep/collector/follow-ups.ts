@@ -1,5 +1,5 @@
 import { dependencyIndexing, quarantineSpread } from '../../catalog/index.js';
-import { memberReview, signInRemoval } from '../../identity/index.js';
+import { claimRemoval, memberReview, signInRemoval } from '../../identity/index.js';
 import { type Database, resumeFollowUps } from '../../platform/index.js';
 import { blobEvents, blobRepair, partRemoval } from '../../publishing/index.js';
 import { transferRevocation } from '../../transfers/index.js';
@@ -14,6 +14,7 @@ const FOLLOW_UPS = [
   principalRemoval,
   pastNameRemoval,
   memberReview,
+  claimRemoval,
   quarantineSpread,
   dependencyIndexing,
 ];

@@ -142,7 +142,10 @@ export async function readNameFacts(
   return new Map(rows.map((row) => [row.id, row]));
 }
 
-/** So many of the folders that were last published into, and so many of those with the highest numbers for names. */
+/**
+ * So many of the folders that were last published into, and so many of those with the highest numbers for names. A folder
+ * with a deprecated or quarantined file fills no place among them, so it never pushes out the last good build.
+ */
 export async function readLastFolders(
   sql: Queries,
   repositoryId: number,
@@ -150,16 +153,22 @@ export async function readLastFolders(
   count: number,
 ): Promise<Set<string>> {
   const rest = sql`substr(path, length(${path}::text) + 1)`;
+  const goodOnesBefore = (order: Fragment): Fragment =>
+    sql`count(*) filter (where is_good) over (order by ${order} rows between unbounded preceding and 1 preceding)`;
   const rows = await sql<{ name: string }[]>`
     with folders as materialized (
-      select split_part(${rest}, '/', 1) as name, max(created_at) as created_at, max(position) as position from artifacts
+      select split_part(${rest}, '/', 1) as name, max(created_at) as created_at, max(position) as position,
+        not bool_or(case when status in ('deprecated', 'quarantined') then ${isCurrent(sql)} else false end) as is_good
+      from artifacts a
       where repository_id = ${repositoryId} and path >= ${path} and path < ${afterPrefix(path)} and deleted_at is null and strpos(${rest}, '/') > 0
       group by 1
     )
-    (select name from folders order by created_at desc, position desc limit ${count})
-    union
-    (select name from folders where name ~ '^v?[0-9]+([._-][0-9]+)*$'
-      order by regexp_split_to_array(ltrim(name, 'v'), '[._-]')::numeric[] desc, name limit ${count})`;
+    select name from (
+      select name, ${goodOnesBefore(sql`created_at desc, position desc`)} from folders
+      union all
+      select name, ${goodOnesBefore(sql`regexp_split_to_array(ltrim(name, 'v'), '[._-]')::numeric[] desc, name`)}
+      from folders where name ~ '^v?[0-9]+([._-][0-9]+)*$'
+    ) ranked where count < ${count}`;
   return new Set(rows.map(({ name }) => name));
 }
 

@@ -124,7 +124,7 @@ const DEPARTURES = ['artifact.deleted', 'artifact.moved'];
 const BARS = ['artifact.status-changed', 'artifact.corrupt'];
 
 export function shiftsFolders(path: string, { name, type }: NameChange): boolean {
-  return DEPARTURES.includes(type) && name.startsWith(path);
+  return (DEPARTURES.includes(type) || BARS.includes(type)) && name.startsWith(path);
 }
 
 /** Whether a verdict may no longer hold after a change. */
