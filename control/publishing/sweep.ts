@@ -53,10 +53,15 @@ function dueKeys(sql: Queries): PendingQuery<Row[]> {
     order by sweep_after limit ${KEYS_PER_SWEEP}`;
 }
 
+/** Asked plainly, a planner that has not yet seen a mass deletion would read all of it for each batch of keys. */
+function isDeleting(sql: Queries): PendingQuery<Row[]> {
+  return sql`(state = 'deleting') is true`;
+}
+
 async function forgetRemoved(tx: Transaction, keys: readonly string[]): Promise<void> {
   const rows = await tx.sql<
     SegmentRow[]
-  >`delete from segments where key = any(${keys}::uuid[]) and state = 'deleting' returning *`;
+  >`delete from segments where key = any(${keys}::uuid[]) and ${isDeleting(tx.sql)} returning *`;
   for (const row of rows) tx.space.adjust(row, { reserved: -row.reservedBytes });
 }
 
@@ -73,7 +78,7 @@ async function noteUnremovable(sql: Queries, unremovable: SweepReport['unremovab
   await sql`
     update segments s set removal_failure = f.cause, sweep_after = clock_timestamp() + make_interval(secs => ${RETRY_REMOVAL_SECONDS})
     from json_to_recordset(${JSON.stringify(unremovable)}::text::json) as f (key uuid, cause text)
-    where s.key = f.key and s.state = 'deleting'`;
+    where s.key = f.key and ${isDeleting(sql)}`;
 }
 
 /** Only a whole object can have been acknowledged. With no declared size, any may be whole. */

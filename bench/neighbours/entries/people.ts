@@ -6,10 +6,10 @@ import {
   MAX_MAPPED_GROUPS,
   MAX_SSO_PROVIDERS,
 } from '../../../shared/limits.js';
-import { type Context, type Entry, isFull, isRefused, PAGE, pageFor } from '../entry.js';
+import { allAtOnce, type Context, type Entry, isFull, isRefused, PAGE, pageFor } from '../entry.js';
 import { type Account, copyAccount, newAccount } from '../principals.js';
 import { randomText, times, uniqueName } from '../samples.js';
-import { FILE, newFile, newRepository } from '../states.js';
+import { FILE, newFile, newFiles, newRepository } from '../states.js';
 
 const MEMBERS = [10_000, 'members'] as const;
 const GROUPS = [MAX_GROUPS_PER_PRINCIPAL, 'groups with all their grants'] as const;
@@ -118,6 +118,31 @@ export const PEOPLE: Entry[] = [
         await api.removeMember({ name: last, principal: member.name });
         return allowed && found.id === id;
       };
+    },
+  },
+  {
+    scenario: {
+      name: 'group-reads',
+      title: 'Lists, searches and reads the feed as a member of 100 groups, four times at once',
+    },
+    operations: ['listAssets', 'search', 'listEvents'],
+    size: GROUPS,
+    async prepare(context, size) {
+      const [{ repository }, { name: principal, api }] = [
+        await newFiles(context, PAGE[0]),
+        await newAccount(context, []),
+      ];
+      for (const name of await newGroups(context, size, () => mostGroupGrants(repository)))
+        await context.api.addMember({ name, principal });
+      return () =>
+        allAtOnce(4, async () => {
+          await api.listEvents({ repository, limit: PAGE[0] });
+          const pages = [
+            await api.listAssets({ repository }),
+            await api.search({ repository: [repository], q: 'app' }),
+          ];
+          return pages.every(({ items }) => items.length === 1);
+        });
     },
   },
   {

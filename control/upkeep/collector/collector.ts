@@ -163,6 +163,14 @@ async function collectSome(tx: Transaction): Promise<Reclaimed> {
   return reclaimed;
 }
 
+/** Every publication looks into these. A plan that was made while they were tiny would read them whole, until autovacuum came. */
+async function replanPastNames(sql: Queries): Promise<void> {
+  const outgrown = await sql<{ name: string }[]>`
+    select relname as name from pg_class
+    where oid in ('past_revisions'::regclass, 'past_versions'::regclass) and relpages < 10 and pg_relation_size(oid) >= 10 * 8192`;
+  for (const { name } of outgrown) await sql`analyze (skip_locked) ${sql(name)}`;
+}
+
 /** Collects in short transactions, so that publications go on between them, until nothing is due or the time is up. */
 export async function collect(
   database: Database,
@@ -178,6 +186,7 @@ export async function collect(
       await reads`(${expiredArtifacts(reads, graceSeconds)}) union all (select id from (${unreadBlobs(reads, graceSeconds)}) unread) limit 1`;
     if (due.length === 0) return { ...total, done: true };
     const reclaimed = await change(collectSome);
+    await replanPastNames(leases);
     for (const figure of ['artifacts', 'blobs', 'bytes'] as const) total[figure] += reclaimed[figure];
   }
   return { ...total, done: false };
