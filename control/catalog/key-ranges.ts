@@ -51,22 +51,22 @@ export function visibleRanges(roots: readonly string[] | 'all', prefix: string):
     .map(({ range }) => range);
 }
 
-const FEW_RANGES = 8;
+const FEW_ROOTS = 4;
 const KEY_COLUMNS = { assets: 'path', packages: 'key' } as const;
 
-/** Leaves out the ranges that hold no key, in one query where reading them would take one each. */
+/** Leaves out roots that have no key at or beneath them, in one query where reading them would take two each. */
 export async function withoutEmpty(
   sql: Queries,
   table: keyof typeof KEY_COLUMNS,
   repositoryId: number,
-  ranges: KeyRange[],
-): Promise<KeyRange[]> {
-  if (ranges.length <= FEW_RANGES) return ranges;
+  roots: string[] | 'all',
+): Promise<string[] | 'all'> {
+  if (roots === 'all' || roots.length <= FEW_ROOTS) return roots;
   const key = sql(KEY_COLUMNS[table]);
-  return sql<KeyRange[]>`
-    select "from", "to" from rows from (json_to_recordset(${JSON.stringify(ranges)}::text::json) as ("from" text, "to" text)) with ordinality r
-    where (select min(${key}) from ${sql(table)} where repository_id = ${repositoryId} and ${key} >= r.from) < r.to
-    order by ordinality`;
+  const rows = await sql<{ root: string }[]>`
+    select root from string_to_table(${roots.join('\n')}, chr(10)) root
+    where (select min(${key}) from ${sql(table)} where repository_id = ${repositoryId} and ${key} >= root) ^@ root`;
+  return rows.map(({ root }) => root);
 }
 
 /** Reads up to `limit` rows across the ranges, which may overlap. `resumeAt` gives the key at which a row ends. */

@@ -109,7 +109,7 @@ export function parseOwnGrants(json: string): readonly HeldGrant[] {
 }
 
 /** By stamp and groups. Reading those of 50 groups for each batch of lookups would cost more than the batch. */
-const sharedGrants = new LRUCache<string, readonly HeldGrant[]>({ maxSize: 32 * MiB });
+const sharedGrants = new LRUCache<string, readonly HeldGrant[]>({ maxSize: 8 * MiB });
 
 /** What a member of these groups holds through them, and what is public. `groupIds` is an array as PostgreSQL writes it. */
 export async function readSharedGrants(sql: Queries, stamp: string, groupIds: string): Promise<readonly HeldGrant[]> {
@@ -127,6 +127,8 @@ export async function readSharedGrants(sql: Queries, stamp: string, groupIds: st
       from shared_grants`,
   );
   const grants = now.json === null ? NO_GRANTS : HeldGrants.parse(JSON.parse(now.json));
+  const [latest] = sharedGrants.keys();
+  if (!latest?.startsWith(now.stamp)) sharedGrants.clear();
   sharedGrants.set(now.stamp + groupIds, grants, { size: (now.json?.length ?? 0) + groupIds.length + 200 });
   return grants;
 }

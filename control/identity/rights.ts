@@ -1,4 +1,4 @@
-import type { Action } from '../../shared/api/access.js';
+import { Action } from '../../shared/api/access.js';
 import { type Guarded, objectOf, rootOf, type Scope } from '../../shared/api/grant-scope.js';
 import type { UploadTarget } from '../../shared/api/uploads.js';
 import { ANONYMOUS, credentialMissing } from '../../shared/credentials.js';
@@ -21,39 +21,45 @@ export interface Holder {
   transfer?: { repositoryId: number; artifactId: string | null; target: UploadTarget | null } | undefined;
 }
 
-type Actions = Set<Action | 'any'>;
+/** A bit for each action. */
+function maskOf(action: Action | 'any'): number {
+  return action === 'any' ? ~0 : 1 << Action.options.indexOf(action);
+}
 
 /** What the grants for one repository give. A member of many groups has thousands, so none is searched for. */
 class Rights {
-  readonly #everywhere: Actions = new Set();
-  readonly #anywhere: Actions = new Set();
-  readonly #byRoot = { asset: new Map<string, Actions>(), package: new Map<string, Actions>() };
+  #everywhere = 0;
+  #anywhere = 0;
+  readonly #byRoot = { asset: new Map<string, number>(), package: new Map<string, number>() };
   #longestRoot = 0;
 
   add({ actions, pathPrefix }: HeldGrant): void {
-    const sets =
-      pathPrefix === null ? [this.#everywhere] : KINDS.map((kind) => this.#actionsAt(kind, rootOf(pathPrefix, kind)));
-    for (const set of [this.#anywhere, ...sets]) for (const action of [...actions, 'any'] as const) set.add(action);
+    const mask = actions.reduce((all, action) => all | maskOf(action), 0);
+    this.#anywhere |= mask;
+    if (pathPrefix === null) {
+      this.#everywhere |= mask;
+      return;
+    }
+    for (const kind of KINDS) {
+      const root = rootOf(pathPrefix, kind);
+      this.#byRoot[kind].set(root, (this.#byRoot[kind].get(root) ?? 0) | mask);
+      this.#longestRoot = Math.max(this.#longestRoot, root.length);
+    }
   }
 
   gives(action: Action | 'any', scope: Scope): boolean {
-    if (this.#everywhere.has(action)) return true;
-    if (typeof scope === 'string') return scope === 'anywhere' && this.#anywhere.has(action);
-    const key = `${scope.key}/`;
-    for (let end = key.indexOf('/'); end >= 0 && end <= this.#longestRoot; end = key.indexOf('/', end + 1))
-      if (this.#byRoot[scope.kind].get(key.slice(0, end))?.has(action)) return true;
-    return false;
+    let held = scope === 'anywhere' ? this.#anywhere : this.#everywhere;
+    if (typeof scope !== 'string') {
+      const key = `${scope.key}/`;
+      for (let end = key.indexOf('/'); end >= 0 && end <= this.#longestRoot; end = key.indexOf('/', end + 1))
+        held |= this.#byRoot[scope.kind].get(key.slice(0, end)) ?? 0;
+    }
+    return (held & maskOf(action)) !== 0;
   }
 
   rootsWith(action: Action, kind: Guarded['kind']): string[] {
-    return [...this.#byRoot[kind]].flatMap(([root, actions]) => (actions.has(action) ? root : []));
-  }
-
-  #actionsAt(kind: Guarded['kind'], root: string): Actions {
-    const actions = this.#byRoot[kind].get(root) ?? new Set();
-    this.#byRoot[kind].set(root, actions);
-    this.#longestRoot = Math.max(this.#longestRoot, root.length);
-    return actions;
+    const wanted = maskOf(action);
+    return [...this.#byRoot[kind]].filter(([, held]) => (held & wanted) !== 0).map(([root]) => root);
   }
 }
 

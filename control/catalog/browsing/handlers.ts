@@ -90,9 +90,9 @@ export const catalogHandlers: Handler[] = [
   readHandler(operations.listAssets, async ({ caller, params, query }, sql) => {
     const repository = await openRepository(sql, caller, params.repository);
     requireRight(caller, repository, 'list', 'anywhere');
-    const ranges = visibleRanges(listableRoots(caller, repository.id, 'asset'), query.prefix);
+    const roots = await withoutEmpty(sql, 'assets', repository.id, listableRoots(caller, repository.id, 'asset'));
     const entries = await readRanges<TreeEntry>(
-      await withoutEmpty(sql, 'assets', repository.id, ranges),
+      visibleRanges(roots, query.prefix),
       decodeCursor(Text, query.after) ?? '',
       query.limit + 1,
       (range, limit) =>
@@ -125,11 +125,9 @@ export const catalogHandlers: Handler[] = [
     requireRight(caller, repository, 'list', 'anywhere');
     const endOf = ({ key }: { key: string }): string => justAfter(key);
     const rows = await readRanges(
-      await withoutEmpty(
-        sql,
-        'packages',
-        repository.id,
-        visibleRanges(listableRoots(caller, repository.id, 'package'), ''),
+      visibleRanges(
+        await withoutEmpty(sql, 'packages', repository.id, listableRoots(caller, repository.id, 'package')),
+        '',
       ),
       decodeCursor(Text, query.after) ?? '',
       query.limit + 1,
