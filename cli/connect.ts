@@ -86,7 +86,8 @@ export async function chooseServer(flags: ConnectionFlags, env: Environment): Pr
   const { findLocalServer } = await import('../ops/standalone/local.js');
   const local = await findLocalServer(env);
   if (!local) {
-    const advice = 'Run "sluice login URL", set SLUICE_BASE_URL and SLUICE_TOKEN, or start "sluice serve".';
+    const advice =
+      'Run "sluice login URL", set SLUICE_BASE_URL and SLUICE_TOKEN, or start "sluice serve". If that runs with --data, set SLUICE_DATA to its folder.';
     throw usageError(`No server is named and no local one runs. ${advice}`);
   }
   return { baseUrl: local.url, token: token ?? (await readToken(local.tokenFile, local.tokenFile)) };

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { parseExpiry, parseLocation, parsePackageSpec, parseQuota } from '#cli/arguments.js';
 import { complete } from '#cli/commands/completion.js';
-import { foldName, localNameProblem } from '#cli/files/local-names.js';
+import { localNameProblem } from '#cli/files/local-names.js';
 import { parsePattern, pathMatcher } from '#cli/files/patterns.js';
 import { formatDeclaredStage, parseDeclaredStages } from '#cli/gates.js';
 import { parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
@@ -13,6 +13,7 @@ import { safe } from '#cli/terminal/text.js';
 import { Action } from '#shared/api/access.js';
 import { formatGrant } from '#shared/api/grant-scope.js';
 import { LiveLimits } from '#shared/api/admin.js';
+import { foldName } from '#shared/portable-names.js';
 import { exactSize, formatBytes, parseSize } from '#shared/sizes.js';
 
 const holds = (t, ...args) => t.doesNotThrow(() => fc.assert(fc.property(...args), { seed: 1, numRuns: 500 }));

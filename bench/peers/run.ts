@@ -8,12 +8,25 @@ import { collecting } from './collecting.js';
 import { footprint } from './footprint.js';
 import { groups } from './groups.js';
 import { migration } from './migration.js';
+import { packing } from './packing.js';
 import { peers } from './peers.js';
 import { s3 } from './s3.js';
 import { SHARING } from './sharing.js';
 
 const SECTIONS = new Map<string, () => Promise<Section>>(
-  Object.entries({ peers, s3, footprint, links, ...SHARING, catalog, groups, collecting, migration, neighbours }),
+  Object.entries({
+    peers,
+    s3,
+    footprint,
+    links,
+    ...SHARING,
+    catalog,
+    groups,
+    packing,
+    collecting,
+    migration,
+    neighbours,
+  }),
 );
 
 function print({ lines, met }: Section): void {

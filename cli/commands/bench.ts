@@ -8,6 +8,7 @@ import type { Installation } from '../../bench/targets/target.js';
 import { countUpTo } from '../arguments.js';
 import { chooseServer, variable } from '../connect.js';
 import { CliError, EXIT, usageError } from '../exit.js';
+import { isStdout, isStream, writeStream } from '../files/streams.js';
 import { examples } from '../help.js';
 import { duration, percentage, rate, size } from '../quantities.js';
 import { action, type Context } from '../run.js';
@@ -91,6 +92,7 @@ function filled(flag: string): (text: string) => string {
 
 /** Before the run, so that a typing error does not cost an hour's measurements. */
 async function checkWritable(file: string, force: boolean): Promise<void> {
+  if (await isStream(file)) return;
   const found = await stat(file).catch(() => undefined);
   if (found?.isDirectory() || /[/\\]$/.test(file))
     throw usageError(`--html takes a file's name, and ${file} is a folder.`);
@@ -153,11 +155,16 @@ async function bench(context: Context, flags: Flags, command: Command): Promise<
     signal: context.signal,
     note,
   });
-  if (flags.html !== undefined) await writeFile(flags.html, renderHtml(report), { flag: flags.force ? 'w' : 'wx' });
+  if (flags.html !== undefined) {
+    const html = Buffer.from(renderHtml(report));
+    await ((await isStream(flags.html))
+      ? writeStream(flags.html, [html])
+      : writeFile(flags.html, html, { flag: flags.force ? 'w' : 'wx' }));
+  }
   const isWhole = !report.leftOut.some(({ failed }) => failed) && report.cells.length + report.fairness.length > 0;
   return {
     value: report,
-    lines: sectionsOf(report).flatMap(sectionLines).slice(0, -1),
+    lines: isStdout(flags.html) ? [] : sectionsOf(report).flatMap(sectionLines).slice(0, -1),
     exitCode: isWhole ? EXIT.done : EXIT.other,
   };
 }

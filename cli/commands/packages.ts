@@ -1,6 +1,4 @@
 import type { Command } from 'commander';
-import type { PackOptions } from '../../sdk/node/pack/pack.js';
-import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
 import { orAnyBuild } from '../artifact-name.js';
@@ -9,28 +7,14 @@ import { describeArtifact, save } from '../files/save.js';
 import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
-import { counted } from '../terminal/text.js';
 import { artifactOfToken, isPackage, notThisToken, targetOfToken } from '../tokens/scope.js';
 import { type UploadFlags, withUploadFlags } from '../uploads/flags.js';
 import { uploadOne } from '../uploads/upload.js';
-
-type PackFlags = Pick<PackOptions, 'out' | 'group' | 'name' | 'version' | 'force' | 'include' | 'exclude'>;
 
 interface FetchFlags {
   force?: boolean;
   stage?: string;
   prerelease?: boolean;
-}
-
-async function packFolder({ signal, status }: Context, directory: string, flags: PackFlags): Promise<Result> {
-  const [{ pack }] = await Promise.all([import('../../sdk/node/pack/pack.js'), status.enableBar()]);
-  const onProgress = (doneBytes: number): void => status.update({ phase: 'packing', doneBytes, totalBytes: undefined });
-  const { file, identity, files, size, sha256, notes } = await pack(directory, { ...flags, signal, onProgress });
-  for (const note of notes) status.note(note);
-  return {
-    value: { file, ...identity, files, size: String(size), sha256 },
-    lines: [`Packed ${formatIdentity(identity)} as ${file} (${counted(files, 'file')}, ${formatBytes(size)})`],
-  };
 }
 
 async function publish(
@@ -70,37 +54,7 @@ async function fetchPackage(
   const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
   if (carried && !(await isPackage(carried, wanted))) throw notThisToken(carried);
   const artifact = carried ?? (await orAnyBuild(wanted, (each) => client.api.resolvePackage(each, context.patiently)));
-  return save(context, client, artifact, { out, force });
-}
-
-const PATTERN_HELP = `
-Patterns are written as in .gitignore, and start inside <dir>. Each flag may be repeated, and a .sluiceignore file can
-list them. Version control folders are left out. A .env file must be excluded, or included by its name.`;
-
-export function addPackCommand(program: Command): void {
-  const repeated = (pattern: string, earlier: string[] = []): string[] => [...earlier, pattern];
-  program
-    .command('pack')
-    .summary('make a package of a folder')
-    .description("Make a UPack package of a folder. The flags override the folder's upack.json, or stand in for it.")
-    .argument('<dir>', 'the folder')
-    .option('--group <group>', "the package's group")
-    .option('--name <name>', "the package's name")
-    .option('--version <version>', "the package's version")
-    .option('--exclude <pattern>', 'leave out what matches', repeated)
-    .option('--include <pattern>', 'pack what matches, although it would be left out', repeated)
-    .option('-o, --out <path>', 'a file or a folder (default: NAME-VERSION.upack, here)')
-    .option('-f, --force', 'replace that file')
-    .addHelpText('after', PATTERN_HELP)
-    .addHelpText(
-      'after',
-      examples(
-        'sluice pack dist',
-        'sluice pack dist --group web --name shop --version 1.4.0',
-        "sluice pack . --exclude '*.map' --exclude .env",
-      ),
-    )
-    .action(action(packFolder));
+  return save(context, client, artifact, { out, force, isChosen: wanted.version === undefined });
 }
 
 export function addPublishCommand(program: Command): void {

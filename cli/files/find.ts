@@ -47,7 +47,7 @@ async function walk(
 export async function findFiles(sources: string[], recursive: boolean, signal: AbortSignal): Promise<FoundFiles> {
   const found: FoundFiles = { files: [], skipped: [] };
   for (const source of sources) {
-    const before = found.files.length;
+    const [before, skippedBefore] = [found.files.length, found.skipped.length];
     const seen = await unlessMissing(stat(source));
     const pattern = parsePattern(source);
     if (seen?.isDirectory()) {
@@ -64,7 +64,14 @@ export async function findFiles(sources: string[], recursive: boolean, signal: A
       await walk(pattern.base, [], wanted, found, signal);
     }
     if (found.files.length === before) {
-      throw new CliError('not_found', seen ? `There is no regular file in ${source}.` : `No file matches ${source}.`);
+      const skipped = found.skipped[skippedBefore];
+      const cause = skipped
+        ? ` ${skipped.file} is ${skipped.why}, which is uploaded only if you name it by itself.`
+        : '';
+      const lack = seen
+        ? `There is no regular file in ${source}.`
+        : `No ${skipped ? 'regular ' : ''}file matches ${source}.`;
+      throw new CliError('not_found', lack + cause);
     }
   }
   return found;

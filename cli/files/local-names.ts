@@ -1,8 +1,7 @@
 import { isStagingName } from '../../sdk/node/downloads/staging.js';
 import { assetPathProblem } from '../../shared/asset-path.js';
+import { windowsNameProblem } from '../../shared/portable-names.js';
 import { CliError } from '../exit.js';
-
-const WINDOWS_DEVICE = /^(con|prn|aux|nul|conin\$|conout\$|com[\d¹²³]|lpt[\d¹²³]) *(\.|$)/i;
 
 /** Says why a name from the server cannot be a path beneath a local folder. Its length is left to the disk to judge. */
 export function localNameProblem(relative: string, platform: NodeJS.Platform): string | undefined {
@@ -10,10 +9,8 @@ export function localNameProblem(relative: string, platform: NodeJS.Platform): s
   if (problem !== undefined) return problem;
   for (const name of relative.split('/')) {
     if (isStagingName(name)) return 'ends like the files of an unfinished download';
-    if (platform !== 'win32') continue;
-    if (/[<>:"|?*]/.test(name)) return 'holds one of < > : " | ? *, which Windows does not allow';
-    if (/[. ]$/.test(name)) return 'ends in a dot or a space, which Windows drops';
-    if (WINDOWS_DEVICE.test(name)) return 'means a device on Windows';
+    const onWindows = platform === 'win32' ? windowsNameProblem(name) : undefined;
+    if (onWindows !== undefined) return onWindows;
   }
   return undefined;
 }
@@ -26,9 +23,4 @@ export function checkLocalName(relative: string): string {
   const problem = localNameProblem(relative, process.platform);
   if (problem !== undefined) throw unusableName(problem);
   return relative;
-}
-
-/** Equal for names that some disk treats as one. */
-export function foldName(name: string): string {
-  return name.toLowerCase().toUpperCase().normalize('NFD');
 }

@@ -1,20 +1,23 @@
 import { stat } from 'node:fs/promises';
-import { join, sep } from 'node:path';
+import { basename, dirname, join, sep } from 'node:path';
 import type { SluiceClient } from '../../sdk/node/client.js';
+import { discardAbandoned } from '../../sdk/node/downloads/staging.js';
 import type { Artifact } from '../../shared/api/catalog.js';
 import { unlessMissing } from '../../shared/errors.js';
-import { formatIdentity } from '../../shared/packages/identity.js';
+import { formatIdentity, isDefaultName } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
-import { STANDARD_STREAM } from '../arguments.js';
 import { CliError, usageError } from '../exit.js';
 import type { Context } from '../run.js';
-import { type Result, writeOut } from '../terminal/print.js';
+import type { Result } from '../terminal/print.js';
 import { checkLocalName } from './local-names.js';
+import { isStdout, isStream, writeStream } from './streams.js';
 
 export interface SaveOptions {
-  /** A file, a folder to put it in, or "-". */
+  /** A file, a folder to put it in, or a stream such as "-". */
   out: string | undefined;
   force: boolean | undefined;
+  /** The server chose the version, so the same command may have begun to download another. */
+  isChosen?: boolean;
 }
 
 export function describeArtifact(artifact: Artifact): string {
@@ -44,18 +47,20 @@ export async function save(
   context: Context,
   client: SluiceClient,
   artifact: Artifact,
-  { out, force }: SaveOptions,
+  { out, force, isChosen }: SaveOptions,
 ): Promise<Result> {
-  if (out === STANDARD_STREAM) {
+  if (out && (await isStream(out))) {
     // A bar would be drawn across the text on a terminal that shows both.
-    const options = process.stdout.isTTY ? context.patiently : await context.transfer();
-    for await (const chunk of client.downloadChunks(artifact.repository, artifact, options)) await writeOut(chunk);
+    const options = isStdout(out) && process.stdout.isTTY ? context.patiently : await context.transfer();
+    await writeStream(out, client.downloadChunks(artifact.repository, artifact, options));
     return undefined;
   }
 
   const file = await pathFor(artifact, out);
   const options = { ...(await context.transfer()), force };
   const { downloaded, resumedFrom } = await client.downloadFile(artifact.repository, artifact, file, options);
+  if (isChosen && file !== out && artifact.kind === 'package')
+    await discardAbandoned(dirname(file), (name) => name !== basename(file) && isDefaultName(name, artifact));
   const resumed = resumedFrom > 0 ? `, continued from ${formatBytes(resumedFrom)}` : '';
   const line = downloaded
     ? `Saved ${describeArtifact(artifact)} as ${file} (${formatBytes(artifact.size)}${resumed}, SHA-256 checked)`

@@ -2,7 +2,8 @@ import { lstat, mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { codeOf, unlessMissing } from '../../shared/errors.js';
 import { CliError } from '../exit.js';
-import { checkLocalName, foldName, unusableName } from './local-names.js';
+import { foldName } from '../../shared/portable-names.js';
+import { checkLocalName, unusableName } from './local-names.js';
 
 async function identityOf(path: string): Promise<string | undefined> {
   const seen = await unlessMissing(lstat(path, { bigint: true }));

@@ -9,7 +9,7 @@ import { pacer } from '../../shared/node/pacer.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { CliError } from '../exit.js';
-import { foldName } from '../files/local-names.js';
+import { foldName } from '../../shared/portable-names.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted } from '../terminal/text.js';

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { eachAtOnce } from '../../shared/each.js';
 import { pacer } from '../../shared/node/pacer.js';
 import { formatBytes } from '../../shared/sizes.js';
-import { foldName } from '../files/local-names.js';
+import { foldName } from '../../shared/portable-names.js';
 import type { Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 import { counted } from '../terminal/text.js';

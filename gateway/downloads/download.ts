@@ -63,6 +63,7 @@ export async function download(
   const located = await gateway.locator.locate({ credential, repository, selector }, key);
   const { artifact, blob, pass } = located;
   exchange.principal = pass.principal;
+  exchange.artifactId = artifact.id;
   const checking = gateway.resumes.check(exchange, selector, located);
   const track = checking && (await checking);
   if (exchange.gone) throw new ClientGone();

@@ -27,6 +27,8 @@ export class Exchange {
   operation = 'other';
   /** Set once control has accepted the credential. */
   principal: string | undefined;
+  /** Of a download, whose path may name another one later. */
+  artifactId: string | undefined;
   reason: Reason | undefined;
   received = 0;
   sent = 0;

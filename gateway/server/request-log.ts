@@ -21,11 +21,23 @@ export class RequestLog {
   }
 
   add(exchange: Exchange, error: SluiceError | undefined): void {
-    const { req, res, requestId, address, principal, received, sent, startedAt, reason } = exchange;
+    const { req, res, requestId, address, principal, artifactId, received, sent, startedAt, reason } = exchange;
     const path = exchange.path.replace(API_KEY, '[key]');
     const status = res.headersSent ? res.statusCode : CLIENT_CLOSED;
     const ms = Math.round(performance.now() - startedAt);
-    const record = { requestId, method: req.method, path, status, ms, address, principal, received, sent, reason };
+    const record = {
+      requestId,
+      method: req.method,
+      path,
+      status,
+      ms,
+      address,
+      principal,
+      artifactId,
+      received,
+      sent,
+      reason,
+    };
     if (error?.code === 'internal' || error?.cause !== undefined)
       this.log.error({ ...record, err: error.cause ?? error }, 'request');
     else if (path.startsWith('/health/')) this.log.debug(record, 'request');

@@ -38,3 +38,9 @@ export function formatIdentity(identity: { group: string; name: string; version?
   const { group, name, version } = identity;
   return `${group === '' ? '' : `${group}/`}${name}${version === undefined ? '' : `@${version}`}`;
 }
+
+/** Whether `fileName` is the one that `pack` and `fetch` give to some version of this package. */
+export function isDefaultName(fileName: string, { name }: PackageIdentity): boolean {
+  if (!fileName.startsWith(`${name}-`) || !fileName.endsWith('.upack')) return false;
+  return identityProblem('version', fileName.slice(name.length + 1, -'.upack'.length)) === undefined;
+}

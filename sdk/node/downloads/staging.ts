@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
-import { lstat, readFile, rm, writeFile } from 'node:fs/promises';
+import { lstat, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { z } from 'zod';
 import { unlessMissing } from '../../../shared/errors.js';
+import { lockFolder } from '../../../shared/node/lock.js';
 import type { DownloadTarget } from '../../downloads/download.js';
 import type { ByteSource } from '../../source.js';
 import { fileSource } from '../files/source.js';
@@ -29,6 +30,18 @@ export function stagingOf(out: string): Staging {
 export async function discard(staging: Staging): Promise<void> {
   await rm(staging.part, { force: true });
   await rm(staging.checkpoint, { force: true });
+}
+
+/** Removes what interrupted downloads of some files have left in a folder. One that is running, or is not ours to remove, stays. */
+export async function discardAbandoned(folder: string, isObsolete: (name: string) => boolean): Promise<void> {
+  const stems = (await readdir(folder).catch(() => [])).flatMap((name) =>
+    Object.values(SUFFIXES).flatMap((suffix) => (name.endsWith(suffix) ? name.slice(0, -suffix.length) : [])),
+  );
+  for (const stem of new Set(stems.filter(isObsolete))) {
+    const staging = stagingOf(join(folder, stem));
+    const lock = await lockFolder(staging.lock, (holder) => new Error(holder)).catch(() => undefined);
+    if (lock) await Promise.allSettled([discard(staging)]).then(() => lock.release());
+  }
 }
 
 /** What an earlier run saved of these very bytes, if anything. */

@@ -66,7 +66,7 @@ t.test('unzip gives back the tree that was packed, and the server accepts it', a
 
   const bytes = fs.readFileSync(result.file);
   t.hasStrict(result, { identity: IDENTITY, files: 9, size: bytes.length, sha256: sha256(bytes) });
-  t.ok(result.size < 1.1 * MiB, 'what can be compressed is');
+  t.ok(result.size < 1.3 * MiB, 'what can be compressed is');
   t.equal(progress.at(-1), mixed.length + MiB + 21);
   t.strictSame(fs.readdirSync(dirname(result.file)), ['app-1.0.0.upack']);
   t.strictSame((await checked(result)).identity, IDENTITY);
@@ -91,13 +91,13 @@ t.test('options override the identity, and the rest of the manifest is packed as
 });
 
 t.test('a folder that is laid out as a package is not nested again', async (t) => {
-  const flat = ['upack.json', 'package/', 'package/a'];
+  const flat = ['upack.json', 'package/a'];
   t.strictSame(namesIn(await packed(project({ a: 'x' }))), flat);
   t.strictSame(namesIn(await packed(project({ 'package/a': 'x' }))), flat);
   t.strictSame(namesIn(await packed(project({ 'package/a': 'x', '.DS_Store': 'x' }))), flat);
   const nested = namesIn(await packed(project({ 'package/a': 'x', b: 'x' })));
-  t.strictSame(nested, ['upack.json', 'package/', 'package/b', 'package/package/', 'package/package/a']);
-  t.strictSame(namesIn(await packed(project({ package: 'a file' }))), ['upack.json', 'package/', 'package/package']);
+  t.strictSame(nested, ['upack.json', 'package/b', 'package/package/a']);
+  t.strictSame(namesIn(await packed(project({ package: 'a file' }))), ['upack.json', 'package/package']);
 });
 
 t.test('its own output is never packed, so packing again gives the same bytes', async (t) => {
@@ -106,13 +106,13 @@ t.test('its own output is never packed, so packing again gives the same bytes', 
   process.chdir(project({ 'package/a': 'x', 'app-0.9.0.upack': 'earlier', '.sluice-pack-1': 'left by a kill' }));
   const first = await pack('.', {});
   t.equal(first.file, 'app-1.0.0.upack');
-  t.strictSame(namesIn(first), ['upack.json', 'package/', 'package/a']);
+  t.strictSame(namesIn(first), ['upack.json', 'package/a']);
   t.equal((await pack('.', { force: true })).sha256, first.sha256);
 
   const directory = project({ 'out/other-1.0.0.upack': 'content', 'out/x.zip': 'earlier' });
   const out = join(folder({ alias: { link: directory } }), 'alias/out/x.zip');
   const second = await pack(directory, { out, force: true });
-  t.strictSame(namesIn(second).slice(2), ['package/out/', 'package/out/other-1.0.0.upack']);
+  t.strictSame(namesIn(second).slice(1), ['package/out/other-1.0.0.upack']);
 });
 
 t.test('an existing file is replaced only with force, also one that appears while packing', async (t) => {
@@ -156,6 +156,89 @@ t.test('a refusal names its cause and leaves nothing behind', async (t) => {
     );
   }
   t.strictSame(fs.readdirSync(out), []);
+});
+
+t.test('a folder has an entry only if it needs one', async (t) => {
+  const directory = project({ 'full/a': 'x', 'private/a': 'x', 'outer/empty/': '', 'ignored/a.map': 'x' });
+  fs.chmodSync(join(directory, 'private'), 0o700);
+  const folders = namesIn(await packed(directory, { exclude: ['*.map'] })).filter((name) => name.endsWith('/'));
+  t.strictSame(folders, ['package/ignored/', 'package/outer/empty/', 'package/private/']);
+  t.strictSame(namesIn(await packed(project())), ['upack.json', 'package/']);
+});
+
+t.test('the time zone changes no byte, nor with a source date does a fresh checkout', async (t) => {
+  const { env } = process;
+  t.teardown(() => ['TZ', 'SOURCE_DATE_EPOCH'].forEach((name) => delete env[name]));
+  const [first, second] = [project({ 'lib/a': 'x' }), project({ 'lib/a': 'x' })];
+  fs.utimesSync(join(second, 'lib/a'), 1_700_000_000, 1_700_000_000);
+  fs.chmodSync(join(second, 'lib/a'), 0o664);
+  const hashOf = async (directory, TZ) => Object.assign(env, { TZ }) && (await packed(directory)).sha256;
+  t.equal(await hashOf(first, 'UTC'), await hashOf(first, 'Asia/Tokyo'));
+  t.not(await hashOf(first, 'UTC'), await hashOf(second, 'UTC'));
+  env.SOURCE_DATE_EPOCH = '1600000000';
+  t.equal(await hashOf(first, 'UTC'), await hashOf(second, 'Asia/Tokyo'));
+  env.SOURCE_DATE_EPOCH = '2024-01-05';
+  await t.rejects(packed(first), { message: /SOURCE_DATE_EPOCH is "2024-01-05"/ });
+});
+
+t.test('symlinks that lead outside can be followed or skipped, and the others stay links', async (t) => {
+  const system = folder({
+    python3: 'binary',
+    secret: 'beside',
+    'lib/os.py': 'os',
+    'lib/near': { link: 'os.py' },
+    'lib/far': { link: '../secret' },
+  });
+  const venv = project({
+    'bin/python3': { link: join(system, 'python3') },
+    'bin/python': { link: 'python3' },
+    'only/lib': { link: join(system, 'lib') },
+  });
+  await t.rejects(packed(venv), { message: /--outside-links follow/ });
+  const skipped = await packed(venv, { outsideLinks: 'skip' });
+  t.strictSame(namesIn(skipped), ['upack.json', 'package/bin/python', 'package/only/']);
+  t.strictSame(skipped.notes, ['Left out symlinks that lead outside: "package/bin/python3", and 1 more.']);
+
+  const [followed, target] = [await packed(venv, { outsideLinks: 'follow' }), folder()];
+  await checked(followed);
+  unzip('-q', followed.file, '-d', target);
+  const expected = folder({
+    'bin/python3': 'binary',
+    'bin/python': { link: 'python3' },
+    'only/lib/os.py': 'os',
+    'only/lib/near': { link: 'os.py' },
+    'only/lib/far': 'beside',
+  });
+  t.strictSame(describeTree(join(target, 'package')), describeTree(expected));
+  t.notMatch(namesIn(await packed(venv, { outsideLinks: 'follow', exclude: ['lib/'] })).join(), 'os.py');
+  for (const [link, message] of [
+    ['..', /holds the link itself/],
+    ['/', /holds the link itself/],
+    ['../nothing', /does not exist/],
+  ])
+    await t.rejects(packed(project({ l: { link } }), { outsideLinks: 'follow' }), { message }, link);
+});
+
+t.test('a name that Windows cannot hold gets a note', async (t) => {
+  for (const [names, cause] of [
+    [['aux.txt'], /Windows: "package\/aux.txt" means a device/],
+    [['a?b', 'dot.'], /"package\/a\?b" holds one of .*, and 1 more/],
+    [['d/README', 'd/Readme'], /"package\/d\/Readme" is the same name there as "README"/],
+  ])
+    t.match((await packed(project(Object.fromEntries(names.map((name) => [name, 'x']))))).notes, [cause]);
+  t.strictSame((await packed(project({ 'a/README': 'x', 'b/Readme': 'x', auxiliary: 'x' }))).notes, []);
+});
+
+t.test('an insertion into a large file leaves most of the compressed bytes as they were', async (t) => {
+  const lines = Array.from({ length: 200_000 }, (_, n) => `${n} ${sha256(String(n >> 2))}\n`);
+  const archives = [];
+  for (const data of [lines.join(''), lines.toSpliced(1000, 0, 'a new line\n').join('')]) {
+    const { file } = await packed(project({ data }));
+    t.equal(sha256(execFileSync('unzip', ['-p', file, 'package/data'], { maxBuffer: 32 * MiB })), sha256(data));
+    archives.push(fs.readFileSync(file));
+  }
+  const [before, after] = archives;
+  t.ok(after.includes(before.subarray(Math.round(before.length / 10), -1000)));
 });
 
 t.test('sizes and offsets past 4 GiB are written as ZIP64', async (t) => {

@@ -1,14 +1,15 @@
 import { createHash, randomUUID } from 'node:crypto';
 import { type FileHandle, lstat, open, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, sep } from 'node:path';
-import { codeOf, unlessMissing } from '../../../shared/errors.js';
-import { identityProblem, type PackageIdentity } from '../../../shared/packages/identity.js';
+import { codeOf, SluiceError, unlessMissing } from '../../../shared/errors.js';
+import { isDefaultName, type PackageIdentity } from '../../../shared/packages/identity.js';
 import { checkNotVirtual, MANIFEST_NAME } from '../../../shared/packages/manifest.js';
 import { quote } from '../../../shared/quote.js';
 import { MODE } from '../../../shared/packages/zip-format.js';
 import { addContent, FIXED_TIME } from './content.js';
 import { type FilterOptions, PackFilter } from './filter.js';
 import { composeManifest, type IdentityOverrides } from './manifest.js';
+import { Tree } from './tree.js';
 import { readBlocks, ZipWriter } from './writer.js';
 
 /** `group`, `name` and `version` replace those in `upack.json`. With no such file, the last two are required. */
@@ -17,6 +18,12 @@ export interface PackOptions extends IdentityOverrides, FilterOptions {
   out?: string | undefined;
   /** Replaces an existing file, which is otherwise an error with the code `EEXIST`. */
   force?: boolean | undefined;
+  /** What to do with a symlink that is absolute or leads out of the folder. By default it is refused. */
+  outsideLinks?: 'follow' | 'skip' | undefined;
+  /** No entry gets a later time, or write permission for others than its owner. The default is `SOURCE_DATE_EPOCH`. */
+  sourceDate?: Date | undefined;
+  /** The real path of a file that is never packed, such as the one that the package will be copied into. */
+  skipFile?: string | undefined;
   signal?: AbortSignal | undefined;
   /** Told the bytes of content read so far. */
   onProgress?: ((bytes: number) => void) | undefined;
@@ -29,7 +36,7 @@ export interface PackResult {
   files: number;
   size: number;
   sha256: string;
-  /** For the user's eyes: version control data that was left out, and patterns that had no effect. */
+  /** For the user's eyes: what was left out, patterns that had no effect, and names that Windows cannot hold. */
   notes: string[];
 }
 
@@ -41,7 +48,7 @@ const TEMPORARY = '.sluice-pack-';
  * with the same `SluiceError`. The file appears only once it is complete.
  */
 export async function pack(directory: string, options: PackOptions = {}): Promise<PackResult> {
-  const { signal, onProgress, force = false } = options;
+  const { signal, onProgress, outsideLinks, sourceDate = sourceDateEpoch(), force = false } = options;
   const filter = new PackFilter(directory, options);
   const manifest = await composeManifest(directory, options);
   const { identity } = manifest;
@@ -49,8 +56,11 @@ export async function pack(directory: string, options: PackOptions = {}): Promis
   if (!force && (await unlessMissing(lstat(file))) !== undefined) throw alreadyExists(file);
 
   const outputFolder = await realpath(dirname(file));
-  const isOutput = (name: string): boolean =>
-    name === basename(file) || name.startsWith(TEMPORARY) || isDefaultName(name, identity);
+  const isOutput = (folder: string, name: string): boolean =>
+    (options.skipFile !== undefined && join(folder, name) === options.skipFile) ||
+    (folder === outputFolder &&
+      (name === basename(file) || name.startsWith(TEMPORARY) || isDefaultName(name, identity)));
+  const tree = new Tree({ filter, isOutput, outsideLinks });
   const temporary = join(outputFolder, TEMPORARY + randomUUID());
 
   return withTemporary(temporary, (archive) =>
@@ -58,21 +68,26 @@ export async function pack(directory: string, options: PackOptions = {}): Promis
       const zip = new ZipWriter(archive, spool);
       const manifestEntry = { name: MANIFEST_NAME, mode: MODE.file | 0o644, modified: FIXED_TIME };
       await zip.addStored(manifestEntry, Buffer.from(manifest.json));
-      const files = await addContent(zip, await realpath(directory), {
-        signal,
-        onProgress,
-        outputFolder,
-        isOutput,
-        filter,
-      });
+      const files = await addContent(zip, tree.items(await realpath(directory)), { signal, onProgress, sourceDate });
       if (files === 0) checkNotVirtual(manifest);
       const size = await zip.finish();
       const [sha256] = await Promise.all([sha256Of(archive, signal), archive.sync()]);
       await archive.close();
       if (!force) await claim(file);
       await rename(temporary, file);
-      return { file, identity, files, size, sha256, notes: filter.notes };
+      return { file, identity, files, size, sha256, notes: [...filter.notes, ...tree.notes] };
     }),
+  );
+}
+
+/** The convention of reproducible builds. */
+function sourceDateEpoch(): Date | undefined {
+  const text = process.env.SOURCE_DATE_EPOCH?.trim();
+  if (!text) return undefined;
+  if (/^\d{1,11}$/.test(text)) return new Date(Number(text) * 1000);
+  throw new SluiceError(
+    'invalid_request',
+    `SOURCE_DATE_EPOCH is ${quote(text)}, and must be the whole seconds since 1970.`,
   );
 }
 
@@ -83,12 +98,6 @@ async function outputPath(out: string, { name, version }: PackageIdentity): Prom
   // A rename would put the package in place of a device or a pipe, not write to it.
   if (stats?.isFile() === false) throw new Error(`${quote(out)} is neither a file nor a folder.`);
   return out;
-}
-
-/** Whether an earlier run could have written `fileName`, for any version of this package. */
-function isDefaultName(fileName: string, { name }: PackageIdentity): boolean {
-  if (!fileName.startsWith(`${name}-`) || !fileName.endsWith('.upack')) return false;
-  return identityProblem('version', fileName.slice(name.length + 1, -'.upack'.length)) === undefined;
 }
 
 async function withTemporary<Result>(path: string, use: (file: FileHandle) => Promise<Result>): Promise<Result> {

@@ -96,13 +96,14 @@ function commonParts(entry: WrittenEntry, zip64Values: number[]): { fields: Fiel
   return { fields, tail };
 }
 
-const DOS_ERA = { from: new Date(1980, 0, 1).getTime(), to: new Date(2107, 11, 31).getTime() };
+const DOS_ERA = { from: Date.UTC(1980, 0, 1), to: Date.UTC(2107, 11, 31) };
 
+/** In UTC, so that the machine's time zone changes no byte. */
 function dosTimeAndDate(modified: Date): Field[] {
   const at = new Date(Math.max(DOS_ERA.from, Math.min(modified.getTime(), DOS_ERA.to)));
   return [
-    [2, (at.getHours() << 11) | (at.getMinutes() << 5) | (at.getSeconds() >> 1)],
-    [2, ((at.getFullYear() - 1980) << 9) | ((at.getMonth() + 1) << 5) | at.getDate()],
+    [2, (at.getUTCHours() << 11) | (at.getUTCMinutes() << 5) | (at.getUTCSeconds() >> 1)],
+    [2, ((at.getUTCFullYear() - 1980) << 9) | ((at.getUTCMonth() + 1) << 5) | at.getUTCDate()],
   ];
 }
 

@@ -1,14 +1,15 @@
 import type { FileHandle } from 'node:fs/promises';
-import { promisify } from 'node:util';
-import { constants, crc32, deflateRaw } from 'node:zlib';
-import { KiB, MiB } from '../../../shared/limits.js';
+import { crc32 } from 'node:zlib';
+import { MiB } from '../../../shared/limits.js';
 import { checkTotal } from '../../../shared/packages/entries.js';
 import { METHOD } from '../../../shared/packages/zip-format.js';
+import { deflateChunk } from './deflate.js';
 import { directoryRecord, endRecords, type EntryInfo, localHeader, type WrittenEntry } from './records.js';
 
-export const BLOCK_BYTES = MiB;
-const SAMPLE_BYTES = 8 * KiB;
-const deflate = promisify(deflateRaw);
+const BLOCK_BYTES = MiB;
+/** What is being deflated ahead of the writes. */
+const MAX_WAITING_WRITES = 1000;
+const MAX_WAITING_BYTES = 8 * MiB;
 
 /**
  * Writes a ZIP archive within a package's limits, and keeps nothing in memory for an entry that is done.
@@ -18,6 +19,8 @@ const deflate = promisify(deflateRaw);
 export class ZipWriter {
   readonly #archive: Appender;
   readonly #directory: Appender;
+  readonly #waiting: { bytes: number; write: () => Promise<void> }[] = [];
+  #waitingBytes = 0;
   #count = 0;
   #contentBytes = 0;
 
@@ -28,36 +31,38 @@ export class ZipWriter {
   }
 
   /** Adds a folder, a symlink or a small file, uncompressed. */
-  async addStored(info: EntryInfo, data: Uint8Array): Promise<void> {
-    const entry = { ...this.#begin(info, data.length, METHOD.stored), crc: crc32(data), storedSize: data.length };
-    await this.#archive.append(localHeader(entry));
-    await this.#archive.append(data);
-    await this.#list(entry);
+  addStored(info: EntryInfo, data: Uint8Array): Promise<void> {
+    const entry = { ...this.#begin(info, data.length), crc: crc32(data) };
+    return this.#inTurn(data.length, () => this.#writeWhole(entry, data));
   }
 
-  /** `blocks` must give exactly `size` bytes, and at least one. */
-  async addDeflated(info: EntryInfo, size: number, blocks: AsyncIterable<Buffer>): Promise<void> {
-    const entry = this.#begin(info, size, METHOD.deflate);
-    await this.#archive.append(localHeader(entry));
+  /** `chunks` must give exactly `size` bytes, and at least one. Each is deflated by itself, while later ones are read. */
+  async addDeflated(info: EntryInfo, size: number, chunks: Iterable<Buffer>): Promise<void> {
+    const entry = { ...this.#begin(info, size), method: METHOD.deflate };
     let remaining = size;
-    for await (const block of blocks) {
-      remaining -= block.length;
-      // A sync flush ends on a whole byte, so blocks deflated apart join into one stream.
-      const deflated = await deflate(block, {
-        level: (await shrinks(block)) ? constants.Z_DEFAULT_COMPRESSION : constants.Z_NO_COMPRESSION,
-        finishFlush: remaining === 0 ? constants.Z_FINISH : constants.Z_SYNC_FLUSH,
-        chunkSize: block.length + KiB,
+    for (const chunk of chunks) {
+      const [isFirst, isLast] = [remaining === size, (remaining -= chunk.length) === 0];
+      entry.crc = crc32(chunk, entry.crc);
+      const deflating = deflateChunk(chunk, isLast);
+      await this.#inTurn(chunk.length, async () => {
+        const deflated = await deflating;
+        if (isFirst && isLast)
+          return deflated.length < size
+            ? this.#writeWhole(entry, deflated)
+            : this.#writeWhole({ ...entry, method: METHOD.stored }, chunk);
+        if (isFirst) await this.#writeHeader(entry);
+        entry.storedSize += deflated.length;
+        await this.#archive.append(deflated);
+        if (!isLast) return;
+        await this.#archive.overwrite(localHeader(entry), entry.offset);
+        return this.#list(entry);
       });
-      entry.crc = crc32(block, entry.crc);
-      entry.storedSize += deflated.length;
-      await this.#archive.append(deflated);
     }
-    await this.#archive.overwrite(localHeader(entry), entry.offset);
-    await this.#list(entry);
   }
 
   /** Gives the archive's size. */
   async finish(): Promise<number> {
+    while (this.#waiting.length > 0) await this.#writeNext();
     const start = this.#archive.size;
     await this.#directory.flush();
     for await (const block of readBlocks(this.#directory.file)) await this.#archive.append(block);
@@ -66,10 +71,35 @@ export class ZipWriter {
     return this.#archive.size;
   }
 
-  #begin({ name, mode, modified }: EntryInfo, size: number, method: number): WrittenEntry {
+  #begin({ name, mode, modified }: EntryInfo, size: number): WrittenEntry {
     checkTotal('entries', ++this.#count);
     checkTotal('contentBytes', (this.#contentBytes += size));
-    return { name, mode, modified, size, method, offset: this.#archive.size, crc: 0, storedSize: 0 };
+    return { name, mode, modified, size, method: METHOD.stored, offset: 0, crc: 0, storedSize: 0 };
+  }
+
+  /** Puts a write behind the earlier ones, and waits only while too many are ahead. */
+  async #inTurn(bytes: number, write: () => Promise<void>): Promise<void> {
+    this.#waiting.push({ bytes, write });
+    this.#waitingBytes += bytes;
+    while (this.#waiting.length > MAX_WAITING_WRITES || this.#waitingBytes > MAX_WAITING_BYTES) await this.#writeNext();
+  }
+
+  async #writeNext(): Promise<void> {
+    const next = this.#waiting.shift();
+    this.#waitingBytes -= next?.bytes ?? 0;
+    await next?.write();
+  }
+
+  #writeHeader(entry: WrittenEntry): Promise<void> {
+    entry.offset = this.#archive.size;
+    return this.#archive.append(localHeader(entry));
+  }
+
+  async #writeWhole(entry: WrittenEntry, data: Uint8Array): Promise<void> {
+    entry.storedSize = data.length;
+    await this.#writeHeader(entry);
+    await this.#archive.append(data);
+    await this.#list(entry);
   }
 
   async #list(entry: WrittenEntry): Promise<void> {
@@ -79,21 +109,14 @@ export class ZipWriter {
 }
 
 /** Reads a file from its start. A block is valid only until the next one is asked for. */
-export async function* readBlocks(file: FileHandle, blockBytes = BLOCK_BYTES): AsyncGenerator<Buffer> {
-  const buffer = Buffer.allocUnsafe(blockBytes);
+export async function* readBlocks(file: FileHandle): AsyncGenerator<Buffer> {
+  const buffer = Buffer.allocUnsafe(BLOCK_BYTES);
   for (let position = 0; ;) {
     const { bytesRead } = await file.read(buffer, 0, buffer.length, position);
     if (bytesRead === 0) return;
     position += bytesRead;
     yield buffer.subarray(0, bytesRead);
   }
-}
-
-/** Deflating is slowest on data that is compressed already, so a large block is tried on a sample first. */
-async function shrinks(block: Buffer): Promise<boolean> {
-  if (block.length < BLOCK_BYTES) return true;
-  const sample = block.subarray(BLOCK_BYTES / 2, BLOCK_BYTES / 2 + SAMPLE_BYTES);
-  return (await deflate(sample, { level: constants.Z_BEST_SPEED })).length < 0.98 * SAMPLE_BYTES;
 }
 
 /** Gathers small writes to the end of a file. */
