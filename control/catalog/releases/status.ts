@@ -24,7 +24,7 @@ import { originsOf, selectCopies } from './provenance.js';
 import { readStagesHolding, settleStages, stagesHolding, stagesToppedBy } from './stage-states.js';
 
 /** What the copies of one step may cost: each counts ten, and one more for each of its stages. */
-const COST_PER_STEP = 400;
+const COST_PER_STEP = 150;
 
 /** Setting a status is also the owner's answer to a flag. The caller has checked the rights and the stages. */
 async function changeStatus(
