@@ -25,9 +25,12 @@ function events(path) {
     fc.record({ kind: fc.constant('asset'), object: path, movedFrom: fc.option(path) }),
     path.map((key) => ({ kind: 'package', object: key.toLowerCase(), movedFrom: null })),
   );
-  const event = fc
-    .tuple(fc.constantFrom(1, 2), about)
-    .map(([repositoryId, rest]) => ({ repositoryId, ...rest, data: '{}' }));
+  const event = fc.tuple(fc.constantFrom(1, 2), about).map(([repositoryId, rest]) => ({
+    repositoryId,
+    type: rest.kind ? 'artifact.moved' : 'repository.updated',
+    ...rest,
+    data: '{}',
+  }));
   return fc.array(event, { maxLength: 3 });
 }
 

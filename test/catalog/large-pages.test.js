@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { holds as holdsRight, permitted } from '#control/identity/rights.js';
+import { holds as holdsRight, permitted } from '#control/identity/index.js';
+import { covers } from '#shared/api/grant-scope.js';
 import { seedFiles } from '#test/bulk.js';
 import { startCluster } from '#test/cluster.js';
 import { expectSuccess, outcome } from '#test/http.js';
@@ -79,9 +80,13 @@ t.test('rights in SQL are the rights of the rule', (t) => {
         select ${permitted(sql, holder)} as is_permitted from (
           select "repositoryId" as repository_id, case kind when 'asset' then key end as path, key collate "C" as guard_key
           from json_to_recordset(${JSON.stringify(objects)}::text::json) as given ("repositoryId" int, kind text, key text)) a`;
-      return objects.every(
-        (each, index) => rows[index].is_permitted === holdsRight(holder, each.repositoryId, 'list', each),
-      );
+      return objects.every((each, index) => {
+        const here = grants.filter(({ repositoryId }) => (repositoryId ?? each.repositoryId) === each.repositoryId);
+        const expected = here.some(({ actions, pathPrefix }) => actions.includes('list') && covers(pathPrefix, each));
+        return (
+          rows[index].is_permitted === expected && holdsRight(holder, each.repositoryId, 'list', each) === expected
+        );
+      });
     },
     150,
   );
