@@ -84,6 +84,12 @@ async function subject() {
   return pick(where(isFit));
 }
 
+/** A file that the gateway has read before may be served with no call to the disk. */
+async function neverRead() {
+  await OPERATIONS.publish();
+  return [...model.values()].at(-1);
+}
+
 t.test('whatever call fails, nothing acknowledged is lost and nothing is left over', async (t) => {
   const names = Object.keys(OPERATIONS);
   for (const [layer, faults] of Object.entries({ database, disk })) {
@@ -93,7 +99,7 @@ t.test('whatever call fails, nothing acknowledged is lost and nothing is left ov
         for (let fired = true, nth = 1; fired; nth++) {
           await OPERATIONS[pick(names)](await subject());
           if (name === 'undelete' || name === 'collect') await OPERATIONS.delete(await subject());
-          const artifact = await subject();
+          const artifact = await (name === 'download' ? neverRead() : subject());
           const disarm = faults.failNth(nth, when);
           await OPERATIONS[name](artifact);
           fired = disarm();
