@@ -107,7 +107,7 @@ t.test('an upload that is in the store waits for its commit while the store is s
   await once(req, 'continue');
   let [isStored, looksSince] = [false, 0];
   relay.decide = ({ method, url }) => {
-    isStored ||= method === 'PUT';
+    isStored ||= method === 'PUT' && !url.endsWith('sluice-probe.txt');
     return url.endsWith('sluice-store.txt') && !(isStored && ++looksSince > 3)
       ? { refuse: [503, 'SlowDown'] }
       : undefined;
