@@ -31,7 +31,7 @@ export {
 } from './calls.js';
 export { permitted } from './permitted.js';
 export { claimRemoval } from './sign-in/providers.js';
-export { grantsAfter, memberReview, restampSharedGrants } from './grants.js';
+export { grantsAfter, type GrantsInRepository, memberReview, restampSharedGrants } from './grants.js';
 export { getGroup, groupHandlers, groupNamesOf, requireGroups, updateGroup } from './groups.js';
 export { checkHandler, keyHandlers, principalHandlers, signingKeyHandlers } from './handlers.js';
 export { deleteSomeKeys, insertKey } from './keys.js';

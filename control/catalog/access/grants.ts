@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Grant } from '../../../shared/api/access.js';
 import { Name } from '../../../shared/api/fields.js';
+import { rootOf } from '../../../shared/api/grant-scope.js';
 import { type Operations, operations } from '../../../shared/api/operations.js';
 import { ANONYMOUS } from '../../../shared/credentials.js';
 import { SluiceError } from '../../../shared/errors.js';
@@ -10,6 +11,7 @@ import {
   getGroup,
   getPrincipal,
   grantsAfter,
+  type GrantsInRepository,
   type Handler,
   type Holder,
   holds,
@@ -32,7 +34,7 @@ function requireHeld(
   before: readonly Grant[],
 ): void {
   const scope =
-    pathPrefix === undefined ? 'everywhere' : ({ kind: 'asset', key: pathPrefix.replace(/\/$/, '') } as const);
+    pathPrefix === undefined ? 'everywhere' : ({ kind: 'asset', key: rootOf(pathPrefix, 'asset') } as const);
   for (const action of actions) {
     if (holds(caller, repositoryId, action, scope)) continue;
     if (before.some((grant) => grant.pathPrefix === pathPrefix && grant.actions.includes(action))) continue;
@@ -70,42 +72,26 @@ function grantsAfterEdit(
   return isDeepStrictEqual(given, here) ? undefined : grants;
 }
 
-export const grantHandlers: Handler[] = [
-  readHandler(operations.listGrants, async (call, sql) => {
-    const { after, limit } = call.query;
-    const rows = grantsAfter(
-      sql,
-      'grants',
-      (await openManaged(sql, call)).id,
-      decodeCursor(Name, after) ?? '',
-      limit + 1,
-    );
-    return pageWithinBytes(
-      rows,
-      limit,
-      (row) => row.name,
-      ({ name, ...row }) => ({ principal: name, ...row }),
-      PRINCIPALS_AT_ONCE,
-    );
-  }),
+async function pageOfGrants<Item>(
+  sql: Queries,
+  call: Call<Operations['listGrants']> | Call<Operations['listGroupGrants']>,
+  table: 'grants' | 'group_grants',
+  show: (row: GrantsInRepository) => Item,
+): Promise<{ items: Item[]; next: string | null }> {
+  const { after, limit } = call.query;
+  const { id } = await openManaged(sql, call);
+  const rows = grantsAfter(sql, table, id, decodeCursor(Name, after) ?? '', limit + 1);
+  return pageWithinBytes(rows, limit, (row) => row.name, show, PRINCIPALS_AT_ONCE);
+}
 
-  readHandler(operations.listGroupGrants, async (call, sql) => {
-    const { after, limit } = call.query;
-    const rows = grantsAfter(
-      sql,
-      'group_grants',
-      (await openManaged(sql, call)).id,
-      decodeCursor(Name, after) ?? '',
-      limit + 1,
-    );
-    return pageWithinBytes(
-      rows,
-      limit,
-      (row) => row.name,
-      ({ name, ...row }) => ({ group: name, ...row }),
-      PRINCIPALS_AT_ONCE,
-    );
-  }),
+export const grantHandlers: Handler[] = [
+  readHandler(operations.listGrants, (call, sql) =>
+    pageOfGrants(sql, call, 'grants', ({ name, ...row }) => ({ principal: name, ...row })),
+  ),
+
+  readHandler(operations.listGroupGrants, (call, sql) =>
+    pageOfGrants(sql, call, 'group_grants', ({ name, ...row }) => ({ group: name, ...row })),
+  ),
 
   writeHandler(operations.setGrants, async (call, tx) => {
     const repository = await openManaged(tx.sql, call);
