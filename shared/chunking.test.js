@@ -1,7 +1,7 @@
 import { createCipheriv, createHash } from 'node:crypto';
 import fc from 'fast-check';
 import t from 'tap';
-import { chunkLength, MAX_CHUNK_BYTES, MIN_CHUNK_BYTES } from '#shared/chunking.js';
+import { chunkLength, DEFLATE_CHUNKS } from '#shared/chunking.js';
 import { MiB } from '#shared/limits.js';
 
 const NOISE = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16)).update(Buffer.alloc(16 * MiB));
@@ -9,7 +9,7 @@ const NOISE = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16)).
 function chunksOf(bytes) {
   const chunks = [];
   for (let at = 0; at < bytes.length; at += chunks.at(-1).length)
-    chunks.push(bytes.subarray(at, at + chunkLength(bytes.subarray(at))));
+    chunks.push(bytes.subarray(at, at + chunkLength(bytes.subarray(at), DEFLATE_CHUNKS)));
   return chunks;
 }
 
@@ -18,12 +18,12 @@ t.test('chunks keep to their sizes, whatever the bytes', async (t) => {
     t.ok(
       chunksOf(bytes)
         .slice(0, -1)
-        .every(({ length }) => length > MIN_CHUNK_BYTES && length <= MAX_CHUNK_BYTES),
+        .every(({ length }) => length > DEFLATE_CHUNKS.least && length <= DEFLATE_CHUNKS.most),
     );
   t.ok(Math.abs(chunksOf(NOISE).length - 64) < 12, 'they have about 256 KiB');
   t.same(
-    [0, 1, MIN_CHUNK_BYTES].map((size) => chunkLength(NOISE.subarray(0, size))),
-    [0, 1, MIN_CHUNK_BYTES],
+    [0, 1, DEFLATE_CHUNKS.least].map((size) => chunkLength(NOISE.subarray(0, size), DEFLATE_CHUNKS)),
+    [0, 1, DEFLATE_CHUNKS.least],
   );
 });
 

@@ -38,6 +38,8 @@ export const ERRORS = {
   collection_not_found: ['not_found', 404, 'The caller can see no such collection.'],
   issuer_not_found: ['not_found', 404, 'There is no such OIDC issuer.'],
   webhook_not_found: ['not_found', 404, 'There is no such webhook.'],
+  entry_not_found: ['not_found', 404, 'The package has no such file.'],
+  no_chunk_index: ['not_found', 404, 'The artifact has no chunk index, so it must be downloaded whole.'],
   job_not_found: ['not_found', 404, 'The caller has no such job.'],
 
   name_taken: ['conflict', 409, 'The name or path is already in use.'],
@@ -80,6 +82,7 @@ export const ERRORS = {
   unsafe_path: ['invalid_package', 422, 'An entry or a symlink could lead outside the package.'],
   ambiguous_entry: ['invalid_package', 422, 'Different tools would unpack the archive differently.'],
   entry_corrupt: ['invalid_package', 422, 'An entry does not match its size or CRC.'],
+  unsupported_method: ['invalid_package', 422, 'An entry is neither stored nor deflated, so Sluice cannot unpack it.'],
   encrypted: ['invalid_package', 422, 'An entry is encrypted.'],
   limit_exceeded: ['invalid_package', 422, 'The package exceeds a limit on archives.'],
 
@@ -88,6 +91,7 @@ export const ERRORS = {
   no_slot: ['busy', 503, 'No upload or download slot came free in time.'],
   queue_full: ['busy', 503, 'The queue for slots is full.'],
   transfer_paused: ['busy', 503, "The token's transfer is paused, or back in the queue."],
+  index_pending: ['busy', 503, "The artifact's index is still being built."],
   overloaded: ['busy', 503, 'The server has too much work waiting.'],
   control_unavailable: ['unavailable', 503, 'The gateway cannot reach control.'],
   database_unavailable: ['unavailable', 503, 'The database did not answer, so a write may have happened.'],

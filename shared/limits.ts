@@ -23,6 +23,11 @@ export const MAX_ARCHIVE_DECLARED_BYTES = 16 * 1024 * GiB;
 export const MAX_ARCHIVE_SYMLINK_BYTES = 64 * MiB;
 export const MAX_SYMLINK_TARGET_BYTES = 4 * KiB;
 
+/** So many fit in a URL that every common proxy accepts. */
+export const MAX_RANGES = 256;
+/** Enough for a million entries, or for a file of about 140 GiB. */
+export const MAX_CHUNK_INDEX_BYTES = 16 * MiB;
+
 /** A download is cut when its reader has taken nothing for this long. */
 export const STALLED_READER_MS = 5 * 60_000;
 /** An upload's deadline starts afresh with each of these. */

@@ -9,7 +9,7 @@ import { findArtifact, isPathName, parseArtifactName } from '../artifact-name.js
 import { CliError, usageError } from '../exit.js';
 import { batchOutcome, runBatch } from '../files/batch.js';
 import { checkLocalName } from '../files/local-names.js';
-import { refuseQuarantined, save } from '../files/save.js';
+import { refuseQuarantined, save, type SaveFlags, withSaveFlags } from '../files/save.js';
 import { TargetFolder } from '../files/target-folder.js';
 import { attemptsOption, examples, jobsOption } from '../help.js';
 import { action, type Context } from '../run.js';
@@ -17,9 +17,8 @@ import type { Result } from '../terminal/print.js';
 import { counted } from '../terminal/text.js';
 import { artifactOfToken, notThisToken } from '../tokens/scope.js';
 
-interface GetFlags {
+interface GetFlags extends SaveFlags {
   recursive?: boolean;
-  force?: boolean;
   revision?: number;
   jobs: number;
 }
@@ -35,7 +34,7 @@ async function getFile(
   if (isFolder) throw usageError(`${repository}/${prefixOf(source)} is a folder. Add -r to download what is in it.`);
   const asset = await client.api.getAsset({ repository, path, revision: flags.revision }, context.patiently);
   refuseQuarantined(asset);
-  return save(context, client, asset, { out, force: flags.force });
+  return save(context, client, asset, { out, ...flags });
 }
 
 async function getFolder(
@@ -46,6 +45,7 @@ async function getFolder(
   flags: GetFlags,
 ): Promise<Result> {
   if (out === STANDARD_STREAM || out === '') throw usageError('With -r, give a folder to download into.');
+  if ((flags.base ?? flags.entry) !== undefined) throw usageError('--base and --entry go with one file, and not with -r.');
   const { repository } = source;
   const prefix = prefixOf(source);
   const root = out ?? checkLocalName(source.path.split('/').findLast(Boolean) ?? repository);
@@ -64,8 +64,8 @@ async function getFolder(
     run: (options: TransferOptions) =>
       folder.place(asset.path.slice(prefix.length), async (file) => {
         refuseQuarantined(asset);
-        const saved = await client.downloadFile(repository, asset, file, { ...options, force: flags.force });
-        return { ...asset, file, downloaded: saved.downloaded, resumedFrom: String(saved.resumedFrom) };
+        const saved = await client.downloadFile(repository, asset, file, { ...options, force: flags.force, base: flags.delta !== false && file });
+        return { ...asset, file, downloaded: saved.downloaded, resumedFrom: String(saved.resumedFrom), reusedBytes: String(saved.reusedBytes) };
       }),
   }));
   const batch = await runBatch(context, tasks, { jobs: flags.jobs, phase: 'receiving' });
@@ -98,7 +98,7 @@ function getByToken(
   if (flags.revision !== undefined && (artifact.kind !== 'asset' || artifact.revision !== flags.revision)) {
     throw notThisToken(artifact, 'Leave out --revision.');
   }
-  return save(context, client, artifact, { out: words[isNamed ? 1 : 0], force: flags.force });
+  return save(context, client, artifact, { out: words[isNamed ? 1 : 0], ...flags });
 }
 
 async function getNamed(
@@ -112,7 +112,7 @@ async function getNamed(
   const name = parseArtifactName(source);
   const artifact = await findArtifact(client, name, context.signal);
   if (!('id' in name)) refuseQuarantined(artifact);
-  return save(context, client, artifact, { out, force: flags.force });
+  return save(context, client, artifact, { out, ...flags });
 }
 
 async function get(
@@ -137,14 +137,12 @@ async function get(
 }
 
 export function addGetCommand(program: Command): void {
-  program
-    .command('get')
+  withSaveFlags(program.command('get'))
     .summary('download files')
     .description('Download a file and check its SHA-256. After an interruption, the same command continues.')
     .argument('[repo/path]', 'the file, REPO:ID, or with -r the folder; a transfer token needs none')
     .argument('[out]', 'a file, a folder, or - for stdout (default: its own name, here)')
     .option('-r, --recursive', 'download the contents of a folder into OUT')
-    .option('-f, --force', 'replace files that hold other bytes')
     .addOption(
       new Option('--revision <number>', 'an earlier revision')
         .argParser(countUpTo('--revision', 2 ** 31 - 1))
@@ -157,6 +155,7 @@ export function addGetCommand(program: Command): void {
       examples(
         'sluice get releases/tools/app-1.2.zip',
         'sluice get -r releases/site /srv/www --force',
+        'sluice get releases:web/shop@1.4.0 --entry conf/app.ini',
         'sluice get releases/logs.tar.gz - | tar tz',
         'SLUICE_TOKEN=$TRANSFER_TOKEN sluice get app.zip',
       ),

@@ -4,8 +4,9 @@ import type { AssetArtifact, Folder, Package } from '../../shared/api/catalog.js
 import { formatIdentity } from '../../shared/packages/identity.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { type Location, parseLocation, parsePackageSpec, parseRepository, prefixOf } from '../arguments.js';
-import { statusOf } from '../artifact-name.js';
+import { findArtifact, isPathName, parseArtifactName, statusOf } from '../artifact-name.js';
 import { CliError, usageError } from '../exit.js';
+import { refuseQuarantined } from '../files/save.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing } from '../terminal/print.js';
@@ -63,6 +64,19 @@ async function* atLeastOne<Item>(items: AsyncIterable<Item>, otherwise: string):
   if (!found) throw new CliError('not_found', otherwise);
 }
 
+async function listEntries(context: Context, text: string, flags: LsFlags): Promise<Listing> {
+  if (flags.packages ?? flags.revisions ?? flags.versions !== undefined)
+    throw usageError('--packages, --versions and --revisions go with a repository or a path.');
+  const name = parseArtifactName(text, { chosen: true });
+  const client = await context.connect();
+  const artifact = await findArtifact(client, name, context.signal, { chosen: true });
+  if (!('id' in name)) refuseQuarantined(artifact);
+  return listing(client.listEntries(artifact.repository, artifact.id, context.patiently), {
+    header: ['KIND', 'MODE', 'SIZE', 'PATH'],
+    cells: ({ type, mode, size, path }) => [type, mode ?? '-', type === 'file' ? formatBytes(size) : '-', path],
+  });
+}
+
 async function ls(context: Context, where: string | undefined, flags: LsFlags): Promise<Listing> {
   if (where === undefined) {
     if (!(flags.recursive ?? flags.packages ?? flags.revisions ?? flags.deleted) && flags.versions === undefined)
@@ -70,6 +84,7 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
     throw usageError('Name a repository to list, as in: sluice ls releases');
   }
   if (flags.deleted) return listDeleted(context, where);
+  if (!isPathName(where)) return listEntries(context, where, flags);
   const { signal } = context;
   const place = parseLocation(where);
   const client = await context.connect();
@@ -123,8 +138,8 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
 export function addLsCommand(program: Command): void {
   program
     .command('ls')
-    .description('list repositories, files, packages or versions')
-    .argument('[repo/path]', 'a repository, a folder or a file (default: list the repositories)')
+    .description('list repositories, files, packages, versions or the files in a package')
+    .argument('[repo/path]', 'a repository, a folder, a file, or REPO:PACKAGE[@VERSION] (default: list the repositories)')
     .option('-r, --recursive', 'list the files at every depth')
     .addOption(new Option('--packages', "list a repository's packages").conflicts(['recursive', 'versions']))
     .addOption(new Option('--versions <package>', 'list the versions of [GROUP/]NAME').conflicts('recursive'))
@@ -137,6 +152,6 @@ export function addLsCommand(program: Command): void {
         'revisions',
       ]),
     )
-    .addHelpText('after', examples('sluice ls', 'sluice ls releases/tools', 'sluice ls releases --versions web/shop'))
+    .addHelpText('after', examples('sluice ls', 'sluice ls releases/tools', 'sluice ls releases --versions web/shop', 'sluice ls releases:web/shop@1.4.0'))
     .action(action(ls));
 }

@@ -3,7 +3,7 @@ import { formatBytes } from '../../shared/sizes.js';
 import { parsePackageSpec, parseRepository } from '../arguments.js';
 import { orAnyBuild } from '../artifact-name.js';
 import { usageError } from '../exit.js';
-import { describeArtifact, save } from '../files/save.js';
+import { describeArtifact, save, type SaveFlags, withSaveFlags } from '../files/save.js';
 import { attemptsOption, examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Result } from '../terminal/print.js';
@@ -11,8 +11,7 @@ import { artifactOfToken, isPackage, notThisToken, targetOfToken } from '../toke
 import { type UploadFlags, withUploadFlags } from '../uploads/flags.js';
 import { uploadOne } from '../uploads/upload.js';
 
-interface FetchFlags {
-  force?: boolean;
+interface FetchFlags extends SaveFlags {
   stage?: string;
   prerelease?: boolean;
 }
@@ -41,20 +40,20 @@ async function fetchPackage(
   where: string | undefined,
   spec: string | undefined,
   out: string | undefined,
-  { stage, prerelease, force }: FetchFlags,
+  { stage, prerelease, ...flags }: FetchFlags,
 ): Promise<Result> {
   const client = await context.connect();
   const carried = await artifactOfToken(client);
   if (carried && stage !== undefined) throw notThisToken(carried, 'Leave out --stage.');
   if (where === undefined || spec === undefined) {
     if (carried)
-      return save(context, client, carried, { out: where === carried.repository ? undefined : where, force });
+      return save(context, client, carried, { out: where === carried.repository ? undefined : where, ...flags });
     throw usageError('Give a repository and a package, as in: sluice fetch releases web/shop');
   }
   const wanted = { repository: parseRepository(where), ...parsePackageSpec(spec), stage, prerelease };
   if (carried && !(await isPackage(carried, wanted))) throw notThisToken(carried);
   const artifact = carried ?? (await orAnyBuild(wanted, (each) => client.api.resolvePackage(each, context.patiently)));
-  return save(context, client, artifact, { out, force, isChosen: wanted.version === undefined });
+  return save(context, client, artifact, { out, ...flags, isChosen: wanted.version === undefined });
 }
 
 export function addPublishCommand(program: Command): void {
@@ -70,8 +69,7 @@ export function addPublishCommand(program: Command): void {
 }
 
 export function addFetchCommand(program: Command): void {
-  program
-    .command('fetch')
+  withSaveFlags(program.command('fetch'))
     .summary('download a package')
     .description('Download a package and check its SHA-256. After an interruption, the same command continues.')
     .argument('[repo]', 'the repository; a transfer token needs neither it nor the package')
@@ -79,7 +77,6 @@ export function addFetchCommand(program: Command): void {
     .argument('[out]', 'a file, a folder, or - for stdout (default: NAME-VERSION.upack, here)')
     .option('--stage <stage>', 'take the topmost matching version of this stage')
     .option('--prerelease', 'let a prerelease be chosen')
-    .option('-f, --force', 'replace a file that holds other bytes')
     .addOption(attemptsOption())
     .addHelpText(
       'after',

@@ -54,7 +54,7 @@ function describeOperation(id: string, operation: Operation): RouteConfig {
   };
 }
 
-function describeBytes(id: string, { method, path, summary, params, query }: ByteOperation): RouteConfig[] {
+function describeBytes(id: string, { method, path, summary, params, query, response, derived }: ByteOperation): RouteConfig[] {
   if (id === 'uploadPart') {
     const request = { params, headers: z.object({ 'X-Checksum-Sha256': z.string() }), body: { content: binary } };
     const responses = { 204: { description: 'Accepted' }, ...failure };
@@ -70,14 +70,17 @@ function describeBytes(id: string, { method, path, summary, params, query }: Byt
     };
     return [{ ...common(id, summary, 'runs-again'), method: 'put', path, request, responses }];
   }
-  const request = { params, query, headers: headers('Range', 'If-Range', 'If-Match', 'If-None-Match') };
+  const reading = { ...common(id, summary, 'runs-again'), ...OPTIONAL_CREDENTIAL, method: 'get', path } as const;
+  if (derived) {
+    const done = response ? json('Done', response) : { description: 'Done', content: binary };
+    return [{ ...reading, request: { params, query }, responses: { 200: done, ...failure } }];
+  }
+  const taken = headers('Range', 'If-Range', 'If-Match', 'If-None-Match', 'If-Modified-Since');
+  const request = { params, query, headers: taken };
   const unchanged = { 304: { description: 'Not modified' }, ...failure };
   return [
     {
-      ...common(id, summary, 'runs-again'),
-      ...OPTIONAL_CREDENTIAL,
-      method: 'get',
-      path,
+      ...reading,
       request,
       responses: {
         200: { description: 'The whole file', content: binary },

@@ -4,12 +4,15 @@ import { API } from '../../shared/api/fields.js';
 import { contentTag } from '../../shared/etags.js';
 import type { ByteRange } from './range.js';
 
+/** A cache must ask again each time, since a name may move and a key be revoked. */
+const ASK_AGAIN = 'private, no-cache, no-transform';
+
 /** The URL whose bytes never change. */
 export function contentUrl({ repository, id }: Artifact): string {
   return `${API}/repositories/${repository}/artifacts/${id}/content`;
 }
 
-function fileName(artifact: Artifact): string {
+export function fileName(artifact: Artifact): string {
   return artifact.kind === 'asset'
     ? artifact.path.slice(artifact.path.lastIndexOf('/') + 1)
     : `${artifact.name}-${artifact.version}.upack`;
@@ -26,11 +29,11 @@ export function contentDisposition(name: string): string {
   return `attachment; filename="${ascii}"; filename*=UTF-8''${exact}`;
 }
 
-/** What a 304 repeats. A cache must ask again each time, since a name may move and a key be revoked. */
+/** What a 304 repeats. */
 export function identityHeaders(artifact: Artifact): OutgoingHttpHeaders {
   const headers: OutgoingHttpHeaders = {
     ETag: contentTag(artifact.sha256),
-    'Cache-Control': 'private, no-cache, no-transform',
+    'Cache-Control': ASK_AGAIN,
     'Content-Location': contentUrl(artifact),
     'X-Artifact-Id': artifact.id,
   };
@@ -38,18 +41,25 @@ export function identityHeaders(artifact: Artifact): OutgoingHttpHeaders {
   return headers;
 }
 
+/** Those of any body of bytes. */
+export function bodyHeaders(length: number | string): OutgoingHttpHeaders {
+  return {
+    'Cache-Control': ASK_AGAIN,
+    'Content-Type': 'application/octet-stream',
+    'X-Content-Type-Options': 'nosniff',
+    'X-Accel-Buffering': 'no',
+    'Content-Length': length,
+  };
+}
+
 function describe(artifact: Artifact): OutgoingHttpHeaders {
   const digest = Buffer.from(artifact.sha256, 'hex').toString('base64');
-  return Object.assign(identityHeaders(artifact), {
-    'Content-Type': 'application/octet-stream',
+  return Object.assign(identityHeaders(artifact), bodyHeaders(artifact.size), {
     'Content-Disposition': contentDisposition(fileName(artifact)),
-    'X-Content-Type-Options': 'nosniff',
     'Accept-Ranges': 'bytes',
     'X-Checksum-Sha256': artifact.sha256,
     'Repr-Digest': `sha-256=:${digest}:`,
     Digest: `SHA-256=${digest}`,
-    'X-Accel-Buffering': 'no',
-    'Content-Length': artifact.size,
   });
 }
 

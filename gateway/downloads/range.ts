@@ -1,3 +1,5 @@
+import { SluiceError } from '../../shared/errors.js';
+
 /** The bytes from `start` up to, and without, `end`. */
 export interface ByteRange {
   start: number;
@@ -20,4 +22,9 @@ export function parseByteRange(header: string | undefined, size: number): ByteRa
   const end = last === '' ? Infinity : Number(last) + 1;
   if (start >= size) return 'unsatisfiable';
   return end <= start ? 'whole' : { start, end: Math.min(end, size) };
+}
+
+export function outsideFile(size: number): SluiceError {
+  const message = `The range lies outside the file, which has ${size} bytes.`;
+  return new SluiceError('range_not_satisfiable', message, { details: { size: String(size) } });
 }

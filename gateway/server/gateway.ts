@@ -17,6 +17,7 @@ import { BlobCache } from '../../shared/node/store/cache.js';
 import type { Store } from '../../shared/node/store/store.js';
 import { StoreWatch } from '../../shared/node/store/watch.js';
 import { IncrementalHashes } from '../blobs/incremental-hash.js';
+import { IndexBuilder } from '../blobs/indexes.js';
 import { CheckedSpans } from '../blobs/spans.js';
 import { Sweeper } from '../blobs/sweeper.js';
 import { Verifier } from '../blobs/verifier.js';
@@ -57,6 +58,7 @@ export class Gateway {
   readonly cache: BlobCache;
   readonly spans: CheckedSpans;
   readonly verifier: Verifier;
+  readonly indexes: IndexBuilder;
   readonly storeWatch: StoreWatch;
   readonly incrementalHashes: IncrementalHashes;
   readonly shaper: Shaper;
@@ -95,6 +97,7 @@ export class Gateway {
     const { cache, storeWatch, workers } = this;
     this.spans = new CheckedSpans(cache, workers);
     this.verifier = new Verifier({ store, storeWatch, cache, workers, control, log });
+    this.indexes = new IndexBuilder({ store, storeWatch, cache, workers, log }, this.verifier);
     this.incrementalHashes = new IncrementalHashes(store, this.workers);
     this.admission = new Admission(control, this.id, log);
     this.guards = new Guards(control, settings.trustedProxies);

@@ -10,7 +10,9 @@ import { ANONYMOUS } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { parseInput, percentDecode } from '../../shared/input.js';
 import { principalOwner } from '../cluster/quota.js';
+import { downloadChunkIndex, downloadRanges } from '../downloads/deltas.js';
 import { download } from '../downloads/download.js';
+import { downloadEntry, listEntries } from '../downloads/entries.js';
 import type { Exchange } from '../http/exchange.js';
 import { refuseFileChecksums } from '../uploads/checksums.js';
 import { putPart } from '../uploads/part.js';
@@ -64,27 +66,31 @@ function bytes<O extends ByteOperation>(
 }
 
 const BYTE_ROUTES: Route[] = [
-  bytes(byteOperations.downloadRaw, (gateway, exchange, { repository, path }, { revision }) =>
-    download(gateway, exchange, repository, { by: 'path', path: parseAssetPath(path), revision }),
+  bytes(byteOperations.downloadRaw, (gateway, exchange, { repository, path }, { revision, sha256sum }) =>
+    download(gateway, exchange, repository, { by: 'path', path: parseAssetPath(path), revision }, sha256sum),
   ),
   bytes(byteOperations.uploadRaw, (gateway, exchange, { repository, path }, query) =>
     putWhole(gateway, exchange, repository, { kind: 'asset', path: parseAssetPath(path) }, query),
   ),
-  bytes(byteOperations.downloadAsset, (gateway, exchange, { repository }, query) =>
-    download(gateway, exchange, repository, { by: 'path', ...query }),
+  bytes(byteOperations.downloadAsset, (gateway, exchange, { repository }, { sha256sum, ...query }) =>
+    download(gateway, exchange, repository, { by: 'path', ...query }, sha256sum),
   ),
   bytes(byteOperations.uploadAsset, (gateway, exchange, { repository }, { path, ...query }) =>
     putWhole(gateway, exchange, repository, { kind: 'asset', path }, query),
   ),
-  bytes(byteOperations.downloadPackage, (gateway, exchange, { repository }, query) =>
-    download(gateway, exchange, repository, { by: 'package', ...query }),
+  bytes(byteOperations.downloadPackage, (gateway, exchange, { repository }, { sha256sum, ...query }) =>
+    download(gateway, exchange, repository, { by: 'package', ...query }, sha256sum),
   ),
   bytes(byteOperations.uploadPackage, (gateway, exchange, { repository }, query) =>
     putWhole(gateway, exchange, repository, { kind: 'package' }, query),
   ),
-  bytes(byteOperations.downloadArtifact, (gateway, exchange, { repository, id }) =>
-    download(gateway, exchange, repository, { by: 'id', id }),
+  bytes(byteOperations.downloadArtifact, (gateway, exchange, { repository, id }, { sha256sum }) =>
+    download(gateway, exchange, repository, { by: 'id', id }, sha256sum),
   ),
+  bytes(byteOperations.downloadChunkIndex, downloadChunkIndex),
+  bytes(byteOperations.downloadRanges, downloadRanges),
+  bytes(byteOperations.listEntries, listEntries),
+  bytes(byteOperations.downloadEntry, downloadEntry),
   bytes(byteOperations.uploadPart, putPart),
 ];
 

@@ -66,7 +66,7 @@ export class StreamGroup {
   }
 
   remove(stream: Stream): void {
-    this.#unreportedBytes += stream.moved - (this.#moving.get(stream) ?? 0);
+    this.#unreportedBytes += stream.moved + stream.credit - (this.#moving.get(stream) ?? 0);
     this.#moving.delete(stream);
     this.running.delete(stream);
   }

@@ -41,6 +41,8 @@ export class Stream {
   readonly facts: StreamFacts;
   readonly flow: Flow;
   waiting = false;
+  /** Bytes that count towards its transfer's completion, though they did not move. */
+  credit = 0;
   #id: string | undefined;
   #meter: RateMeter | undefined;
 

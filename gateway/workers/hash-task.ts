@@ -1,8 +1,12 @@
 import { createHash, type Hash } from 'node:crypto';
 import type { MessagePort } from 'node:worker_threads';
+import { damaged } from '../../shared/errors.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
 import { MiB } from '../../shared/limits.js';
+import { ChunkIndexer } from '../../shared/node/delta/chunk-index.js';
 import { BlockIndexer } from '../../shared/node/store/block-index.js';
 import { CACHED_BYTES } from '../../shared/node/store/local/page-cache.js';
+import { writePagedSidecar } from '../../shared/node/store/paged-sidecar.js';
 import { type PlacedSegment, placeSegments, type Segment, sizeOf } from '../../shared/node/store/segments.js';
 import type { Store } from '../../shared/node/store/store.js';
 import { lengthOf, MemoryBudget } from './memory-budget.js';
@@ -15,6 +19,10 @@ export type NextSegment = Segment | 'finish' | 'abort';
 export interface IncrementalTask extends Omit<ReadTask, 'segments'> {
   /** Where the segments come from, one by one. */
   arrivals: MessagePort;
+}
+
+export interface ChunkTask extends ReadTask {
+  blob: StoredBlob;
 }
 
 /** Both come from one reading, so the index is right if the SHA-256 is. */
@@ -37,6 +45,7 @@ class Hasher {
   constructor(
     private readonly store: Store,
     private readonly throttle: Throttle,
+    private readonly chunkIndexer?: ChunkIndexer,
   ) {}
 
   async add(segments: readonly PlacedSegment[]): Promise<void> {
@@ -71,6 +80,7 @@ class Hasher {
   #update(bytes: Buffer): void {
     this.#hash.update(bytes);
     this.#indexer?.update(bytes);
+    this.chunkIndexer?.update(bytes);
   }
 }
 
@@ -79,6 +89,18 @@ async function hashBlob({ location, segments, port }: ReadTask): Promise<Hashed>
   const hasher = new Hasher(await storeOfThread(location), throttle);
   await budget.run(lengthOf(sizeOf(segments)), BYTES_PER_TASK, throttle.signal, () => hasher.add(segments));
   return hasher.digest();
+}
+
+async function indexChunks({ location, segments, port, blob }: ChunkTask): Promise<void> {
+  const [throttle, store] = [new Throttle(port), await storeOfThread(location)];
+  await budget.run(lengthOf(blob.size), 2 * BYTES_PER_TASK, throttle.signal, async () => {
+    const indexer = new ChunkIndexer();
+    const hasher = new Hasher(store, throttle, indexer);
+    await hasher.add(segments);
+    if (hasher.digest().sha256 !== blob.sha256) throw damaged('they no longer have their SHA-256');
+    // The sweeper may have removed the blob while it was read, and will not come again.
+    if (await store.inspect(blob.id)) await writePagedSidecar(store, blob, 'chunks', indexer.digest());
+  });
 }
 
 /** It mostly waits for the next segment, so it stays outside the budget. The gateway runs only a few. */
@@ -102,4 +124,8 @@ export function hashTask(task: ReadTask): Promise<TaskResult<Hashed>> {
 
 export function incrementalHashTask(task: IncrementalTask): Promise<TaskResult<Hashed>> {
   return resultOf(hashArrivals(task));
+}
+
+export function chunkIndexTask(task: ChunkTask): Promise<TaskResult<void>> {
+  return resultOf(indexChunks(task));
 }

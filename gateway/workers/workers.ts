@@ -1,5 +1,6 @@
 import { availableParallelism } from 'node:os';
 import type { MessagePort } from 'node:worker_threads';
+import type { StoredBlob } from '../../shared/internal/call.js';
 import type { CheckedPackage } from '../../shared/node/archive/check.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import { type PlacedSegment, sizeOf } from '../../shared/node/store/segments.js';
@@ -92,6 +93,13 @@ export class Workers {
   hashIncrementally(arrivals: MessagePort, signal: AbortSignal): Promise<HashTasks.Hashed> {
     return withThrottle(this.#flow(), { signal }, (port) =>
       this.#hashers.run('incrementalHashTask', { location: this.location, port, arrivals }, [port, arrivals]),
+    );
+  }
+
+  /** Stores a blob's chunk index. This reading is not shaped, since every delta of the blob waits for it. */
+  indexChunks(segments: readonly PlacedSegment[], blob: StoredBlob): Promise<void> {
+    return withThrottle(undefined, {}, (port) =>
+      this.#hashers.run('chunkIndexTask', { location: this.location, segments, port, blob }, [port]),
     );
   }
 

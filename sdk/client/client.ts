@@ -1,10 +1,12 @@
 import { z } from 'zod';
+import type { PackageEntry } from '../../shared/api/bytes.js';
 import type { Artifact, AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import type { Job } from '../../shared/api/jobs.js';
 import type { Transfer } from '../../shared/api/transfers.js';
 import type { Part, Upload, UploadDescriptor } from '../../shared/api/uploads.js';
 import type { ByteRange } from '../downloads/checks.js';
-import { type ArtifactRef, Download, openOnce } from '../downloads/download.js';
+import { type ArtifactRef, Download, type EntryOption, openOnce } from '../downloads/download.js';
+import { listEntries } from '../downloads/entries.js';
 import { type Api, createApi, createListings, type Listings } from '../http/api.js';
 import type { Connection } from '../http/connection.js';
 import { readAnswer } from '../http/replies.js';
@@ -32,7 +34,7 @@ export interface DownloadOptions extends SignalOption {
   range?: ByteRange | undefined;
 }
 
-export interface VerifiedDownloadOptions extends TransferOptions {
+export interface VerifiedDownloadOptions extends TransferOptions, EntryOption {
   /** The start of the file, saved earlier. It is hashed again, and the stream yields only the rest. */
   prefix?: Blob | undefined;
 }
@@ -151,6 +153,11 @@ export class BaseClient {
   /** Ends an unfinished session, and frees its space. */
   async cancel(repository: string, uploadId: string, options?: AbortSignal | SignalOption): Promise<void> {
     await this.api.cancelUpload({ repository, id: uploadId }, optionsOf(options));
+  }
+
+  /** A package's files, folders and links, in the archive's order. It retries. */
+  listEntries(repository: string, artifactId: string, options: RetryOptions = {}): AsyncGenerator<PackageEntry, void> {
+    return listEntries(this.connection, { repository, id: artifactId }, options);
   }
 
   /** Makes one request for an artifact's bytes or a range of them. Their hash is not checked. */

@@ -10,6 +10,7 @@ export type {
   Status,
 } from '../../shared/api/catalog.js';
 export type { Backup } from '../../shared/api/backups.js';
+export type { PackageEntry } from '../../shared/api/bytes.js';
 export type { Import, ImportedItem } from '../../shared/api/imports.js';
 export type { Page } from '../../shared/api/fields.js';
 export type { AuditRecord, Event } from '../../shared/api/history.js';
@@ -31,7 +32,7 @@ export type { Webhook } from '../../shared/api/webhooks.js';
 export type { Api, CallOptions, Listings } from '../http/api.js';
 export type { CompleteOptions, DownloadOptions, VerifiedDownloadOptions } from './client.js';
 export type { ByteRange } from '../downloads/checks.js';
-export type { ArtifactRef } from '../downloads/download.js';
+export type { ArtifactRef, EntryOption } from '../downloads/download.js';
 export { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '../errors.js';
 export type { FeedStep, FollowOptions } from './feed.js';
 export type { JobOptions } from './jobs.js';

@@ -1,7 +1,7 @@
 import { stat } from 'node:fs/promises';
 import type { AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import { BaseClient } from '../client/client.js';
-import { type ArtifactRef, Download } from '../downloads/download.js';
+import { type ArtifactRef, Download, type EntryOption } from '../downloads/download.js';
 import { SluiceClientError } from '../errors.js';
 import { Connection } from '../http/connection.js';
 import type { ClientOptions, TokenSource, TransferOptions } from '../options.js';
@@ -69,7 +69,7 @@ export class SluiceClient extends BaseClient {
 
   /**
    * Downloads an artifact to the path `out`, which only ever names checked and synced bytes. After a failure or an
-   * abort, the same call continues from what was saved beside it.
+   * abort, the same call continues from what was saved beside it. It fetches only what an older copy lacks.
    */
   async downloadFile(
     repository: string,
@@ -78,14 +78,14 @@ export class SluiceClient extends BaseClient {
     options: FileDownloadOptions = {},
   ): Promise<DownloadedFile> {
     const download = await Download.prepare(this.connection, repository, artifact, options);
-    return downloadToFile(download, out, options.force ?? false);
+    return downloadToFile(download, out, options);
   }
 
   /** `downloadVerified` as plain chunks, for `pipeline` or `for await`, without the cost of a web stream. */
   async *downloadChunks(
     repository: string,
     artifact: ArtifactRef,
-    options: TransferOptions = {},
+    options: TransferOptions & EntryOption = {},
   ): AsyncGenerator<Uint8Array, void> {
     const download = await Download.prepare(this.connection, repository, artifact, options);
     yield* download.chunks(undefined);

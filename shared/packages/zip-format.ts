@@ -9,7 +9,7 @@ export const END = { signature: 0x06054b50, length: 22 };
 
 export const METHOD = { stored: 0, deflate: 8, deflate64: 9 };
 export const FLAG = { encrypted: 0x1, dataDescriptor: 0x8, strongEncryption: 0x40, utf8: 0x800 };
-export const EXTRA = { zip64: 0x0001, timestamp: 0x5455, unicodePath: 0x7075 };
+export const EXTRA = { zip64: 0x0001, ntfs: 0x000a, timestamp: 0x5455, oldUnix: 0x5855, unicodePath: 0x7075 };
 
 /** A field that holds its highest value has its real one in a ZIP64 record. */
 export const MAX_16 = 0xffff;

@@ -4,16 +4,19 @@ import { dirname } from 'node:path';
 import { unlessMissing } from '../../../shared/errors.js';
 import { syncDirectory } from '../../../shared/node/files.js';
 import { type FolderLock, lockFolder } from '../../../shared/node/lock.js';
-import type { Download } from '../../downloads/download.js';
+import type { Download, EntryOption } from '../../downloads/download.js';
 import { SluiceClientError, SluiceIntegrityError } from '../../errors.js';
 import type { TransferOptions } from '../../options.js';
 import { fileSource } from '../files/source.js';
 import { appendDurably } from './append.js';
+import { Delta } from './delta.js';
 import { discard, savedStart, type Staging, stagingOf, startAfresh } from './staging.js';
 
-export interface FileDownloadOptions extends TransferOptions {
+export interface FileDownloadOptions extends TransferOptions, EntryOption {
   /** Replace a regular file that holds other bytes. Its permissions are kept. */
   force?: boolean | undefined;
+  /** An older copy, whose bytes need not be fetched again. Default: the file that is replaced. `false` fetches all. */
+  base?: string | false | undefined;
 }
 
 export interface DownloadedFile {
@@ -21,9 +24,11 @@ export interface DownloadedFile {
   downloaded: boolean;
   /** How many bytes an earlier run had saved. */
   resumedFrom: number;
+  /** How many bytes came from the older copy. */
+  reusedBytes: number;
 }
 
-const UP_TO_DATE: DownloadedFile = Object.freeze({ downloaded: false, resumedFrom: 0 });
+const UP_TO_DATE: DownloadedFile = Object.freeze({ downloaded: false, resumedFrom: 0, reusedBytes: 0 });
 
 async function isComplete(download: Download, out: string): Promise<boolean> {
   const seen = await unlessMissing(stat(out));
@@ -40,13 +45,13 @@ async function replaceable(out: string, force: boolean): Promise<Stats | undefin
 }
 
 /** Brings the part file to the whole, checked and synced artifact, and gives the offset at which it went on. */
-async function fill(download: Download, staging: Staging, replaced: Stats | undefined): Promise<number> {
+async function fill(download: Download, staging: Staging, replaced: Stats | undefined, delta: Delta | undefined): Promise<number> {
   const start = await savedStart(staging, download.target);
   if (!start) await startAfresh(staging, download.target);
   const mode = replaced && replaced.mode & 0o777;
   const part = await open(staging.part, start ? 'a' : 'ax', mode && mode | 0o600);
   try {
-    await appendDurably(part, download.chunks(start));
+    await appendDurably(part, download.chunks(start, delta && ((offset) => delta.remainder(offset))));
     if (mode !== undefined) await part.chmod(mode);
     return start?.size ?? 0;
   } catch (error) {
@@ -65,7 +70,8 @@ async function requireSoleWriter(lock: FolderLock, { part }: Staging, size: numb
 }
 
 /** Downloads beside `out`, and gives the file that name only once it is checked and on the disk. */
-export async function downloadToFile(download: Download, out: string, force: boolean): Promise<DownloadedFile> {
+export async function downloadToFile(download: Download, out: string, { force = false, base = out }: FileDownloadOptions): Promise<DownloadedFile> {
+  const delta = base === false ? undefined : new Delta(download, base);
   const staging = stagingOf(out);
   // What is there is judged before the lock, which a read-only folder would not allow.
   const found = await unlessMissing(lstat(out));
@@ -81,7 +87,7 @@ export async function downloadToFile(download: Download, out: string, force: boo
   try {
     // The lock's last holder may have finished this very download.
     if (!found && (await isComplete(download, out))) return UP_TO_DATE;
-    resumedFrom = await fill(download, staging, await replaceable(out, force));
+    resumedFrom = await fill(download, staging, await replaceable(out, force), delta);
     // A download can take hours, in which someone else may have taken the name.
     await replaceable(out, force);
     await requireSoleWriter(lock, staging, download.target.size);
@@ -91,5 +97,5 @@ export async function downloadToFile(download: Download, out: string, force: boo
     await lock.release();
   }
   if (process.platform !== 'win32') await syncDirectory(dirname(out));
-  return { downloaded: true, resumedFrom };
+  return { downloaded: true, resumedFrom, reusedBytes: delta?.reusedBytes ?? 0 };
 }

@@ -1,6 +1,6 @@
 import { closeSync, fstatSync, openSync, readSync, type Stats } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { chunkLength, MAX_CHUNK_BYTES } from '../../../shared/chunking.js';
+import { chunkLength, DEFLATE_CHUNKS } from '../../../shared/chunking.js';
 import { checkTotal, CONTENT_FOLDER, entryRefusal } from '../../../shared/packages/entries.js';
 import { Symlinks } from '../../../shared/packages/symlinks.js';
 import { MODE } from '../../../shared/packages/zip-format.js';
@@ -14,7 +14,7 @@ export const FIXED_TIME = new Date(Date.UTC(2000, 0, 1));
 
 const NOTHING = Buffer.alloc(0);
 const USUAL_FOLDER_MODES = [0o755, 0o775].map((mode) => MODE.folder | mode);
-const READ_BYTES = 4 * MAX_CHUNK_BYTES;
+const READ_BYTES = 4 * DEFLATE_CHUNKS.most;
 /** Between so many, the program's other work gets a turn. */
 const ITEMS_PER_TURN = 256;
 
@@ -84,8 +84,8 @@ function* readChunks(path: string, { size, mtimeMs }: Stats): Generator<Buffer> 
       for (let filled = 0, count; filled < rest.length; filled += count)
         if ((count = readSync(file, rest, filled, rest.length - filled, position + filled)) === 0) throw changed();
       // What may not hold a whole chunk is read again with what follows.
-      while (rest.length >= MAX_CHUNK_BYTES || (rest.length > 0 && position + rest.length === size)) {
-        const length = chunkLength(rest);
+      while (rest.length >= DEFLATE_CHUNKS.most || (rest.length > 0 && position + rest.length === size)) {
+        const length = chunkLength(rest, DEFLATE_CHUNKS);
         yield rest.subarray(0, length);
         [rest, position] = [rest.subarray(length), position + length];
       }

@@ -1,6 +1,6 @@
 import { promisify } from 'node:util';
 import { constants, deflateRaw, deflateRawSync } from 'node:zlib';
-import { MIN_CHUNK_BYTES } from '../../../shared/chunking.js';
+import { DEFLATE_CHUNKS } from '../../../shared/chunking.js';
 import { KiB } from '../../../shared/limits.js';
 
 const LEVEL = 4;
@@ -12,7 +12,7 @@ const deflate = promisify(deflateRaw);
 
 /** Deflating is slowest on data that is compressed already, so a large chunk is tried on samples first. */
 function shrinks(chunk: Buffer): boolean {
-  if (chunk.length < MIN_CHUNK_BYTES) return true;
+  if (chunk.length < DEFLATE_CHUNKS.least) return true;
   const starts = SAMPLED_AT.map((part) => Math.floor(part * chunk.length));
   const samples = Buffer.concat(starts.map((start) => chunk.subarray(start, start + SAMPLE_BYTES)));
   return deflateRawSync(samples, { level: constants.Z_BEST_SPEED }).length < 0.98 * samples.length;

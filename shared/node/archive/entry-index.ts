@@ -6,10 +6,10 @@
 // A page holds the offset of its first entry within the directory (32 bits, little-endian), then a SHA-256 for each entry,
 // or zeros for one that was not unpacked, and then its checksum.
 // Names stay in the directory: up to 256 MiB of them would not fit in memory.
-import { createHash } from 'node:crypto';
 import { sparseArray } from '../../packages/sparse-array.js';
+import { pageChecksum, UnusableIndex } from '../store/paged-sidecar.js';
 import type { Directory } from './directory.js';
-import { readEntry } from './records.js';
+import { type Entry, readEntry } from './records.js';
 import type { ReadWindow } from './source.js';
 
 const HASH_BYTES = 32;
@@ -20,11 +20,6 @@ const PAGES_PER_READ = 16;
 
 function headerOf(sha256: string, count: number): Buffer {
   return Buffer.from(`sluice-entries 1 ${sha256} ${String(count).padStart(7, '0')}\n`);
-}
-
-/** It covers the header and the page's number, so a page is good only in its own place in its own package's index. */
-function checksumOf(header: Buffer, page: number, body: Buffer): Buffer {
-  return createHash('sha256').update(header).update(`${page}\n`).update(body).digest();
 }
 
 function lengthOfPages(count: number): number {
@@ -65,7 +60,7 @@ export class EntryIndexBuilder {
 
   finish(): Buffer {
     for (const { page, body, checksum } of pagesIn(this.#bytes.subarray(this.#header.length), 0))
-      checksumOf(this.#header, page, body).copy(checksum);
+      pageChecksum(this.#header, page, body).copy(checksum);
     return this.#bytes;
   }
 
@@ -75,18 +70,9 @@ export class EntryIndexBuilder {
   }
 }
 
-/** The index is missing, damaged or another package's. That says nothing about the package, from which it can be rebuilt. */
-export class UnusableIndex extends Error {
-  override readonly name = 'UnusableIndex';
-}
-
-export interface IndexedEntry {
+export interface IndexedEntry extends Entry {
   /** Its place in the central directory. */
   index: number;
-  name: string;
-  size: number;
-  /** The Unix type and permissions, or 0 where the packer gave none. */
-  mode: number;
   /** Missing for an entry that is neither stored nor deflated. */
   sha256: string | undefined;
 }
@@ -119,11 +105,11 @@ export class EntryIndex {
     for await (const { page, body } of this.#pages(Math.floor(first / PAGE_ENTRIES))) {
       let position = this.directory.start + body.readUInt32LE(0);
       for (let at = OFFSET_BYTES, index = page * PAGE_ENTRIES; at < body.length; at += HASH_BYTES, index++) {
-        const { name, size, mode, end } = await readEntry(window, position);
+        const entry = await readEntry(window, position);
         const hash = body.subarray(at, at + HASH_BYTES);
         if (index >= first)
-          yield { index, name, size, mode, sha256: hash.some(Boolean) ? hash.toString('hex') : undefined };
-        position = end;
+          yield { ...entry, index, sha256: hash.some(Boolean) ? hash.toString('hex') : undefined };
+        position = entry.end;
       }
     }
   }
@@ -138,7 +124,7 @@ export class EntryIndex {
       const bytes = await this.read(header.length + at, length);
       if (bytes.length < length) throw new UnusableIndex('The entry index is cut short.');
       for (const { page, body, checksum } of pagesIn(bytes, at / PAGE_BYTES)) {
-        if (!checksum.equals(checksumOf(header, page, body)))
+        if (!checksum.equals(pageChecksum(header, page, body)))
           throw new UnusableIndex(`Page ${page} of the entry index does not match its checksum.`);
         yield { page, body };
       }

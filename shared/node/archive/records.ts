@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { crc32, inflateRawSync } from 'node:zlib';
 import { SluiceError } from '../../errors.js';
 import { KiB } from '../../limits.js';
+import { entryRefusal, segmentsOf } from '../../packages/entries.js';
 import { quote } from '../../quote.js';
 import { DIRECTORY_RECORD, EXTRA, FLAG, LOCAL_HEADER, MAX_32, METHOD, MODE } from '../../packages/zip-format.js';
 import { malformedZip, type ReadWindow } from './source.js';
@@ -21,7 +22,10 @@ export interface Entry extends Header {
   /** Where this record starts. */
   position: number;
   localHeader: number;
+  /** The Unix type and permissions, or 0 where the packer gave none. */
   mode: number;
+  /** In milliseconds since 1970. */
+  modified: number;
   isSymlink: boolean;
   crc: number;
   size: number;
@@ -44,7 +48,7 @@ export async function readEntry(window: ReadWindow, position: number): Promise<E
   const extraEnd = nameEnd + fixed.readUInt16LE(30);
   const record = await window.read(position, extraEnd);
 
-  const { name, names, widen } = readNameAndExtra(record, DIRECTORY_RECORD.length, nameEnd);
+  const { name, names, seconds, widen } = readNameAndExtra(record, DIRECTORY_RECORD.length, nameEnd);
   return {
     name,
     names,
@@ -53,12 +57,34 @@ export async function readEntry(window: ReadWindow, position: number): Promise<E
     encrypted: (record.readUInt16LE(8) & ENCRYPTED) !== 0,
     method: record.readUInt16LE(10),
     mode: record.readUInt16LE(40),
+    modified: seconds === undefined ? dosTime(record.readUInt16LE(14), record.readUInt16LE(12)) : seconds * 1000,
     isSymlink: (record.readUInt16LE(40) & MODE.typeMask) === MODE.symlink,
     crc: record.readUInt32LE(16),
     size: widen(record.readUInt32LE(24)),
     storedSize: widen(record.readUInt32LE(20)),
     localHeader: widen(record.readUInt32LE(42)),
   };
+}
+
+/** It names no time zone, and is taken for UTC, so that every machine reads it alike. */
+function dosTime(date: number, time: number): number {
+  return Date.UTC(1980 + (date >> 9), ((date >> 5) & 15) - 1, date & 31, time >> 11, (time >> 5) & 63, (time & 31) * 2);
+}
+
+export function typeOf({ name, mode, size, isSymlink }: Entry): 'file' | 'folder' | 'link' {
+  if (isSymlink) return 'link';
+  return /[\\/]$/.test(name) || ((mode & MODE.typeMask) === MODE.folder && size === 0) ? 'folder' : 'file';
+}
+
+/** Its place in the archive, by its Unicode name if it has two. */
+export function segmentsOfEntry({ name, names }: Entry): string[] {
+  return segmentsOf(names.at(-1) ?? name);
+}
+
+export function requireUnpackable({ name, method }: Entry): void {
+  if (method === METHOD.stored || method === METHOD.deflate) return;
+  const problem = `is compressed by method ${method}, and Sluice unpacks only Deflate. Pack it again with "sluice pack"`;
+  throw entryRefusal('unsupported_method', name, problem);
 }
 
 /** Gives nothing when no local header starts there. */
@@ -92,14 +118,17 @@ function readNameAndExtra(
   record: Buffer,
   nameStart: number,
   nameEnd: number,
-): { name: string; names: string[]; widen: (value: number) => number } {
+): { name: string; names: string[]; seconds: number | undefined; widen: (value: number) => number } {
   const rawName = record.subarray(nameStart, nameEnd);
   const name = decodeName(rawName);
   let unicodeName = name;
   let zip64: Buffer | undefined;
+  let seconds: number | undefined;
 
   for (let at = nameEnd; at + 4 <= record.length; at += 4 + record.readUInt16LE(at + 2)) {
     const id = record.readUInt16LE(at);
+    const hasTime = id === EXTRA.timestamp && record.readUInt16LE(at + 2) >= 5 && at + 9 <= record.length;
+    if (hasTime && (record.readUInt8(at + 4) & 1) === 1) seconds = record.readInt32LE(at + 5);
     if (id !== EXTRA.zip64 && id !== EXTRA.unicodePath) continue;
     const field = record.subarray(at + 4, at + 4 + record.readUInt16LE(at + 2));
     if (id === EXTRA.zip64 ? zip64 !== undefined : unicodeName !== name) {
@@ -117,7 +146,7 @@ function readNameAndExtra(
     used += 8;
     return Number(zip64.readBigUInt64LE(used - 8));
   };
-  return { name, names: unicodeName === name ? [name] : [name, unicodeName], widen };
+  return { name, names: unicodeName === name ? [name] : [name, unicodeName], seconds, widen };
 }
 
 /** Different bytes give different strings: those of a legacy code page become lone surrogates, as UTF-8 never does. */

@@ -22,8 +22,8 @@ export function pathOfKey(key: string): string {
   return `${key.slice(0, 2)}/${key}`;
 }
 
-/** What is derived from a blob's bytes, and lies beside them: its block index, and the index of a package's entries. */
-export const SIDECARS = ['blocks', 'entries'] as const;
+/** What is derived from a blob's bytes, and lies beside them: the indexes of its blocks, of a package's entries and of its chunks. */
+export const SIDECARS = ['blocks', 'entries', 'chunks'] as const;
 export type Sidecar = (typeof SIDECARS)[number];
 
 export function pathOfSidecar(key: string, sidecar: Sidecar): string {
