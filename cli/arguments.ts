@@ -97,12 +97,12 @@ export function parseExpiry(text: string, now: number): string {
   throw usageError('An expiry is a span (12h, 90d, 4w), a day (2030-01-31) or a time (2030-01-31T12:00:00Z).');
 }
 
-/** Reads a token's life, such as `90`, `15m` or `2h`, as seconds. */
-export function parseTtl(text: string): number {
+/** Reads a token's life or another flag's time, such as `90`, `15m` or `2h`, as seconds. */
+export function parseTtl(text: string, flag = '--ttl'): number {
   const [, count, unit = ''] = /^(\d+) ?([a-z]?)$/.exec(text.trim().toLowerCase()) ?? [];
   const seconds = Number(count) * (SECONDS_PER_UNIT.get(unit) ?? 0);
   if (seconds >= 1 && seconds <= MAX_TOKEN_SECONDS) return seconds;
-  throw usageError('--ttl is a number of seconds or a span such as 15m or 2h, from 1s to 24h.');
+  throw usageError(`${flag} is a number of seconds or a span such as 15m or 2h, from 1s to 24h.`);
 }
 
 /** For an option that takes a whole number from 1 to `most`. */

@@ -19,7 +19,15 @@ export function attemptsOption(): Option {
 }
 
 export function ttlOption(otherwise: string): Option {
-  return new Option('--ttl <span>', `the token's life, from 1s to 24h (default: ${otherwise})`).argParser(parseTtl);
+  return new Option('--ttl <span>', `the token's life, from 1s to 24h (default: ${otherwise})`).argParser((text) =>
+    parseTtl(text),
+  );
+}
+
+export function timeoutOption(description: string, minutes: number): Option {
+  return new Option('--timeout <span>', description)
+    .argParser((text) => parseTtl(text, '--timeout'))
+    .default(minutes * 60, `${minutes}m`);
 }
 
 export function jobsOption(): Option {

@@ -12,6 +12,7 @@ import { addExplainCommand } from './commands/explain.js';
 import { addGetCommand } from './commands/get.js';
 import { addGrantCommands } from './commands/grant.js';
 import { addGroupCommands } from './commands/group.js';
+import { addInstallCommand, addUnpackCommand } from './commands/install.js';
 import { addIssuerCommands } from './commands/issuer.js';
 import { addJobCommands } from './commands/job.js';
 import { addKeyCommands } from './commands/key.js';
@@ -33,6 +34,7 @@ import { addRepoCommands } from './commands/repo.js';
 import { addSearchCommands } from './commands/search.js';
 import { addRetentionCommands } from './commands/retention.js';
 import { addAcceptRollbackCommand, addKeptCommands } from './commands/rollback.js';
+import { addRolloutCommand } from './commands/rollout.js';
 import { addServerCommands } from './commands/server.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
 import { addSsoCommands } from './commands/sso.js';
@@ -82,9 +84,15 @@ export function createProgram(args: string[]): Command {
   if (args.every((arg) => arg.startsWith('-'))) program.version(ownVersion());
 
   program.commandsGroup('Files and packages:');
-  [addPutCommand, addGetCommand, addLsCommand, addPublishCommand, addFetchCommand, addUploadCommands].forEach((add) =>
-    add(program),
-  );
+  [
+    addPutCommand,
+    addGetCommand,
+    addLsCommand,
+    addPublishCommand,
+    addFetchCommand,
+    addInstallCommand,
+    addUploadCommands,
+  ].forEach((add) => add(program));
   addTreeCommands(program);
   program.commandsGroup('Catalog and releases:');
   [
@@ -93,6 +101,7 @@ export function createProgram(args: string[]): Command {
     addPropertyCommands,
     addReleaseCommands,
     addStageCommands,
+    addRolloutCommand,
     addCollectionCommands,
     addRefCommands,
   ].forEach((add) => add(program));
@@ -121,6 +130,7 @@ export function createProgram(args: string[]): Command {
   addMigrationCommands(program.commandsGroup('Moving in and out:'));
   program.commands.forEach(addConnectionFlags);
   addPackCommand(program.commandsGroup('Files and packages:'));
+  addUnpackCommand(program);
   addServerCommands(program.commandsGroup('Servers:'));
   addBackupCommands(program, addConnectionFlags);
   addMoveStoreCommand(program);

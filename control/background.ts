@@ -1,6 +1,6 @@
 import type { Logger } from '../shared/node/log.js';
 import { Loop } from '../shared/node/loop.js';
-import { continueReindexing } from './catalog/index.js';
+import { continueReindexing, forgetOldHosts, RolloutStepper } from './catalog/index.js';
 import {
   downloadedArtifacts,
   forgetExpiredSignIns,
@@ -79,6 +79,7 @@ export function startBackgroundWork(
     return new Loop(name, () => (isPutOff ? UNCONFIRMED_MS : pauseMs), stepIfConfirmed, log);
   }
   const jobRunner = new CatalogJobRunner(database, log);
+  const rolloutStepper = new RolloutStepper(database);
   const loops = [
     new Loop(
       'comparing the database with the marks',
@@ -97,6 +98,7 @@ export function startBackgroundWork(
     }),
     every(QUEUE_MS, 'delivering webhooks', () => webhookSender.takeDue()),
     every(SECOND_MS, 'concluding a verification', () => concludeVerification(database)),
+    every(SECOND_MS, 'stepping rollouts', () => rolloutStepper.takeDue()),
     every(5 * SECOND_MS, 'reconciling uploads', () => reconcileUploads(database)),
     every(5 * SECOND_MS, 'reconciling imports', () => reconcileImports(database)),
     every(5 * SECOND_MS, 'scheduling the scrub', () => scheduleScrub(database)),
@@ -115,6 +117,7 @@ export function startBackgroundWork(
     }),
     every(MINUTE_MS, 'forgetting old records', () => forgetOldRecords(database)),
     every(10 * MINUTE_MS, 'forgetting downloads', () => forgetOldDownloads(database.leases)),
+    every(60 * MINUTE_MS, 'forgetting hosts', () => forgetOldHosts(database.leases)),
     every(MINUTE_MS, 'forgetting gateways', () => forgetSilentGateways(database.leases)),
   ];
   return {

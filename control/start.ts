@@ -20,7 +20,7 @@ import {
   publicHandlers,
 } from './api/index.js';
 import { startBackgroundWork } from './background.js';
-import { forgetCompiledSchemas, refreshEntries } from './catalog/index.js';
+import { forgetCompiledSchemas, refreshEntries, touchPackages } from './catalog/index.js';
 import { WebhookSender } from './journal/index.js';
 import { Database, migrate, readInstallationId } from './platform/index.js';
 import { revokeStaleTransfers } from './transfers/index.js';
@@ -38,6 +38,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
   const database = new Database(settings.database, {
     revokeTransfers: revokeStaleTransfers,
     indexArtifacts: refreshEntries,
+    touchPackages,
   });
   try {
     await migrate(database.writes);

@@ -74,9 +74,20 @@ export class SluiceIntegrityError extends Error {
 }
 
 export type ClientErrorCode =
-  'invalid_argument' | 'size_mismatch' | 'file_changed' | 'file_exists' | 'not_a_file' | 'file_locked';
+  | 'invalid_argument'
+  | 'size_mismatch'
+  | 'file_changed'
+  | 'file_exists'
+  | 'not_a_file'
+  | 'file_locked'
+  | 'folder_in_use'
+  | 'no_space'
+  | 'unusable_package'
+  | 'not_installed'
+  | 'drifted'
+  | 'hook_failed';
 
-/** The fault is on this side: an argument or a local file. */
+/** The fault is on this side: an argument, a local file, or an install's own command. */
 export class SluiceClientError extends Error {
   override readonly name = 'SluiceClientError';
 

@@ -18,9 +18,9 @@ export interface Wait {
 export interface Progress {
   /**
    * `hashing` reads local bytes: a file before it is sent, or the saved start of a download. `verifying` is the server's
-   * check of an upload in parts.
+   * check of an upload in parts. `unpacking` writes an install's files.
    */
-  phase: 'hashing' | 'sending' | 'verifying' | 'receiving';
+  phase: 'hashing' | 'sending' | 'verifying' | 'receiving' | 'unpacking';
   /** While `sending`: the bytes that the server has confirmed, each counted once. */
   doneBytes: number;
   /** While `sending`: the bytes that have gone out and are not confirmed yet. Falls back at a retry. */

@@ -107,6 +107,15 @@ export const MAX_RETENTION_RULES = 100;
 export const MAX_KEPT_FOLDERS = 10_000;
 export const MAX_DECLARED_STAGES = 100;
 export const MAX_STAGES_PER_VERSION = 1000;
+export const MAX_KEPT_VERSIONS = 100;
+export const MAX_ROLLOUT_STEPS = 10;
+/** Of one principal, in one stage of one package. */
+export const MAX_HOSTS = 10_000;
+export const MAX_PROBLEM_LENGTH = 500;
+/** A watcher reports this often, and a host is silent once it has missed three reports. */
+export const HOST_REPORT_SECONDS = 30;
+export const HOST_SILENT_SECONDS = 3 * HOST_REPORT_SECONDS;
+export const FORGOTTEN_HOST_DAYS = 30;
 export const MAX_PROMOTIONS = 100;
 
 /** The free space that an S3 store reports, since S3 does not tell. */

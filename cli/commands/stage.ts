@@ -25,10 +25,23 @@ interface ChangeFlags {
   from?: string;
 }
 
+interface PutFlags extends ChangeFlags {
+  percent?: string;
+  maxFailures?: string;
+}
+
 const NOTHING = 'nothing';
 
 export function describeStage({ repository, group, name, stage, serves }: Stage): string {
   return `${stage} of ${repository}:${formatIdentity({ group, name })} serves ${serves?.version ?? NOTHING}`;
+}
+
+export function describeRollout({ rollout }: Stage): string[] {
+  if (!rollout) return [];
+  const { artifact, percent, steps, halted } = rollout;
+  if (halted !== null) return [`The rollout of ${artifact.version} has halted at ${percent}%. ${halted}`];
+  const later = steps.filter((step) => step > percent).map((step) => `, then ${step}%`);
+  return [`${artifact.version} goes to ${percent}% of the hosts${later.join('')}`];
 }
 
 /** The change that follows sends this stage's version, so it fails if someone else's comes between. */
@@ -57,13 +70,15 @@ async function openVersion(
   return { ...opened, before: await lookAt(context, client, artifact, stage, flags) };
 }
 
-async function put(context: Context, text: string, stage: string, flags: ChangeFlags): Promise<Outcome> {
+async function put(context: Context, text: string, stage: string, flags: PutFlags): Promise<Outcome> {
   const { client, artifact, options, before } = await openVersion(context, text, stage, flags);
+  const { reason, percent, maxFailures } = flags;
   const value = await client.api.stageVersion(
-    { ...at(artifact), stage, reason: flags.reason },
+    { ...at(artifact), stage, reason, percent: percent?.replace(/[%\s]/g, ''), maxFailures },
     { ...options, ifMatch: before.version },
   );
   if (value.flagged) context.status.note('Another copy of these bytes has been quarantined. "sluice show" says why.');
+  if (value.stage.rollout) return { value, lines: [describeStage(value.stage), ...describeRollout(value.stage)] };
   const replaced = before.serves && before.serves.id !== value.id ? `, in place of ${before.serves.version}` : '';
   return { value, lines: [`${nameOf(value)} is at the top of ${stage}${replaced}`] };
 }
@@ -85,9 +100,19 @@ async function remove(context: Context, text: string, stage: string, flags: Chan
 async function rollBack(context: Context, text: string, stage: string, flags: ChangeFlags): Promise<Outcome> {
   const { repository, group, name } = parsePackageName(text);
   const client = await context.connect();
-  const { serves, previous, version } = await lookAt(context, client, { repository, group, name }, stage, flags);
+  const { serves, previous, rollout, version } = await lookAt(
+    context,
+    client,
+    { repository, group, name },
+    stage,
+    flags,
+  );
   // Otherwise the server refuses, and says why.
-  if (serves && previous)
+  if (serves && rollout)
+    await context.confirm(
+      `End the rollout of ${rollout.artifact.version} in ${stage}, whose hosts go back to ${serves.version}`,
+    );
+  else if (serves && previous)
     await context.confirm(`Roll ${stage} of ${text} back from ${serves.version} to ${previous.version}`);
   const body = { group, name, stage, reason: flags.reason };
   const value = await client.api.rollBackStage({ repository, body }, { signal: context.signal, ifMatch: version });
@@ -98,10 +123,10 @@ async function listRepository(context: Context, repository: string, stage: strin
   const client = await context.connect();
   return listing(client.all.listRepositoryStages({ repository, stage }, { signal: context.signal }), {
     header: ['PACKAGE', 'STAGE', 'SERVES', 'STATUS', 'PREVIOUS', 'CHANGED', 'BY'],
-    cells: ({ group, name, stage, serves, previous, changedAt, changedBy }) => [
+    cells: ({ group, name, stage, serves, previous, rollout, changedAt, changedBy }) => [
       formatIdentity({ group, name }),
       stage,
-      serves?.version ?? NOTHING,
+      (serves?.version ?? NOTHING) + (rollout ? ` (${rollout.artifact.version} to ${rollout.percent}%)` : ''),
       serves ? statusOf(serves) : '-',
       previous?.version ?? '-',
       formatTime(changedAt ?? '-'),
@@ -175,7 +200,9 @@ export function addStageCommands(program: Command): void {
     .description('choose which version of a package each stage serves')
     .addHelpText('after', examples('sluice stage put releases:web/shop@1.4.0 prod', 'sluice stage list releases'));
   withChangeFlags(stage.command('put <version> <stage>'))
-    .description('move a version to the top of a stage')
+    .description('move a version to the top of a stage, or give it to some of its hosts first')
+    .option('--percent <steps>', 'give it only to this share of the hosts; 10,50,100 goes on by itself as they succeed')
+    .option('--max-failures <count>', 'how many of those hosts may fail before it halts (default: 0)')
     .action(action(put));
   withChangeFlags(stage.command('remove <version> <stage>'))
     .alias('rm')
@@ -201,7 +228,7 @@ export function addStageCommands(program: Command): void {
     .action(action(declare));
 
   withChangeFlags(program.command('rollback <package> <stage>'))
-    .description('make a stage serve the version that it served before')
+    .description("end a stage's rollout, or make it serve the version that it served before")
     .addHelpText(
       'after',
       examples('sluice rollback releases:web/shop prod', 'sluice rollback releases:web/shop prod --from 1.4.0 --yes'),

@@ -11,6 +11,7 @@ const LABELS = {
   sending: 'Sending',
   verifying: 'Verifying',
   receiving: 'Receiving',
+  unpacking: 'Unpacking',
   packing: 'Packing',
   copying: 'Copying',
 };

@@ -6,6 +6,7 @@ import {
   dependantsHandler,
   explanationHandler,
   grantHandlers,
+  hostHandlers,
   inventoryHandler,
   labelsHandler,
   propertyHandlers,
@@ -14,6 +15,7 @@ import {
   searchHandlers,
   stageHandlers,
   statusHandler,
+  targetHandler,
   treeHandlers,
 } from '../catalog/index.js';
 import {
@@ -88,6 +90,8 @@ export function publicHandlers(oidcAgent: Agent, allowedTargets: BlockList): Han
     statusHandler,
     dependantsHandler,
     ...stageHandlers,
+    ...hostHandlers,
+    targetHandler,
     ...referenceHandlers,
     ...searchHandlers,
     ...collectionHandlers,

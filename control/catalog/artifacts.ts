@@ -27,6 +27,8 @@ interface PublishedRow {
   size: number;
   sha256: string;
   layout: StoredBlob['layout'];
+  /** Where it was found by a name that has moved: that name's date. */
+  modified?: number | null;
 }
 
 export interface AssetRow extends PublishedRow {

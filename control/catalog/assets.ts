@@ -4,6 +4,7 @@ import { isName } from '../../shared/api/fields.js';
 import type { Queries } from '../platform/index.js';
 import { type ArtifactRow, type AssetRow, type PageRow, readArtifactPage, selectArtifacts } from './artifacts.js';
 import { afterPrefix, justAfter, type KeyRange, within } from './key-ranges.js';
+import { sinceSetBack } from './last-modified.js';
 import { LOWEST_REVISION } from './past-names.js';
 
 export interface AssetName {
@@ -19,16 +20,14 @@ export async function findCurrentAssets(
   const possible = names.filter(({ repository }) => isName(repository));
   if (possible.length === 0) return () => undefined;
   const rows = await sql<AssetRow[]>`
-    select found.*
+    select found.*, ${sinceSetBack(sql, sql`named.modified`)} as modified
     from unnest(${possible.map((name) => name.repository)}::text[], ${possible.map((name) => name.path)}::text[])
       as wanted (repository, path),
     lateral (
-      ${selectArtifacts(sql)}
-      where a.id = (
-        select artifact_id from assets
-        where repository_id = (select id from repositories where name = wanted.repository) and path = wanted.path)
-      limit 1
-    ) found`;
+      select artifact_id, modified from assets
+      where repository_id = (select id from repositories where name = wanted.repository) and path = wanted.path limit 1
+    ) named,
+    lateral (${selectArtifacts(sql)} where a.id = named.artifact_id limit 1) found`;
   const keyOf = ({ repositoryId, path }: AssetName): string => `${repositoryId}/${path}`;
   const found = new Map(rows.map((row) => [keyOf(row), row]));
   return (name) => found.get(keyOf(name));
@@ -36,8 +35,11 @@ export async function findCurrentAssets(
 
 export async function findAsset(sql: Queries, name: AssetName, revision?: number): Promise<AssetRow | undefined> {
   if (revision === undefined) {
-    const current = sql`select artifact_id from assets where repository_id = ${name.repositoryId} and path = ${name.path}`;
-    return (await sql<AssetRow[]>`${selectArtifacts(sql)} where a.id = (${current})`)[0];
+    const [row] = await sql<AssetRow[]>`
+      select found.*, ${sinceSetBack(sql, sql`named.modified`)} as modified
+      from assets named, lateral (${selectArtifacts(sql)} where a.id = named.artifact_id limit 1) found
+      where named.repository_id = ${name.repositoryId} and named.path = ${name.path}`;
+    return row;
   }
   return (await revisionsBetween(sql, name, revision, revision + 1, 1))[0];
 }

@@ -34,6 +34,7 @@ export {
 export { collectionHandlers } from './collections.js';
 export { artifactTag, assetTag, collectionTag } from './etags.js';
 export { afterPrefix } from './key-ranges.js';
+export { modifiedOfSelector, touchPackages } from './last-modified.js';
 export {
   accessOf,
   locateAsset,
@@ -50,11 +51,14 @@ export { labelsHandler, labelSome } from './properties/labels.js';
 export { editProperties, propertyHandlers, readProperties } from './properties/properties.js';
 export { forgetCompiledSchemas, requireValidMetadata } from './properties/schema.js';
 export { dependantsHandler, dependencyIndexing, insertDependencies, storable } from './releases/dependencies.js';
+export { forgetOldHosts, hostHandlers } from './releases/hosts.js';
 export { columnsOfCopy, linkOrigins } from './releases/provenance.js';
 export { referenceHandlers } from './releases/references.js';
+export { RolloutStepper } from './releases/rollout-steps.js';
 export { settleStages, stagesHolding, topTwo } from './releases/stage-states.js';
 export { stageHandlers } from './releases/stages.js';
 export { quarantineSpread, setStatus, statusHandler } from './releases/status.js';
+export { targetHandler } from './releases/targets.js';
 export {
   type Author,
   deleteRepository,

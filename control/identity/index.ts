@@ -29,13 +29,12 @@ export {
   wrappedWriteHandler,
   writeHandler,
 } from './calls.js';
-export { permitted } from './permitted.js';
-export { claimRemoval } from './sign-in/providers.js';
 export { grantsAfter, type GrantsInRepository, memberReview, restampSharedGrants } from './grants.js';
 export { getGroup, groupHandlers, groupNamesOf, requireGroups, updateGroup } from './groups.js';
 export { checkHandler, keyHandlers, principalHandlers, signingKeyHandlers } from './handlers.js';
 export { deleteSomeKeys, insertKey } from './keys.js';
 export { downloadedArtifacts, usedKeys } from './last-use.js';
+export { permitted } from './permitted.js';
 export {
   deletePrincipal,
   getPrincipal,
@@ -52,8 +51,8 @@ export {
   type HeldGrant,
   type Holder,
   holds,
-  listableRoots,
   knowsAllNames,
+  listableRoots,
   requireAdmin,
   requireListAnywhere,
   requireRight,
@@ -61,7 +60,7 @@ export {
 export { issuerHandlers } from './sign-in/issuers.js';
 export { OidcVerifier } from './sign-in/oidc.js';
 export { passwordHandlers } from './sign-in/passwords.js';
-export { providerHandlers } from './sign-in/providers.js';
+export { claimRemoval, providerHandlers } from './sign-in/providers.js';
 export { RelyingParty } from './sign-in/relying-party.js';
 export { forgetExpiredSignIns, signInRemoval } from './sign-in/sign-ins.js';
 export { ssoHandlers } from './sign-in/sso.js';

@@ -89,6 +89,7 @@ const FROZEN: ReadonlySet<Change['type']> = new Set([
     (verb) => `artifact.${verb}` as const,
   ),
   'repository.purged',
+  'rollout.started',
 ]);
 
 export function requireWritable({ name, readOnly }: { name: string; readOnly: boolean }): void {

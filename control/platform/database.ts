@@ -27,7 +27,7 @@ const READ_WAIT_MS = 30_000;
 const LOCK_BUCKETS_SECONDS = [0.005, 0.025, 0.1, 0.25, 1, 5];
 
 function refuseHook(): never {
-  throw new Error('Only a running control may make a change that concerns transfers or the search index');
+  throw new Error('Only a running control may make a change that concerns transfers or artifacts');
 }
 
 type Pools = Record<
@@ -84,7 +84,11 @@ export class Database {
 
   constructor(
     private readonly address: DatabaseAddress,
-    private readonly hooks: CommitHooks = { revokeTransfers: refuseHook, indexArtifacts: refuseHook },
+    private readonly hooks: CommitHooks = {
+      revokeTransfers: refuseHook,
+      indexArtifacts: refuseHook,
+      touchPackages: refuseHook,
+    },
   ) {
     this.#pools = openPools(address, undefined, () => this.guard.doubt());
   }

@@ -11,6 +11,7 @@ export interface CommitHooks {
   /** Cancels the transfers of these principals and artifacts that could no longer be created. */
   revokeTransfers: (tx: Transaction, of: { principalIds: number[]; artifactIds: string[] }) => Promise<void>;
   indexArtifacts: (sql: Queries, ids: readonly string[]) => Promise<void>;
+  touchPackages: (sql: Queries, artifactIds: readonly string[]) => Promise<void>;
 }
 
 /** Work that goes on after a commit. `change` runs a further transaction in the same turn, whoever the caller is by then. */
@@ -25,6 +26,16 @@ const INDEXED: readonly Change['type'][] = [
   'artifact.undeleted',
   'artifact.moved',
   'artifact.annotated',
+];
+
+const CHOOSING: readonly Change['type'][] = [
+  'artifact.published',
+  'artifact.deleted',
+  'artifact.undeleted',
+  'artifact.status-changed',
+  'artifact.corrupt',
+  'artifact.staged',
+  'artifact.unstaged',
 ];
 
 /**
@@ -92,15 +103,18 @@ export class Transaction {
     const [principalIds, artifactIds] = [[...this.#restricted], this.#artifactsOf(BARRING)];
     if (principalIds.length + artifactIds.length > 0) await hooks.revokeTransfers(this, { principalIds, artifactIds });
     const indexed = this.#defersIndexing ? [] : this.#artifactsOf(INDEXED);
+    const versions = this.#artifactsOf(CHOOSING, 'package');
     await Promise.all([
       this.space.flush(),
+      versions.length > 0 && hooks.touchPackages(this.sql, versions),
       indexed.length > 0 && hooks.indexArtifacts(this.sql, indexed),
       appendChanges(this.sql, this.#changes),
       recordAccessChanges(this.sql, principalIds),
     ]);
   }
 
-  #artifactsOf(types: readonly Change['type'][]): string[] {
-    return this.#changes.flatMap(({ type, artifactId }) => (artifactId && types.includes(type) ? artifactId : []));
+  #artifactsOf(types: readonly Change['type'][], kind?: 'package'): string[] {
+    const changes = this.#changes.filter(({ type, guard }) => types.includes(type) && (!kind || guard?.kind === kind));
+    return changes.flatMap(({ artifactId }) => artifactId ?? []);
   }
 }

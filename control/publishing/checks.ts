@@ -16,6 +16,7 @@ import {
   requireConditions,
   requireSameAsBefore,
   requireUnreferenced,
+  stagesHolding,
 } from '../catalog/index.js';
 import { beyondToken, type Caller, requireRight } from '../identity/index.js';
 import { type Actor, type Queries, requireWritable } from '../platform/index.js';
@@ -108,7 +109,7 @@ export async function requireVersionFree(
 /** Replacing a staged version would roll its stage back, which only someone who may promote can decide. */
 async function requireReplaceable(sql: Queries, version: ArtifactRow): Promise<void> {
   await requireUnreferenced(sql, [version]);
-  const [staged] = await sql<{ stage: string }[]>`select stage from stages where artifact_id = ${version.id} limit 1`;
+  const [staged] = await stagesHolding(sql, [version.id]);
   if (!staged) return;
   throw new SluiceError(
     'version_exists',

@@ -55,8 +55,9 @@ async function insertRevision(
   const revision = sql`${lastRevision(sql, row.repositoryId, path)} + 1`;
   const inserted = await sql<(Inserted & { revision: number })[]>`
     with made_current as (
-      insert into assets (repository_id, path, artifact_id) values (${row.repositoryId}, ${path}, ${row.id})
-      on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id
+      insert into assets (repository_id, path, artifact_id, modified)
+      values (${row.repositoryId}, ${path}, ${row.id}, case when ${revision} > 1 then next_modified(null) end)
+      on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id, modified = next_modified(assets.modified)
     )
     insert into artifacts ${sql({ ...columns, path, lineage, revision })} returning revision, created_at, position`;
   return { ...row, kind: 'asset', path, lineage, ...only(inserted) };

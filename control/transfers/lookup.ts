@@ -16,6 +16,7 @@ import {
   locateAsset,
   locateById,
   locateVersion,
+  modifiedOfSelector,
   quarantined,
   type RepositoryAccess,
   type RepositoryRow,
@@ -51,6 +52,12 @@ function defer(): never {
   throw new TooSlowForBatch();
 }
 
+const resolveDated: typeof resolveVersion = async (sql, repositoryId, selector, beforeSlowWork) => {
+  const modified = await modifiedOfSelector(sql, repositoryId, selector);
+  const row = await resolveVersion(sql, repositoryId, selector, beforeSlowWork);
+  return row && { ...row, modified };
+};
+
 async function locate(
   sql: Queries,
   caller: Caller,
@@ -72,6 +79,7 @@ async function locate(
     artifact: showArtifact({ ...row, labels: [], statusReason: null }),
     blob: blobOf(row),
     pass: passOf(caller),
+    modified: row.modified ?? undefined,
   };
 }
 
@@ -117,7 +125,7 @@ async function batchFinders(sql: Queries, questions: readonly Question[]): Promi
           ? currentAsset(name)
           : once(revisions, [name, revision], () => findAsset(sql, name, revision)),
       version: (sql, repositoryId, selector) =>
-        once(versions, [repositoryId, selector], () => resolveVersion(sql, repositoryId, selector, defer)),
+        once(versions, [repositoryId, selector], () => resolveDated(sql, repositoryId, selector, defer)),
       byId(_sql, repositoryId, id) {
         const row = byId.get(id.toLowerCase());
         return Promise.resolve(row?.repositoryId === repositoryId ? row : undefined);
@@ -164,7 +172,7 @@ async function answerAlone(sql: Queries, question: Question): Promise<Located> {
   ]);
   requireMoving(caller);
   const repository = visibleRepository(caller, question.repository, repositories);
-  return locate(sql, caller, repository, question, { asset: findAsset, version: resolveVersion, byId: findArtifact });
+  return locate(sql, caller, repository, question, { asset: findAsset, version: resolveDated, byId: findArtifact });
 }
 
 /** A batch waits for its slowest item, so it takes only work with a small bound. */

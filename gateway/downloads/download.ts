@@ -2,19 +2,27 @@ import { SluiceError } from '../../shared/errors.js';
 import { contentTag, listsTag } from '../../shared/etags.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import type { Exchange } from '../http/exchange.js';
+import { isModifiedAfter, isNotModified, lastModified } from './dates.js';
 import { fileHeaders, fileName, identityHeaders, partHeaders } from './headers.js';
 import { type ByteRange, outsideFile, parseByteRange } from './range.js';
 import { type DownloadParts, locate, openLocated, sendBody } from './serve.js';
 
 /** Evaluates the conditions in the order of RFC 9110, 13.2.2. */
-function chooseBytes(exchange: Exchange, { blob }: Located): ByteRange | 'whole' | 'not modified' {
+function chooseBytes(exchange: Exchange, located: Located): ByteRange | 'whole' | 'not modified' {
+  const { blob } = located;
   const tag = contentTag(blob.sha256);
   const ifMatch = exchange.header('if-match');
   if (ifMatch !== undefined && !listsTag(ifMatch, tag, 'strong')) {
     throw new SluiceError('precondition_failed', 'If-Match does not hold: the file has other bytes now.');
   }
+  if (ifMatch === undefined && isModifiedAfter(located, exchange.header('if-unmodified-since')))
+    throw new SluiceError('precondition_failed', 'If-Unmodified-Since does not hold: the file has changed since.');
   const ifNoneMatch = exchange.header('if-none-match');
-  if (ifNoneMatch !== undefined && listsTag(ifNoneMatch, tag, 'weak')) return 'not modified';
+  const isKnown =
+    ifNoneMatch === undefined
+      ? isNotModified(located, exchange.header('if-modified-since'))
+      : listsTag(ifNoneMatch, tag, 'weak');
+  if (isKnown) return 'not modified';
   if (exchange.req.method === 'HEAD' || (exchange.header('if-range') ?? tag) !== tag) return 'whole';
 
   const range = parseByteRange(exchange.header('range'), blob.size);
@@ -57,10 +65,12 @@ export async function download(
     return;
   }
 
+  // Taken before any wait, after which the name may have moved on.
+  const date = lastModified(located, exchange.header('if-modified-since'), Date.now());
   const range = choice === 'whole' ? { start: 0, end: blob.size } : choice;
   const begin = (): void => {
-    if (choice === 'whole') exchange.writeHead(200, fileHeaders(artifact));
-    else exchange.writeHead(206, partHeaders(artifact, choice));
+    if (choice === 'whole') exchange.writeHead(200, fileHeaders(artifact, date));
+    else exchange.writeHead(206, partHeaders(artifact, date, choice));
   };
   const source = openLocated(gateway, exchange, located, range.end);
   return sendBody(gateway, exchange, located, { source, range, size: blob.size, begin, track });

@@ -52,9 +52,11 @@ export function bodyHeaders(length: number | string): OutgoingHttpHeaders {
   };
 }
 
-function describe(artifact: Artifact): OutgoingHttpHeaders {
+function describe(artifact: Artifact, date: string | undefined): OutgoingHttpHeaders {
   const digest = Buffer.from(artifact.sha256, 'hex').toString('base64');
-  return Object.assign(identityHeaders(artifact), bodyHeaders(artifact.size), {
+  const headers = identityHeaders(artifact);
+  if (date !== undefined) headers['Last-Modified'] = date;
+  return Object.assign(headers, bodyHeaders(artifact.size), {
     'Content-Disposition': contentDisposition(fileName(artifact)),
     'Accept-Ranges': 'bytes',
     'X-Checksum-Sha256': artifact.sha256,
@@ -63,15 +65,19 @@ function describe(artifact: Artifact): OutgoingHttpHeaders {
   });
 }
 
-let last: { artifact: Artifact; headers: OutgoingHttpHeaders } | undefined;
+let last: { artifact: Artifact; date: string | undefined; headers: OutgoingHttpHeaders } | undefined;
 
 /** Those of the whole file. Merged questions get the same artifact, and are answered one after another. */
-export function fileHeaders(artifact: Artifact): OutgoingHttpHeaders {
-  if (last?.artifact !== artifact) last = { artifact, headers: describe(artifact) };
+export function fileHeaders(artifact: Artifact, date: string | undefined): OutgoingHttpHeaders {
+  if (last?.artifact !== artifact || last.date !== date) last = { artifact, date, headers: describe(artifact, date) };
   return last.headers;
 }
 
-export function partHeaders(artifact: Artifact, { start, end }: ByteRange): OutgoingHttpHeaders {
+export function partHeaders(
+  artifact: Artifact,
+  date: string | undefined,
+  { start, end }: ByteRange,
+): OutgoingHttpHeaders {
   const part = { 'Content-Length': end - start, 'Content-Range': `bytes ${start}-${end - 1}/${artifact.size}` };
-  return Object.assign(describe(artifact), part);
+  return Object.assign(describe(artifact, date), part);
 }

@@ -6,6 +6,7 @@ import { run } from './run.js';
 /** The programs whose package has another name: on every system, and for each package manager. */
 const PACKAGES = {
   '7zz': '7zip',
+  'ansible-playbook': 'ansible-core',
   aria2c: 'aria2',
   nft: 'nftables',
   ip: 'iproute2',

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { PackageEntry } from '../../shared/api/bytes.js';
 import type { Artifact, AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import type { Job } from '../../shared/api/jobs.js';
+import type { RolloutStatus } from '../../shared/api/rollouts.js';
 import type { Transfer } from '../../shared/api/transfers.js';
 import type { Part, Upload, UploadDescriptor } from '../../shared/api/uploads.js';
 import type { ByteRange } from '../downloads/checks.js';
@@ -22,6 +23,7 @@ import type { Published, ResumeOptions } from '../uploads/session.js';
 import type { PublishConditions } from '../uploads/whole.js';
 import { type FeedStep, followEvents, type FollowOptions } from './feed.js';
 import { type JobOptions, waitForJob } from './jobs.js';
+import { type RolloutOptions, type StageRef, waitForRollout } from './rollouts.js';
 
 interface SignalOption {
   signal?: AbortSignal | undefined;
@@ -87,6 +89,11 @@ export class BaseClient {
   /** Polls until a job has succeeded, with retries, and rejects if it fails or is cancelled. An abort leaves it running. */
   waitForJob(job: Job | string, options: JobOptions = {}): Promise<Job> {
     return waitForJob(this.connection, job, options);
+  }
+
+  /** Polls until a stage's hosts run its newest version, or that has failed or been withdrawn. Look at the `outcome`. */
+  waitForRollout(repository: string, stage: StageRef, options: RolloutOptions = {}): Promise<RolloutStatus> {
+    return waitForRollout(this.connection, { ...stage, repository }, options);
   }
 
   /** A transfer's server-sent events, up to the first that is neither queued nor paused. It reconnects after a cut. */

@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises';
 import type { AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import { BaseClient } from '../client/client.js';
+import type { StageRef } from '../client/rollouts.js';
 import { type ArtifactRef, Download, type EntryOption } from '../downloads/download.js';
 import { SluiceClientError } from '../errors.js';
 import { Connection } from '../http/connection.js';
@@ -13,6 +14,8 @@ import type { Published, ResumeOptions } from '../uploads/session.js';
 import { type DownloadedFile, downloadToFile, type FileDownloadOptions } from './downloads/download-file.js';
 import { type FileInput, wholeBlobSource, withInput } from './files/input.js';
 import { fileSource } from './files/source.js';
+import { install, type InstallOptions, type InstallResult } from './install/install.js';
+import { watch, type WatchOptions } from './install/watch.js';
 import { nodePlatform } from './platform.js';
 
 export interface NodeClientOptions extends ClientOptions {
@@ -79,6 +82,24 @@ export class SluiceClient extends BaseClient {
   ): Promise<DownloadedFile> {
     const download = await Download.prepare(this.connection, repository, artifact, options);
     return downloadToFile(download, out, options);
+  }
+
+  /**
+   * Installs a package version, or the one that a stage gives this host, and points `to/current` at it in one step.
+   * After a failure or a crash, `current` is wholly old or wholly new, and the same call finishes the job.
+   */
+  install(
+    repository: string,
+    what: PackageArtifact | StageRef,
+    to: string,
+    options: InstallOptions = {},
+  ): Promise<InstallResult> {
+    return install(this, repository, what, to, options);
+  }
+
+  /** Installs each version that a stage gives this host, and rides out outages. It resolves when the signal is aborted. */
+  watch(repository: string, stage: StageRef, to: string, options: WatchOptions = {}): Promise<void> {
+    return watch(this, repository, stage, to, options);
   }
 
   /** `downloadVerified` as plain chunks, for `pipeline` or `for await`, without the cost of a web stream. */

@@ -10,6 +10,7 @@ import { monitorOperations } from './monitor.js';
 import { propertyOperations } from './properties.js';
 import { releaseOperations } from './releases.js';
 import { repositoryOperations } from './repositories.js';
+import { rolloutOperations } from './rollouts.js';
 import { searchOperations } from './search.js';
 import { signInOperations } from './sign-in.js';
 import { ssoOperations } from './sso.js';
@@ -32,6 +33,7 @@ export const operations = {
   ...propertyOperations,
   ...releaseOperations,
   ...stageOperations,
+  ...rolloutOperations,
   ...searchOperations,
   ...uploadOperations,
   ...transferOperations,

@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import { MAX_DECLARED_STAGES } from '../limits.js';
+import { MAX_DECLARED_STAGES, MAX_HOSTS, MAX_ROLLOUT_STEPS } from '../limits.js';
 import { ARTIFACT, artifactById, PackageArtifact, packageName } from './catalog.js';
 import {
   ChangeReason,
+  Count,
   EditVersion,
   Id,
   inRepository,
@@ -41,13 +42,33 @@ export const DeclaredStages = z
 
 export const ShownStages = z.array(z.object(DeclaredStage.shape));
 
-const StagedVersion = PackageArtifact.pick({
+export const StagedVersion = PackageArtifact.pick({
   id: true,
   version: true,
   size: true,
   sha256: true,
   status: true,
   flagged: true,
+});
+
+const Steps = z
+  .string()
+  .regex(/^\d{1,3}(,\d{1,3})*$/, 'must be percentages such as 10 or 5,25,100')
+  .transform((text) => text.split(',').map(Number))
+  .refine(
+    (steps) =>
+      steps.length <= MAX_ROLLOUT_STEPS && steps.every((step, at) => step > (steps[at - 1] ?? 0) && step <= 100),
+    `must be up to ${MAX_ROLLOUT_STEPS} rising percentages from 1 to 100`,
+  );
+
+const Rollout = z.object({
+  artifact: StagedVersion,
+  percent: z.int().describe('Of the hosts, which get this version in place of the one that the stage serves'),
+  steps: z.array(z.int()),
+  maxFailures: z.int(),
+  halted: z.string().nullable().describe('Why no further host gets the version'),
+  startedBy: z.string(),
+  startedAt: Time,
 });
 
 export const Stage = z
@@ -58,10 +79,11 @@ export const Stage = z
     stage: z.string(),
     serves: StagedVersion.nullable().describe('What a download by this stage gets'),
     previous: StagedVersion.nullable().describe('What it would serve after a rollback'),
+    rollout: Rollout.optional().describe('A version that only some hosts get so far'),
     changedBy: z.string().nullable().describe('Who last changed what it serves'),
     changedAt: Time.nullable(),
     version: EditVersion.describe(
-      'Changes with serves and with previous. It is 0 for a stage that has never been used.',
+      'Changes with serves and with previous, and when a rollout starts or ends. It is 0 for a stage that has never been used.',
     ),
   })
   .meta({ id: 'Stage' });
@@ -71,7 +93,7 @@ export const StageEntry = z
   .object({ stage: z.string(), artifact: PackageArtifact, served: z.boolean() })
   .meta({ id: 'StageEntry' });
 
-const NamedVersion = StagedVersion.pick({ id: true, version: true });
+export const NamedVersion = StagedVersion.pick({ id: true, version: true });
 
 export const StageChange = z
   .object({
@@ -126,6 +148,12 @@ export const stageOperations = {
     ...inStage,
     method: 'PUT',
     summary: "Move a package version to the top of a stage. If-Match takes the stage's version.",
+    query: inStage.query.extend({
+      percent: Steps.optional().describe(
+        'Gives it to this share of the hosts first. With several, each follows once the one before has succeeded.',
+      ),
+      maxFailures: Count.pipe(z.int().max(MAX_HOSTS)).optional().describe('How many hosts may fail before it halts'),
+    }),
     status: 200,
     response: ServedVersion,
   },
@@ -140,7 +168,7 @@ export const stageOperations = {
     method: 'POST',
     path: `${REPOSITORY}/packages/stages/rollback`,
     summary:
-      "Take the version that a stage serves out of it, and give the one that it serves now. If-Match takes the stage's version.",
+      "End a stage's rollout, or else take the version that it serves out of it. Give the one that it serves now. If-Match takes the stage's version.",
     repeat: 'saved-result',
     conditional: true,
     params: inRepository,

@@ -18,6 +18,8 @@ export const Located = z.object({
   artifact: Artifact,
   blob: StoredBlob,
   pass: Pass,
+  /** In seconds since 1970: the date of a name that may have had other bytes. */
+  modified: z.int().optional(),
 });
 export type Located = z.output<typeof Located>;
 

@@ -8,7 +8,7 @@
 import { spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { closeSync, constants, openSync } from 'node:fs';
-import { mkdir, readdir, rm, rmdir, stat, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rm, rmdir, stat, writeFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
@@ -62,7 +62,7 @@ export interface LockHolder {
 export interface LockFiles {
   /** This machine, as those files name it. */
   host: string;
-  /** All but the caller's own. One without a holder is damaged. */
+  /** All but the caller's own. One without a holder is damaged, or void. */
   others(): AsyncIterable<{ name: string; holder: LockHolder | undefined }>;
   remove(name: string): Promise<void>;
 }
@@ -91,6 +91,11 @@ export async function findRival(files: LockFiles): Promise<LockHolder | undefine
   return undefined;
 }
 
+/** After a power loss, another process may well have a dead holder's id. Only Linux names its boots. */
+async function bootId(): Promise<string> {
+  return (await readFile('/proc/sys/kernel/random/boot_id', 'utf8').catch(() => '')).slice(0, 8);
+}
+
 export interface FolderLock {
   /** False once its file was removed: by hand, or from a container with this host name and other process ids. */
   isHeld: () => Promise<boolean>;
@@ -100,13 +105,16 @@ export interface FolderLock {
 /** Takes the lock that is the folder `directory`. Otherwise it throws what `refusal` makes of words such as "Process 7". */
 export async function lockFolder(directory: string, refusal: (holder: string) => Error): Promise<FolderLock> {
   const host = encodeURIComponent(hostname());
-  const own = `${process.pid}-${STARTED}-${randomBytes(6).toString('hex')}@${host}`;
+  const boot = await bootId();
+  const own = `${process.pid}-${STARTED}-${boot}_${randomBytes(6).toString('hex')}@${host}`;
   const files: LockFiles = {
     host,
     async *others() {
       for (const name of await readdir(directory)) {
-        const [, pid, started = '', host = ''] = /^(\d+)-(\d+)-\w+@(.*)$/.exec(name) ?? [];
-        if (pid !== undefined && name !== own) yield { name, holder: { pid: Number(pid), started, host } };
+        const [, pid, started = '', itsBoot, itsHost = ''] = /^(\d+)-(\d+)-(?:(\w+)_)?\w+@(.*)$/.exec(name) ?? [];
+        if (pid === undefined || name === own) continue;
+        const isFromEarlierBoot = itsHost === host && itsBoot !== undefined && boot !== '' && itsBoot !== boot;
+        yield { name, holder: isFromEarlierBoot ? undefined : { pid: Number(pid), started, host: itsHost } };
       }
     },
     remove: (name) => rm(join(directory, name), { force: true }),

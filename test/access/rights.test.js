@@ -49,8 +49,8 @@ async function tokensFor(repository) {
 const enoughFor = (id, needs) => (id.startsWith('moveAssets') ? ['delete', 'upload'] : needs.slice(-1));
 
 const deputy = await admin.principal([], { admin: true });
-/** These open a transaction only when they find work. */
-const MAY_NOT_WRITE = ['collect', 'previewRetention', 'applyRetention'];
+/** These open a transaction only when they find work, and a report never does. */
+const MAY_NOT_WRITE = ['collect', 'previewRetention', 'applyRetention', 'reportHost'];
 
 /** The outcome for an admin whose request waits for the write lock behind this change to its principal. */
 async function behind(change, send) {

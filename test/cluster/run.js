@@ -11,6 +11,8 @@ const transfers = [
   'sdk/sdk',
   'sdk/uploads',
   'catalog/packages',
+  'downloads/deltas',
+  'downloads/entries',
   'faults/package-content',
   'faults/checked-reads',
 ].map((name) => `test/${name}.test.js`);

@@ -34,7 +34,11 @@ export const RIGHTS = Object.fromEntries([
     getPaused resumeAfterRestore
     createImport listImports getImport listImportItems cancelImport`,
   ),
-  ...each(['read'], 'downloadRaw downloadAsset downloadPackage downloadArtifact createTransfer'),
+  ...each(
+    ['read'],
+    `downloadRaw downloadAsset downloadPackage downloadArtifact downloadChunkIndex downloadRanges listEntries downloadEntry
+    createTransfer reportHost`,
+  ),
   ...each(['upload'], 'uploadRaw uploadAsset uploadPackage createUpload'),
   ...each(['overwrite'], 'restoreRevision'),
   ...each(
@@ -43,7 +47,7 @@ export const RIGHTS = Object.fromEntries([
     moveAssets moveAssetsAsync applyRetention`,
   ),
   ...each(['annotate'], 'updateProperties changeLabels'),
-  ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage'),
+  ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost'),
   ...each(['reference'], 'addReference removeReference'),
   ...each(
     ['manage'],
@@ -53,9 +57,9 @@ export const RIGHTS = Object.fromEntries([
     ['list'],
     'listAssets listInventory listRevisions listPackages listVersions listDependants previewRetention getCollection listCollectionArtifacts',
   ),
-  ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact getStage'),
+  ...each(['list', 'read', 'promote'], 'getAsset resolvePackage getArtifact getStage getTarget'),
   ...each(['list', 'read', 'promote', 'annotate'], 'getProperties listPropertyHistory'),
-  ...each(['list', 'promote'], 'listStages listStageHistory listRepositoryStages'),
+  ...each(['list', 'promote'], 'listStages listStageHistory listRepositoryStages getRollout listHosts'),
   ...each(['list', 'reference'], 'listReferences listRepositoryReferences'),
   ...each(['list', 'delete'], 'listDeleted'),
 ]);
@@ -63,4 +67,6 @@ export const RIGHTS = Object.fromEntries([
 /** The operations that need no credential where `anonymous` holds their right. */
 export const PUBLIC = `downloadRaw downloadAsset downloadPackage downloadArtifact listRepositories getRepository search
   listAssets listInventory getAsset listRevisions listPackages listVersions resolvePackage getArtifact getProperties
-  getStage listStages listRepositoryStages`.split(/\s+/);
+  getStage listStages listRepositoryStages getTarget downloadChunkIndex downloadRanges listEntries downloadEntry`.split(
+  /\s+/,
+);

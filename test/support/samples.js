@@ -63,6 +63,10 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
   const path = () => ({ query: { path: asset.path } });
   const named = () => ({ query: { name: version.name } });
   const byId = () => ({ params: { id: version.id, stage: 'prod' } });
+  async function host() {
+    await admin.put(`${R}/artifacts/${version.id}/stages/watched`);
+    return { query: { name: version.name, stage: 'watched', host: 'web-1' } };
+  }
   const principal = async () => ({ params: { name: (await admin.principal([])).name } });
   const session = () => openSession(admin, R, Buffer.from('x'));
   const onSession = async () => ({ params: { id: (await (await session()).sendAll()).upload.id } });
@@ -178,6 +182,11 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
       return { body: { name, stage: 'prod' } };
     },
     getStage: () => ({ query: { name: version.name, stage: 'prod' } }),
+    getTarget: host,
+    reportHost: async () => ({ ...(await host()), body: { running: null } }),
+    forgetHost: host,
+    getRollout: () => ({ query: { name: version.name, stage: 'prod' } }),
+    listHosts: () => ({ query: { name: version.name, stage: 'prod' } }),
     listRepositoryStages: none,
     listStages: named,
     listStageHistory: named,
@@ -210,6 +219,10 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     downloadAsset: path,
     downloadPackage: named,
     downloadArtifact: byId,
+    downloadChunkIndex: byId,
+    downloadRanges: () => ({ ...byId(), query: { bytes: '0-1_5-6' } }),
+    listEntries: byId,
+    downloadEntry: () => ({ ...byId(), query: { path: 'upack.json' } }),
     uploadRaw: () => ({ params: { path: uniqueName('file') }, body: 'x' }),
     uploadAsset: () => ({ query: { path: uniqueName('file') }, body: 'x' }),
     uploadPackage: () => ({ body: upack({ name: uniqueName('app'), version: '1.0.0' }) }),

@@ -6,7 +6,8 @@ import { groupNamesOf, requireRight } from '../../identity/index.js';
 import type { Queries } from '../../platform/index.js';
 import type { VersionRow } from '../artifacts.js';
 import { type Author, withRules } from '../repositories.js';
-import { readStage, stagesHolding, stagesServing } from './stage-states.js';
+import { stagesRollingOut } from './rollouts.js';
+import { readStage, stagesServing } from './stage-states.js';
 
 interface Declaring {
   name: string;
@@ -65,6 +66,11 @@ function lacksAt(
   return lacks;
 }
 
+async function stacksHolding(sql: Queries, artifactId: string): Promise<string[]> {
+  const rows = await sql<{ stage: string }[]>`select stage from stages where artifact_id = ${artifactId}`;
+  return rows.map(({ stage }) => stage);
+}
+
 /** For a change of these stages. `arriving` is the version that they would then serve, with the status that it would have. */
 export async function requireGates(
   sql: Queries,
@@ -78,7 +84,7 @@ export async function requireGates(
   const version = arriving && {
     title: formatIdentity(arriving),
     isApproved: arriving.status === 'approved',
-    stages: (await stagesHolding(sql, [arriving.id])).map(({ stage }) => stage),
+    stages: await stacksHolding(sql, arriving.id),
   };
   const applicant = { caller: caller.name, groups: await groupNamesOf(sql, caller), version };
   const lacks = gated.flatMap((stage) => lacksAt(stage, applicant));
@@ -87,20 +93,24 @@ export async function requireGates(
   throw new SluiceError('gate_failed', lacks.map(({ message }) => message).join(' '), { details: { missing } });
 }
 
-/** For deleting or deprecating a version. If a stage serves it, that is a release, which must be meant and allowed. */
+/** For deleting or deprecating a version. If a stage serves it or rolls it out, that is a release, which must be meant and allowed. */
 export async function requireUnserved(
   sql: Queries,
   author: Omit<Author, 'actor'>,
   row: VersionRow,
   isForced = false,
 ): Promise<void> {
-  const stages = await stagesServing(sql, row.id);
+  const stages = [...(await stagesServing(sql, row.id)), ...(await stagesRollingOut(sql, row.id))];
   const [first, ...others] = stages;
   if (first === undefined) return;
   if (!isForced) {
-    const { previous } = await readStage(sql, author.repository, { ...row, stage: first });
+    const { previous, rollout } = await readStage(sql, author.repository, { ...row, stage: first });
     const also = others.length > 0 ? ` It is also served by ${others.slice(0, 10).join(', ')}.` : '';
-    const message = `${first} serves ${formatIdentity(row)}, and would then serve ${previous?.version ?? 'nothing'}.${also} Stage another version first, or force this change.`;
+    const use =
+      rollout?.artifact.id === row.id
+        ? `gives ${formatIdentity(row)} to ${rollout.percent}% of its hosts`
+        : `serves ${formatIdentity(row)}, and would then serve ${previous?.version ?? 'nothing'}`;
+    const message = `${first} ${use}.${also} Stage another version first, or force this change.`;
     throw new SluiceError('served', message, { details: { stages } });
   }
   requireRight(author.caller, author.repository, 'promote', objectOf(row));

@@ -5,6 +5,7 @@ import { formatIdentity, packageKey } from '../../../shared/packages/identity.js
 import { type Holder, permitted } from '../../identity/index.js';
 import type { Actor, Queries, Transaction } from '../../platform/index.js';
 import { isChoosable, type PackageName } from '../packages.js';
+import { settleRollouts, type StageName, wakeWatchers } from './rollouts.js';
 
 // What each stage serves follows from its stack and its versions. Whatever changes those settles the stage here, in the
 // same transaction, so that no change goes without its line of history and its event.
@@ -14,11 +15,6 @@ type Served = NonNullable<StageChange['serves']>;
 
 export const SEE_STAGES = ['list', 'promote'] as const;
 const LISTED_STAGES = 20;
-
-export interface StageName {
-  packageId: number;
-  stage: string;
-}
 
 export interface Cause {
   actor: Actor;
@@ -45,11 +41,12 @@ export function topTwo(sql: Queries, packageId: Fragment, stage: Fragment): Frag
     order by s.position desc limit 2)`;
 }
 
+/** The stages that have one of these versions in their stack, or are rolling it out. */
 export async function stagesHolding(sql: Queries, artifactIds: readonly string[]): Promise<StageName[]> {
   if (artifactIds.length === 0) return [];
-  return sql<
-    StageName[]
-  >`select distinct package_id, stage from stages where artifact_id = any(${artifactIds}::uuid[]) order by 1, 2`;
+  return sql<StageName[]>`
+    select package_id, stage collate "C" from stages where artifact_id = any(${artifactIds}::uuid[])
+    union select package_id, stage from rollouts where artifact_id = any(${artifactIds}::uuid[]) order by 1, 2`;
 }
 
 export async function stagesServing(sql: Queries, artifactId: string): Promise<string[]> {
@@ -97,9 +94,14 @@ function hasShifted({ served, serves }: Settling): boolean {
 
 export async function settleStages(tx: Transaction, cause: Cause, stages: readonly StageName[]): Promise<void> {
   if (stages.length === 0) return;
+  const all = await readSettlings(tx.sql, stages);
+  await writeSettlings(tx, cause, all);
+  await Promise.all([settleRollouts(tx, cause.actor, stages), wakeWatchers(tx.sql, all)]);
+}
+
+async function writeSettlings(tx: Transaction, cause: Cause, all: readonly Settling[]): Promise<void> {
   const { sql } = tx;
   const { actor, action, reason, moved } = cause;
-  const all = await readSettlings(sql, stages);
   const changed = all.filter((each) => hasShifted(each) || each.hadPreviousId !== each.previousId);
   const lines = all
     .filter((each) => moved !== undefined || hasShifted(each))
@@ -116,7 +118,8 @@ export async function settleStages(tx: Transaction, cause: Cause, stages: readon
       on conflict (package_id, stage) do update set
         served_id = excluded.served_id, served_version = excluded.served_version, previous_id = excluded.previous_id, version = excluded.version,
         changed_by = case when t.served_id is distinct from excluded.served_id then excluded.changed_by else t.changed_by end,
-        changed_at = case when t.served_id is distinct from excluded.served_id then excluded.changed_at else t.changed_at end
+        changed_at = case when t.served_id is distinct from excluded.served_id then excluded.changed_at else t.changed_at end,
+        modified = case when t.served_id is distinct from excluded.served_id then next_modified(t.modified) else t.modified end
     )
     insert into stage_history (package_id, stage, action, artifact_id, version, actor, reason, outcome)
     select "packageId", stage, ${action}, (subject ->> 'id')::uuid, subject ->> 'version', ${actor.name}, ${reason ?? null},
@@ -135,13 +138,15 @@ export async function settleStages(tx: Transaction, cause: Cause, stages: readon
   }
 }
 
-interface StageRow extends Omit<Stage, 'changedAt'> {
+interface StageRow extends Omit<Stage, 'changedAt' | 'rollout'> {
   key: string;
+  rollout: Stage['rollout'] | null;
   changedAt: Date;
 }
 
-export function showStage({ key, changedAt, ...stage }: StageRow): Stage {
-  return { ...stage, changedAt: changedAt.toISOString() };
+export function showStage({ key, changedAt, rollout, ...stage }: StageRow): Stage {
+  const shown = rollout && { rollout: { ...rollout, startedAt: new Date(rollout.startedAt).toISOString() } };
+  return { ...stage, ...shown, changedAt: changedAt.toISOString() };
 }
 
 /** Begins a query for `StageRow`s: the states `t` of the packages `p`. */
@@ -152,7 +157,10 @@ export function selectStages(sql: Queries): Fragment {
     from artifacts a join blobs b on b.id = a.blob_id where a.id = ${id})`;
   return sql`
     select (select name from repositories where id = p.repository_id) as repository, p.package_group as group, p.name, p.key, t.stage,
-      ${staged(sql`t.served_id`)} as serves, ${staged(sql`t.previous_id`)} as previous, t.changed_by, t.changed_at, t.version
+      ${staged(sql`t.served_id`)} as serves, ${staged(sql`t.previous_id`)} as previous, t.changed_by, t.changed_at, t.version,
+      (select json_build_object('artifact', ${staged(sql`o.artifact_id`)}, 'percent', o.percent, 'steps', o.steps, 'maxFailures', o.max_failures,
+          'halted', o.halted, 'startedBy', o.actor ->> 'name', 'startedAt', o.started_at)
+        from rollouts o where o.package_id = t.package_id and o.stage = t.stage) as rollout
     from packages p join stage_states t on t.package_id = p.id`;
 }
 

@@ -21,7 +21,16 @@ import { locateVersion, openArtifact, openPackage, quarantined, SEE } from '../l
 import { packageIdOf, type PackageName } from '../packages.js';
 import { openRepository, type RepositoryRow, withRules } from '../repositories.js';
 import { declaredStage, requireGates } from './gates.js';
-import { type Cause, readStage, repositoryStagesAfter, SEE_STAGES, settleStages, showStage } from './stage-states.js';
+import { endRollout, findRollout, startRollout, wakeWatchers } from './rollouts.js';
+import {
+  type Cause,
+  readStage,
+  repositoryStagesAfter,
+  SEE_STAGES,
+  settleStages,
+  showStage,
+  stagesHolding,
+} from './stage-states.js';
 
 function requireVersion(row: ArtifactRow): VersionRow {
   if (row.kind === 'package') return row;
@@ -51,22 +60,28 @@ async function recordStaging(tx: Transaction, cause: Cause, row: VersionRow, sta
   );
 }
 
-async function putOnStage(tx: Transaction, cause: Cause, row: VersionRow, stage: string): Promise<void> {
+async function requireRoom(sql: Queries, row: VersionRow, stage: string): Promise<void> {
+  const others = (await stagesHolding(sql, [row.id])).filter((each) => each.stage !== stage);
+  if (others.length < MAX_STAGES_PER_VERSION) return;
+  throw new SluiceError(
+    'too_many',
+    `${formatIdentity(row)} is in ${MAX_STAGES_PER_VERSION} stages. Take it out of one first.`,
+  );
+}
+
+/** A version that is on top already only gets a new position, which has the hosts that failed to install it try again. */
+export async function putOnStage(tx: Transaction, cause: Cause, row: VersionRow, stage: string): Promise<void> {
   const { sql } = tx;
   const [top] = await sql<{ artifactId: string }[]>`
     select artifact_id from stages where package_id = ${row.packageId} and stage = ${stage} order by position desc limit 1`;
-  if (top?.artifactId === row.id) return;
-  const beyond =
-    await sql`select from stages where artifact_id = ${row.id} and stage <> ${stage} offset ${MAX_STAGES_PER_VERSION - 1} limit 1`;
-  if (beyond.length > 0)
-    throw new SluiceError(
-      'too_many',
-      `${formatIdentity(row)} is in ${MAX_STAGES_PER_VERSION} stages. Take it out of one first.`,
-    );
+  if (top?.artifactId !== row.id) await requireRoom(sql, row, stage);
   await sql`
     insert into stages (artifact_id, stage, package_id) values (${row.id}, ${stage}, ${row.packageId})
     on conflict (artifact_id, stage) do update set position = default`;
-  await recordStaging(tx, cause, row, [stage]);
+  if (top?.artifactId === row.id) await wakeWatchers(sql, [{ ...row, stage }]);
+  else await recordStaging(tx, cause, row, [stage]);
+  const rollout = await findRollout(sql, { ...row, stage });
+  if (rollout) await endRollout(tx, cause.actor, rollout, `${row.version} was staged`);
 }
 
 export async function unstage(
@@ -104,7 +119,7 @@ async function openStage(
 }
 
 /** A stage that is no longer declared can still be read and emptied. */
-async function requireKnown(sql: Queries, repository: RepositoryRow, { stage, version }: Stage): Promise<void> {
+export async function requireKnown(sql: Queries, repository: RepositoryRow, { stage, version }: Stage): Promise<void> {
   if (version === 0) declaredStage(await withRules(sql, repository), stage);
 }
 
@@ -165,15 +180,25 @@ export const stageHandlers: Handler[] = [
       caller,
       actor,
       params: { stage },
-      query: { reason },
+      query: { reason, percent: steps, maxFailures },
     } = call;
     const { repository, row: found } = await openArtifact(sql, call, ['promote']);
     const row = requireVersion(found);
+    if (maxFailures !== undefined && !steps)
+      throw new SluiceError(
+        'invalid_request',
+        'maxFailures goes with percent, since only a rollout in steps can halt.',
+      );
     declaredStage(await withRules(sql, repository), stage);
-    await openStage(sql, call, repository, { ...row, stage });
+    const { serves } = await openStage(sql, call, repository, { ...row, stage });
     requireServable(row);
     await requireGates(sql, { caller, repository }, [stage], row);
-    await putOnStage(tx, { actor, action: 'staged', reason }, row, stage);
+    if (!steps || steps[0] === 100 || serves?.id === row.id)
+      await putOnStage(tx, { actor, action: 'staged', reason }, row, stage);
+    else {
+      await requireRoom(sql, row, stage);
+      await startRollout(tx, actor, row, stage, { steps, maxFailures: maxFailures ?? 0, reason });
+    }
     return { ...showVersion(row), stage: await readStage(sql, repository, { ...row, stage }) };
   }),
 
@@ -189,6 +214,8 @@ export const stageHandlers: Handler[] = [
     const row = requireVersion(found);
     await requireKnown(sql, repository, await openStage(sql, call, repository, { ...row, stage }));
     await requireGates(sql, { caller, repository }, [stage]);
+    const rollout = await findRollout(sql, { ...row, stage });
+    if (rollout?.artifactId === row.id) await endRollout(tx, actor, rollout, reason ?? 'It was taken out of the stage');
     await unstage(tx, { actor, action: 'unstaged', reason }, row, [stage]);
     return undefined;
   }),
@@ -206,6 +233,11 @@ export const stageHandlers: Handler[] = [
     await requireKnown(sql, repository, before);
     const served = await locateVersion(sql, access, name);
     await requireGates(sql, { caller, repository }, [name.stage]);
+    const rollout = await findRollout(sql, { ...served, stage: name.stage });
+    if (rollout) {
+      await endRollout(tx, actor, rollout, reason ?? 'It was rolled back');
+      return { ...showVersion(served), stage: await readStage(sql, repository, name) };
+    }
     if (!before.previous) {
       const message = `${formatIdentity(served)} is all that the stage ${name.stage} could serve. Stage another version instead.`;
       throw new SluiceError('nothing_earlier', message);

@@ -44,8 +44,9 @@ export async function settlePaths(sql: Queries, rows: readonly ArtifactRow[]): P
       delete from assets where artifact_id = any(array(
         select (select artifact_id from assets s where s.repository_id = l.repository_id and s.path = l.path) from latest l where id is null))
     )
-    insert into assets as s (repository_id, path, artifact_id) select * from latest where id is not null
-    on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id where s.artifact_id <> excluded.artifact_id`;
+    insert into assets as s (repository_id, path, artifact_id, modified) select *, next_modified(null) from latest where id is not null
+    on conflict (repository_id, path) do update set artifact_id = excluded.artifact_id, modified = next_modified(s.modified)
+    where s.artifact_id <> excluded.artifact_id`;
 }
 
 async function markDeleted(

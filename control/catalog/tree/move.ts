@@ -102,7 +102,8 @@ async function renameFiles(
     ), moves as materialized (
       select *, case revision_offset when 0 then lineage else gen_random_uuid() end as next_lineage from offsets
     ), current as (
-      update assets s set path = (${destinations}::text[])[array_position(${currentIds}::uuid[], s.artifact_id)], position = default
+      update assets s set path = (${destinations}::text[])[array_position(${currentIds}::uuid[], s.artifact_id)], position = default,
+        modified = next_modified(null)
       where s.artifact_id = any(${currentIds}::uuid[])
     ), carried as (
       insert into past_revisions as past (repository_id, path, revision, lineage)

@@ -33,7 +33,7 @@ export async function settleRestoredRows(
   installationId: string,
   damagedBlobs: readonly string[],
 ): Promise<void> {
-  await sql`update installation set id = ${installationId}, reserved_bytes = 0, trust_version = trust_version + 1`;
+  await sql`update installation set id = ${installationId}, reserved_bytes = 0, set_back = next_modified(null), trust_version = trust_version + 1`;
   await sql`update repositories set reserved_bytes = 0`;
   await sql`update principals set reserved_bytes = 0`;
   await sql`update uploads set state = 'cancelled', reserved_bytes = 0 where not ended`;

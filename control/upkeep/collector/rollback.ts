@@ -36,7 +36,7 @@ export async function settleRollback(
 ): Promise<Mark> {
   const { sql } = tx;
   const rollbacks = mark.rollbacks + 1;
-  await sql`update installation set rollbacks = ${rollbacks}, rollback_accepted_at = now(), trust_version = trust_version + 1`;
+  await sql`update installation set rollbacks = ${rollbacks}, rollback_accepted_at = now(), set_back = next_modified(null), trust_version = trust_version + 1`;
   await sql`delete from missing_marks`;
   await sql`select setval(pg_get_serial_sequence('events', 'id'), ${rollbacks * EVENT_IDS_PER_ROLLBACK}::bigint)`;
 

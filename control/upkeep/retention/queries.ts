@@ -44,6 +44,7 @@ function standingOf(sql: Queries, { keepLabels = [], keepApproved = true }: Rete
     ${daysSince(sql`greatest(a.last_downloaded_at, a.imported_at, a.created_at)`)} as idle_days,
     (a.labels && ${keepLabels}::text[] or ${keepApproved} and a.status is not distinct from 'approved'
       or (select min(key) from artifact_references where artifact_id = a.id) is not null
+      or (select min(stage) from rollouts where artifact_id = a.id) is not null
       or (select true from unfinished_moves where repository_id = a.repository_id and a.path in (from_path, to_path) limit 1)
       or (
         select bool_or(own.position >= coalesce(((${lowestSpared}) ->> (own.package_id || ' ' || own.stage))::bigint, 0))

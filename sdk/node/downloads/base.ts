@@ -80,7 +80,8 @@ export class Base {
     for (let doneBytes = 0, length; (length = await this.read(buffer, doneBytes)) > 0;) {
       signal?.throwIfAborted();
       chunker.update(buffer.subarray(0, length));
-      onProgress?.({ phase: 'hashing', doneBytes: (doneBytes += length), totalBytes: size });
+      doneBytes += length;
+      onProgress?.({ phase: 'hashing', doneBytes, totalBytes: size });
     }
     chunker.finish();
   }

@@ -45,7 +45,12 @@ async function replaceable(out: string, force: boolean): Promise<Stats | undefin
 }
 
 /** Brings the part file to the whole, checked and synced artifact, and gives the offset at which it went on. */
-async function fill(download: Download, staging: Staging, replaced: Stats | undefined, delta: Delta | undefined): Promise<number> {
+async function fill(
+  download: Download,
+  staging: Staging,
+  replaced: Stats | undefined,
+  delta: Delta | undefined,
+): Promise<number> {
   const start = await savedStart(staging, download.target);
   if (!start) await startAfresh(staging, download.target);
   const mode = replaced && replaced.mode & 0o777;
@@ -70,7 +75,11 @@ async function requireSoleWriter(lock: FolderLock, { part }: Staging, size: numb
 }
 
 /** Downloads beside `out`, and gives the file that name only once it is checked and on the disk. */
-export async function downloadToFile(download: Download, out: string, { force = false, base = out }: FileDownloadOptions): Promise<DownloadedFile> {
+export async function downloadToFile(
+  download: Download,
+  out: string,
+  { force = false, base = out }: FileDownloadOptions,
+): Promise<DownloadedFile> {
   const delta = base === false ? undefined : new Delta(download, base);
   const staging = stagingOf(out);
   // What is there is judged before the lock, which a read-only folder would not allow.
@@ -96,6 +105,6 @@ export async function downloadToFile(download: Download, out: string, { force = 
   } finally {
     await lock.release();
   }
-  if (process.platform !== 'win32') await syncDirectory(dirname(out));
+  await syncDirectory(dirname(out));
   return { downloaded: true, resumedFrom, reusedBytes: delta?.reusedBytes ?? 0 };
 }

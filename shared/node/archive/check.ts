@@ -28,10 +28,17 @@ export async function openDirectory(window: ReadWindow): Promise<Directory> {
  * leaves the rest to `checkContent`.
  * A refusal is a `SluiceError` with the code `invalid_package`. An error from `source` passes through as it is.
  */
-export async function checkPackage(source: ByteSource, directory?: Directory): Promise<CheckedPackage> {
+export async function checkPackage(
+  source: ByteSource,
+  directory?: Directory,
+  visit?: (entry: Entry) => void,
+): Promise<CheckedPackage> {
   const window = new ReadWindow(source);
   const layout = new Layout();
-  await checkEntries(window, directory ?? (await openDirectory(window)), (entry) => layout.note(entry));
+  await checkEntries(window, directory ?? (await openDirectory(window)), (entry) => {
+    layout.note(entry);
+    visit?.(entry);
+  });
   const manifest = parseManifest(await readManifest(window, layout.manifest()));
   if (!layout.hasPayload) checkNotVirtual(manifest);
   return { ...manifest, contentBytes: layout.contentBytes };

@@ -1,0 +1,50 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import type { HookFacts } from '../sdk/node/install/switch.js';
+import { onAbort } from '../sdk/timers.js';
+import { formatIdentity } from '../shared/packages/identity.js';
+
+function variablesOf({ action, installed, previous, path, current }: HookFacts): Record<string, string> {
+  return {
+    SLUICE_ACTION: action,
+    SLUICE_REPOSITORY: installed.repository,
+    SLUICE_PACKAGE: formatIdentity({ ...installed, version: undefined }),
+    SLUICE_VERSION: installed.version,
+    SLUICE_PREVIOUS_VERSION: previous?.version ?? '',
+    SLUICE_ARTIFACT_ID: installed.id,
+    SLUICE_SHA256: installed.sha256,
+    SLUICE_FOLDER: path,
+    SLUICE_CURRENT: current,
+  };
+}
+
+/**
+ * Makes a hook of a shell command. Its output goes to stderr, since stdout is for the result. It does not get the key,
+ * which the program that it starts would inherit.
+ */
+export function commandHook(
+  flag: string,
+  command: string,
+  timeoutSeconds: number,
+): (facts: HookFacts) => Promise<void> {
+  return async (facts) => {
+    facts.signal?.throwIfAborted();
+    const { SLUICE_TOKEN, ...inherited } = process.env;
+    const hasGroups = process.platform !== 'win32';
+    const child = spawn(command, {
+      shell: true,
+      detached: hasGroups,
+      stdio: ['ignore', 2, 2],
+      env: { ...inherited, ...variablesOf(facts) },
+    });
+    const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
+    const kill = (): void => void (hasGroups && child.pid ? process.kill(-child.pid, 'SIGKILL') : child.kill());
+    const stops = [onAbort(timeout, kill), onAbort(facts.signal, kill)];
+    await once(child, 'exit').finally(() => stops.forEach((stop) => stop()));
+    if (child.exitCode === 0) return;
+    if (timeout.aborted) throw new Error(`${flag} did not end within ${timeoutSeconds} s.`);
+    throw new Error(
+      `${flag} ${child.signalCode ? `was ended by ${child.signalCode}` : `exited with ${child.exitCode}`}.`,
+    );
+  };
+}

@@ -1,0 +1,51 @@
+import { rolloutOperations, type RolloutStatus } from '../../shared/api/rollouts.js';
+import type { Stage } from '../../shared/api/stages.js';
+import { callOnce } from '../http/api.js';
+import type { Connection } from '../http/connection.js';
+import type { RetryOptions } from '../options.js';
+import { sleep } from '../timers.js';
+
+const POLL_MS = 500;
+
+export interface StageRef {
+  /** Default: none. */
+  group?: string | undefined;
+  name: string;
+  stage: string;
+}
+
+export interface RolloutOptions extends RetryOptions {
+  /** After this it gives the status as it is, with the outcome `waiting`. Default: no limit. */
+  timeoutMs?: number | undefined;
+  /** Called after each look, until the rollout has ended. */
+  onProgress?: ((status: RolloutStatus) => void) | undefined;
+}
+
+function newestOf({ rollout, serves }: Stage): string | undefined {
+  return (rollout?.artifact ?? serves)?.id;
+}
+
+export async function waitForRollout(
+  connection: Connection,
+  of: StageRef & { repository: string },
+  options: RolloutOptions,
+): Promise<RolloutStatus> {
+  const { signal, onProgress, timeoutMs = Infinity } = options;
+  const deadline = performance.now() + timeoutMs;
+  const { repository, group, name, stage } = of;
+  const read = (): Promise<RolloutStatus> =>
+    connection
+      .budget(options)
+      .run(() => callOnce(connection, rolloutOperations.getRollout, { repository, group, name, stage }, { signal }));
+
+  let status = await read();
+  const awaited = newestOf(status.stage);
+  while (status.outcome === 'waiting' && performance.now() < deadline) {
+    onProgress?.(status);
+    await sleep(POLL_MS, signal);
+    status = await read();
+    // Hosts that have gone back to the earlier version are no success of this one.
+    if (awaited !== undefined && newestOf(status.stage) !== awaited) return { ...status, outcome: 'failed' };
+  }
+  return status;
+}

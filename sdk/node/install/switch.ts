@@ -1,0 +1,124 @@
+import type { HostReport } from '../../../shared/api/rollouts.js';
+import { messageOf } from '../../../shared/errors.js';
+import { MAX_PROBLEM_LENGTH } from '../../../shared/limits.js';
+import { formatIdentity } from '../../../shared/packages/identity.js';
+import { SluiceClientError } from '../../errors.js';
+import type { InstallFolder, Installed, State } from './folder.js';
+
+const REMEMBERED_REJECTIONS = 20;
+
+/** What a hook is told. */
+export interface HookFacts {
+  /** `revert` follows a failed hook, and has the earlier version as `installed`. */
+  action: 'install' | 'rollback' | 'revert';
+  installed: Installed;
+  previous: Installed | undefined;
+  /** The paths of the version's own folder, and of the link `current`. */
+  path: string;
+  current: string;
+  /** Never aborted in a revert, which must finish. */
+  signal: AbortSignal | undefined;
+}
+
+export interface SwitchOptions {
+  signal?: AbortSignal | undefined;
+  /** Runs after each switch, also after the one back. If it rejects, the install is undone. */
+  run?: ((facts: HookFacts) => Promise<void>) | undefined;
+  /** Runs after `run`. If it rejects, the install is undone. */
+  check?: ((facts: HookFacts) => Promise<void>) | undefined;
+}
+
+export interface Switched {
+  /** False when it was running already. */
+  changed: boolean;
+  installed: Installed;
+  previous: Installed | undefined;
+}
+
+export type Failure = NonNullable<HostReport['failure']>;
+
+export function failureOf(
+  { staging, version }: Pick<Installed, 'staging' | 'version'>,
+  why: unknown,
+): Failure | undefined {
+  const problem = messageOf(why)
+    .replace(/\p{Cc}/gu, ' ')
+    .slice(0, MAX_PROBLEM_LENGTH)
+    .toWellFormed();
+  return staging === undefined ? undefined : { staging, version, problem };
+}
+
+export function withRejection(state: State, failure: Failure | undefined): State {
+  if (!failure) return state;
+  const others = state.rejected.filter(({ staging }) => staging !== failure.staging);
+  return { ...state, rejected: [failure, ...others].slice(0, REMEMBERED_REJECTIONS) };
+}
+
+/**
+ * Switches to a prepared folder and runs the hooks, and then writes `after`. If a hook fails, it switches back. The
+ * state names the folder as pending meanwhile, so after a crash the next run does all of this again.
+ */
+export async function switchWithHooks(
+  folder: InstallFolder,
+  { before, after }: { before: State; after: State },
+  action: HookFacts['action'],
+  installed: Installed,
+  { run, check, signal }: SwitchOptions,
+): Promise<Switched> {
+  const [previous] = before.versions;
+  const where = ({ folder: name }: Installed): Pick<HookFacts, 'path' | 'current'> => ({
+    path: folder.pathOf(name),
+    current: folder.current,
+  });
+  signal?.throwIfAborted();
+  await folder.write({ ...before, pending: { ...installed, isRollback: action === 'rollback' } });
+  await folder.switchTo(installed.folder);
+  try {
+    for (const hook of [run, check]) await hook?.({ action, installed, previous, ...where(installed), signal });
+  } catch (error) {
+    await folder.switchTo(previous?.folder);
+    let outcome = previous ? `${previous.version} is current again.` : 'No version is current now.';
+    if (previous)
+      await run?.({
+        action: 'revert',
+        installed: previous,
+        previous: installed,
+        ...where(previous),
+        signal: undefined,
+      }).catch((second: unknown) => (outcome += ` Then that failed too: ${messageOf(second)}`));
+    const failure = new SluiceClientError(
+      'hook_failed',
+      `${formatIdentity(installed)} failed: ${messageOf(error)} ${outcome}`,
+    );
+    const rejection = signal?.aborted ? undefined : failureOf(installed, error);
+    await folder.write(withRejection({ ...before, pending: undefined }, rejection));
+    signal?.throwIfAborted();
+    throw failure;
+  }
+  await folder.write({ ...after, pending: undefined });
+  return { changed: true, installed, previous };
+}
+
+/** Makes a prepared folder the running one, and keeps so many versions. `isQuarantined` speaks of the one that it replaces. */
+export function activate(
+  folder: InstallFolder,
+  installed: Installed,
+  { keep, isQuarantined }: { keep: number; isQuarantined: boolean },
+  options: SwitchOptions,
+): Promise<Switched> {
+  return folder.change(async (before) => {
+    const [previous] = before.versions;
+    const others = before.versions
+      .filter(({ sha256 }) => sha256 !== installed.sha256)
+      .map((each): Installed => (isQuarantined && each === previous ? { ...each, abandoned: true } : each));
+    // A copy that was just replaced may still be running.
+    if (previous?.sha256 === installed.sha256 && previous.folder !== installed.folder)
+      others.unshift({ ...previous, abandoned: true });
+    const rejected = before.rejected.filter(({ staging }) => staging !== installed.staging);
+    const after = { ...before, versions: [installed, ...others].slice(0, keep), rejected };
+    if (before.pending || previous?.folder !== installed.folder || (await folder.running()) !== installed.folder)
+      return switchWithHooks(folder, { before, after }, 'install', installed, options);
+    if (JSON.stringify(after) !== JSON.stringify(before)) await folder.write(after);
+    return { changed: false, installed, previous: undefined };
+  });
+}
