@@ -19,9 +19,7 @@ process.stdout.on('error', () => undefined);
 const args = process.argv.slice(2);
 const program = createProgram(args);
 
-try {
-  await program.parseAsync(args, { from: 'user' });
-} catch (error) {
+program.parseAsync(args, { from: 'user' }).catch((error: unknown) => {
   if (error instanceof CommanderError) {
     process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
   } else {
@@ -29,4 +27,4 @@ try {
     if (codeOf(error) !== 'EPIPE') printError(error, program.opts().json === true);
     process.exitCode = exitCodeOf(error);
   }
-}
+});

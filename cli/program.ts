@@ -1,9 +1,8 @@
-import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
-import { z } from 'zod';
 import { addAuditCommand } from './commands/audit.js';
 import { addBackupCommands } from './commands/backup.js';
 import { addBenchCommand } from './commands/bench.js';
+import { addBuildClientCommand } from './commands/build-client.js';
 import { addClassCommands } from './commands/class.js';
 import { addCollectionCommands } from './commands/collection.js';
 import { addCompletionCommands } from './commands/completion.js';
@@ -47,6 +46,7 @@ import { addUpkeepCommands } from './commands/upkeep.js';
 import { addUploadCommands } from './commands/upload.js';
 import { addWebhookCommands } from './commands/webhook.js';
 import { examples } from './help.js';
+import { VERSION } from './version.js';
 
 const ABOUT_CONNECTING = `
 Client commands use SLUICE_BASE_URL with SLUICE_TOKEN or SLUICE_TOKEN_FILE, or
@@ -54,11 +54,6 @@ a profile that "sluice login" saved, or with none of these the local "sluice ser
 
 Exit codes: 0 done, 1 other, 2 usage, 3 not found, 4 not authorised, 5 conflict,
 6 integrity, 7 temporary, 130 interrupted.`;
-
-function ownVersion(): string {
-  const manifest: unknown = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
-  return z.object({ version: z.string() }).parse(manifest).version;
-}
 
 function addConnectionFlags(command: Command): void {
   command.commands.forEach(addConnectionFlags);
@@ -81,7 +76,7 @@ export function createProgram(args: string[]): Command {
     .addHelpText('after', examples('sluice serve', 'sluice put app.zip releases/', 'sluice get releases/app.zip'))
     .exitOverride();
   // The program's flags are taken from anywhere on the line, and "pack" has a --version of its own.
-  if (args.every((arg) => arg.startsWith('-'))) program.version(ownVersion());
+  if (args.every((arg) => arg.startsWith('-'))) program.version(VERSION);
 
   program.commandsGroup('Files and packages:');
   [
@@ -136,6 +131,7 @@ export function createProgram(args: string[]): Command {
   addMoveStoreCommand(program);
   addAcceptRollbackCommand(program);
   addBenchCommand(program);
+  addBuildClientCommand(program);
   [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));
   return program;
 }

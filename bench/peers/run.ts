@@ -1,6 +1,9 @@
 // `npm run bench [-- SECTION...]` rewrites tables of docs/performance.md. Any other word picks rows of the first, and only prints.
 // `npm run bench -- neighbours NAME...` runs only those of its entries, and only prints.
 import { type Section, writeSection } from '../../ops/figures.js';
+import { installing } from '../installs/client.js';
+import { deltas } from '../installs/deltas.js';
+import { fleet } from '../installs/fleet.js';
 import { links } from '../links/index.js';
 import { neighbours } from '../neighbours/index.js';
 import { catalog } from './catalog.js';
@@ -23,6 +26,9 @@ const SECTIONS = new Map<string, () => Promise<Section>>(
     catalog,
     groups,
     packing,
+    deltas,
+    installing,
+    fleet,
     collecting,
     migration,
     neighbours,

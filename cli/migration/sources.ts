@@ -3,10 +3,10 @@ import { accessSync, constants, statSync } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Agent } from 'undici';
 import { fileChanged } from '../../sdk/source.js';
 import { messageOf } from '../../shared/errors.js';
 import { declaredSize, fetchUrl, SourceRefused } from '../../shared/node/fetch-url.js';
+import { proxyAgent } from '../../shared/node/proxy.js';
 import { trusting } from '../../shared/node/tls.js';
 import { setting } from '../../shared/node/variables.js';
 import type { SourceEntry } from './entries.js';
@@ -31,7 +31,7 @@ function statFile(file: string): SourceStat {
 
 /** Reads files and URLs. */
 export class Sources {
-  readonly #agent = new Agent({ connect: trusting(setting(process.env, 'SLUICE_CA_FILE')) });
+  readonly #agent = proxyAgent({ connect: trusting(setting(process.env, 'SLUICE_CA_FILE')) });
 
   constructor(
     private readonly scratch: string,

@@ -36,7 +36,7 @@ export function withUploadFlags(command: Command): Command {
     .option('--part-size <size>', 'the size of the parts of a new session (default: 32MiB)', parsePartSize)
     .option(
       '--parallel <count>',
-      `how many parts of a file to send at once, up to ${MAX_CONCURRENCY} (default: 4)`,
+      `how many parts of a file to send at once, up to ${MAX_CONCURRENCY} (default: 4, and fewer on a slow link)`,
       countUpTo('--parallel', MAX_CONCURRENCY),
     )
     .option('--resend', 'send also what the server has already, which repairs damage that no read has met yet')

@@ -1,5 +1,5 @@
 import type { BlockList } from 'node:net';
-import type { Agent } from 'undici';
+import type { Dispatcher } from 'undici';
 import {
   catalogHandlers,
   collectionHandlers,
@@ -69,7 +69,7 @@ import {
 import type { Services } from './request.js';
 
 /** `oidcAgent` reaches the issuers of tokens and the providers of single sign-on. */
-export function publicHandlers(oidcAgent: Agent, allowedTargets: BlockList): Handler[] {
+export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList): Handler[] {
   return [
     ...copyHandlers,
     ...removalHandlers,

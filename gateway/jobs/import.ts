@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Agent } from 'undici';
+import type { Dispatcher } from 'undici';
 import { eachAtOnce } from '../../shared/each.js';
 import { messageOf, SluiceError } from '../../shared/errors.js';
 import { beginImportItem, finishImportItem, finishImportShare } from '../../shared/internal/imports.js';
@@ -22,7 +22,7 @@ type Item = ImportShare['items'][number];
 export type ImportParts = WriteParts & { settings: Pick<GatewaySettings, 'allowedTargets' | 'ca'>; shaper: Shaper };
 
 /** Counts as an upload in the background class. */
-async function publishUrl(parts: ImportParts, job: Job, agent: Agent, item: Item): Promise<void> {
+async function publishUrl(parts: ImportParts, job: Job, agent: Dispatcher, item: Item): Promise<void> {
   const { jobLease, principalId, signal } = job;
   const { index, path, sha256 } = item;
   const answer = await fetchUrl(agent, 'GET', item.url, signal);
@@ -48,7 +48,7 @@ async function publishUrl(parts: ImportParts, job: Job, agent: Agent, item: Item
 }
 
 /** A failure of the source or of its file ends the item. One of our own ends the attempt at the job. */
-async function importItem(parts: ImportParts, job: Job, agent: Agent, item: Item): Promise<void> {
+async function importItem(parts: ImportParts, job: Job, agent: Dispatcher, item: Item): Promise<void> {
   const { jobLease, signal } = job;
   for (let attempt = 0; ; attempt++) {
     try {

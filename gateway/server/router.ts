@@ -17,7 +17,7 @@ import type { Exchange } from '../http/exchange.js';
 import { refuseFileChecksums } from '../uploads/checksums.js';
 import { putPart } from '../uploads/part.js';
 import { putWhole } from '../uploads/put.js';
-import { answerConsole, leadToConsole } from './console.js';
+import { answerClient, answerClientHash, answerConsole, leadToConsole } from './built-files.js';
 import type { Gateway } from './gateway.js';
 import { answerReadiness, answerScrape } from './monitoring.js';
 
@@ -105,7 +105,7 @@ const MONITORING_ROUTES: Route[] = [
   { id: 'metrics', method: 'GET', pattern: patternOf('/metrics'), serve: answerScrape },
 ];
 
-const CONSOLE_ROUTES: Route[] = [
+const FILE_ROUTES: Route[] = [
   {
     id: 'console',
     method: 'GET',
@@ -113,9 +113,11 @@ const CONSOLE_ROUTES: Route[] = [
     serve: (_, exchange, match) => answerConsole(exchange, match),
   },
   { id: 'console', method: 'GET', pattern: /^\/(console)?$/, serve: (_, exchange) => leadToConsole(exchange) },
+  { id: 'client', method: 'GET', pattern: /^\/client\/sluice\.cjs$/, serve: (_, exchange) => answerClient(exchange) },
+  { id: 'client', method: 'GET', pattern: /^\/client\/sluice\.cjs\.sha256$/, serve: (_, exchange) => answerClientHash(exchange) },
 ];
 
-const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES, ...CONSOLE_ROUTES];
+const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES, ...FILE_ROUTES];
 
 /** Only to name a call in the metrics, and to choose its turn: control does its own routing. */
 const FORWARDED_ROUTES = Object.entries<Operation>({ ...operations, ...eventOperations }).map(([id, operation]) => ({

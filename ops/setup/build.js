@@ -5,6 +5,7 @@ import { ROOT, run } from './run.js';
 
 const RECORD = 'dist/.built';
 const COMPILER_STATE = 'dist/.tsbuildinfo';
+const CLIENT_CONFIG = 'cli/vite.config.js';
 
 const at = (path) => join(ROOT, path);
 
@@ -30,7 +31,7 @@ export function build() {
   const { include, exclude } = JSON.parse(readFileSync(at('tsconfig.json'), 'utf8'));
   const ofConsole = new Set(exclude.flatMap(filesUnder));
   const compiled = include.flatMap(filesUnder).filter((path) => /\.c?ts$/.test(path) && !ofConsole.has(path));
-  const sources = [...compiled, ...ofConsole];
+  const sources = [...compiled, ...ofConsole, CLIENT_CONFIG];
   if (existsSync(at(RECORD)) && readFileSync(at(RECORD), 'utf8') === fingerprint(sources)) return;
 
   // By itself the compiler neither deletes an output whose source is gone, nor writes again one that is missing.
@@ -42,7 +43,8 @@ export function build() {
   for (const path of filesUnder('dist')) if (!keep.has(path)) rmSync(at(path));
 
   run([process.execPath, 'node_modules/typescript/bin/tsc']);
-  run([process.execPath, 'node_modules/vite/bin/vite.js', 'build', '--config', 'control/console/vite.config.js']);
+  for (const config of ['control/console/vite.config.js', CLIENT_CONFIG])
+    run([process.execPath, 'node_modules/vite/bin/vite.js', 'build', '--config', config]);
   chmodSync(at('dist/cli/sluice.cjs'), 0o755);
   writeFileSync(at(RECORD), fingerprint(sources));
 }

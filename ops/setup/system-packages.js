@@ -11,6 +11,7 @@ const PACKAGES = {
   nft: 'nftables',
   ip: 'iproute2',
   promtool: 'prometheus',
+  'systemd-analyze': 'systemd',
   vde_switch: 'vde-switch',
   wirefilter: 'vde-wirefilter',
 };

@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { rootCertificates } from 'node:tls';
-import { Agent, request } from 'undici';
 import { codeOf } from '../../shared/errors.js';
 import { KiB } from '../../shared/limits.js';
+import { proxyAgent } from '../../shared/node/proxy.js';
 import { SluiceClientError } from '../errors.js';
 import type { Platform } from '../platform.js';
 import type { RequestBody } from '../source.js';
@@ -35,13 +35,15 @@ async function* requestBody(body: RequestBody): AsyncIterable<Uint8Array> {
 export function nodePlatform(caFile: string | undefined): Platform {
   // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED cannot switch the check off.
   const connect = { rejectUnauthorized: true, ...(caFile && { ca: readAuthorities(caFile) }) };
-  const dispatcher = new Agent({ connect, headersTimeout: 0, bodyTimeout: 0 });
+  const dispatcher = proxyAgent({ connect, headersTimeout: 0, bodyTimeout: 0 });
   return {
     streamsUploads: true,
 
     async send({ method, url, headers, body, signal }) {
-      const response = await request(url, {
-        dispatcher,
+      const { origin, pathname, search } = new URL(url);
+      const response = await dispatcher.request({
+        origin,
+        path: pathname + search,
         method,
         signal,
         headers: body ? { ...headers, 'content-length': String(body.size) } : headers,

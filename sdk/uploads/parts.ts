@@ -8,6 +8,7 @@ import { pathOf } from '../http/urls.js';
 import { hashSource, type Sha256 } from '../platform.js';
 import { type ByteSource, fileChanged, observed, type RequestBody } from '../source.js';
 import type { UploadRun } from './session.js';
+import { SendWindow } from './window.js';
 
 export interface HashedPart {
   index: number;
@@ -51,7 +52,10 @@ export async function blameSource(run: UploadRun, error: unknown, source: ByteSo
 export class PartSender {
   readonly #queue: PQueue;
   readonly #pendingBytes = new Map<number, number>();
+  readonly #window: SendWindow;
   #doneBytes = 0;
+  /** Until the session has a slot, every body that goes out is refused. */
+  #hasSlot: boolean;
 
   constructor(
     private readonly run: UploadRun,
@@ -59,8 +63,15 @@ export class PartSender {
     private readonly totalBytes: number | undefined,
     private readonly concurrency = run.concurrency,
   ) {
-    // Until the session has a slot, every body that goes out is refused.
-    this.#queue = new PQueue({ concurrency: upload.state === 'queued' ? 1 : concurrency });
+    this.#hasSlot = upload.state !== 'queued';
+    this.#window = new SendWindow(Number(upload.partSize), performance.now());
+    this.#queue = new PQueue({ concurrency: this.#partsAtOnce });
+  }
+
+  /** A caller that has chosen a number gets it, however slow the link is. */
+  get #partsAtOnce(): number {
+    if (!this.#hasSlot) return 1;
+    return Math.min(this.concurrency, this.run.options.concurrency ?? this.#window.parts);
   }
 
   /** Counts bytes that the server has. */
@@ -97,20 +108,28 @@ export class PartSender {
         signal: options.signal,
       });
       await readAnswer(requireNoContent(reply), noContent.response);
+      this.#hasSlot = true;
+      // A browser shows no progress before this.
+      this.#count(index, source.size);
     } catch (error) {
-      if (error instanceof SluiceHttpError && error.code === 'busy') this.#queue.concurrency = 1;
+      if (error instanceof SluiceHttpError && error.code === 'busy') [this.#hasSlot, this.#queue.concurrency] = [false, 1];
       await blameSource(this.run, error, source, sha256);
       throw error;
     } finally {
       this.#pendingBytes.delete(index);
     }
-    this.#queue.concurrency = this.concurrency;
     this.confirm(source.size);
   }
 
   #sent(index: number, bytes: number): void {
-    this.#pendingBytes.set(index, bytes);
+    this.#count(index, bytes);
     this.#report();
+  }
+
+  #count(index: number, bytes: number): void {
+    this.#window.add(Math.max(0, bytes - (this.#pendingBytes.get(index) ?? 0)), performance.now());
+    this.#pendingBytes.set(index, bytes);
+    this.#queue.concurrency = this.#partsAtOnce;
   }
 
   #report(): void {

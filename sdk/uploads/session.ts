@@ -18,7 +18,7 @@ export const MAX_CONCURRENCY = 8;
 const OPEN_STATES: readonly string[] = ['queued', 'reserved', 'uploading'];
 
 export interface ResumeOptions extends TransferOptions {
-  /** Parts on their way at once. 1 to 8; default 4. */
+  /** Parts on their way at once. 1 to 8. Default: up to 4, and fewer on a slow link. */
   concurrency?: number | undefined;
   /** The whole file's SHA-256, if you have it: that saves computing it. The server still checks it. */
   sha256?: string | undefined;

@@ -9,6 +9,7 @@ import { eachAtOnce } from '#shared/each.js';
 import { MiB } from '#shared/limits.js';
 import { storeSetting } from '#shared/node/store-address.js';
 import { startCluster } from '#test/cluster.js';
+import { forwardProxy } from '#test/forward-proxy.js';
 import { outcome } from '#test/http.js';
 import { eventually } from '#test/processes.js';
 import { s3Variables } from '#test/s3.js';
@@ -142,4 +143,19 @@ t.test('a full store refuses uploads and leaves nothing behind, while downloads 
   await eventually('its pieces are swept', () => cluster.isTidy());
   t.same(await cluster.verify(), []);
   t.equal(cluster.gateway.inUse().files, 0);
+});
+
+t.test('a store behind a proxy is written and read through it', async (t) => {
+  const proxy = await forwardProxy(t);
+  const bytes = randomBytes(17 * MiB);
+  for (const [exceptions, isProxied] of [['', true], ['127.0.0.1', false]]) {
+    const gateway = await cluster.spawnGateway({ http_proxy: proxy.address, no_proxy: exceptions });
+    const client = cluster.admin.via(gateway.url);
+    const path = `/api/v1/repositories/releases/raw/proxied-${isProxied}`;
+    t.equal((await client.put(path, bytes.fill(String(isProxied), 0, 5))).status, 201);
+    t.ok((await client.get(path)).bytes.equals(bytes));
+    await gateway.stop();
+    const methods = proxy.seen.splice(0).flatMap(({ method, url }) => (url.endsWith('.1') ? method : []));
+    t.same([...new Set(methods)], isProxied ? ['PUT', 'GET'] : []);
+  }
 });

@@ -4,6 +4,7 @@ import { ADMIN } from './admin.js';
 import { BYTES } from './bytes.js';
 import { CATALOG } from './catalog.js';
 import { FEED } from './feed.js';
+import { INSTALLS } from './installs.js';
 import { PEOPLE } from './people.js';
 import { PROPERTIES } from './properties.js';
 import { RELEASES } from './releases.js';
@@ -27,6 +28,7 @@ export const ENTRIES: readonly Entry[] = [
   ...RELEASES,
   ...TREE,
   ...BYTES,
+  ...INSTALLS,
   ...UPLOADS,
   ...TRANSFERS,
   ...ACCESS,

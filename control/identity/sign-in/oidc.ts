@@ -1,6 +1,6 @@
 import { createRemoteJWKSet, customFetch, errors, type JWTPayload, jwtVerify, type JWTVerifyGetKey } from 'jose';
 import { LRUCache } from 'lru-cache';
-import type { Agent } from 'undici';
+import type { Dispatcher } from 'undici';
 import { z } from 'zod';
 import { type ClaimPatterns, isSafeKeyUrl, type IssuerSettings } from '../../../shared/api/sign-in.js';
 import { SluiceError } from '../../../shared/errors.js';
@@ -26,7 +26,7 @@ export class OidcVerifier {
     fetchMethod: (_key, _stale, { context }) => this.#discover(context),
   });
 
-  constructor(private readonly agent: Agent) {}
+  constructor(private readonly agent: Dispatcher) {}
 
   async verify(token: string, settings: IssuerSettings): Promise<JWTPayload> {
     const { issuer, audience, jwksUrl } = settings;

@@ -21,7 +21,7 @@ import {
   ResponseBodyError,
   WWWAuthenticateChallengeError,
 } from 'openid-client';
-import { type Agent, fetch } from 'undici';
+import { type Dispatcher, fetch } from 'undici';
 import { isSafeKeyUrl } from '../../../shared/api/sign-in.js';
 import type { ProviderSettings } from '../../../shared/api/sso.js';
 import { messageOf, SluiceError } from '../../../shared/errors.js';
@@ -68,7 +68,7 @@ export class RelyingParty {
     fetchMethod: (_key, _stale, { context }) => this.#discover(context),
   });
 
-  constructor(private readonly agent: Agent) {}
+  constructor(private readonly agent: Dispatcher) {}
 
   /** The state ends in the port, for the page that passes the answer on. */
   async start(settings: ProviderSettings, redirectUri: string, port: number | undefined): Promise<Attempt> {

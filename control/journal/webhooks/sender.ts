@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import PQueue from 'p-queue';
 import { Webhook as Signer } from 'standardwebhooks';
-import type { Agent } from 'undici';
+import type { Dispatcher } from 'undici';
 import { messageOf } from '../../../shared/errors.js';
 import { KiB, MAX_WEBHOOKS, WEBHOOK_TIMEOUT_MS } from '../../../shared/limits.js';
 import type { Logger } from '../../../shared/node/log.js';
@@ -32,7 +32,7 @@ export class WebhookSender {
 
   constructor(
     private readonly database: Database,
-    private readonly agent: Agent,
+    private readonly agent: Dispatcher,
     private readonly installationId: string,
     private readonly log: Logger,
   ) {

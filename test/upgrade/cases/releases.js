@@ -1,6 +1,10 @@
+import { join } from 'node:path';
+import { SluiceClient } from '#sdk/node/index.js';
+import { build, noise, treeOf, treeOfBuild } from '#test/builds.js';
 import { expectSuccess, outcome } from '#test/http.js';
 import { startIssuer } from '#test/issuer.js';
 import { eventually } from '#test/processes.js';
+import { scratchDirectory } from '#test/scratch.js';
 import { upack } from '#test/zip.js';
 
 async function publish(api, R, version, manifest = {}) {
@@ -41,6 +45,28 @@ export const collected = {
 };
 
 export default {
+  async 'what the release staged and stored is installed, listed and updated by a delta'({ api }) {
+    const { R, name: repository } = await api.repository();
+    const large = { name: 'package/large', data: noise('large', 2_000_000) };
+    const ids = [];
+    for (const version of ['1.0.0', '2.0.0']) ids.push(expectSuccess(await api.put(`${R}/packages/content`, build(version, [large]))).id);
+    expectSuccess(await api.put(`${R}/artifacts/${ids[0]}/stages/prod`));
+    for (const text of ['one', 'two']) expectSuccess(await api.put(`${R}/raw/moved`, text));
+    expectSuccess(await api.put(`${R}/raw/still`, 'one'));
+
+    return async (t, { api }) => {
+      const [client, to] = [new SluiceClient(api.url, () => api.token), scratchDirectory()];
+      const install = () => client.install(repository, { name: 'app', stage: 'prod' }, to, { host: 'web-1' });
+      t.equal((await install()).installed.version, '1.0.0');
+      expectSuccess(await api.put(`${R}/artifacts/${ids[1]}/stages/prod?percent=50`));
+      t.ok((await install()).reusedBytes > 1_500_000);
+      t.has(treeOf(join(to, 'current')), treeOfBuild('2.0.0'));
+      t.equal((await api.get(`${R}/artifacts/${ids[0]}/entries/content?path=version`)).text, '1.0.0');
+      const later = { 'if-modified-since': new Date(Date.now() + 3_600_000).toUTCString() };
+      t.same([(await api.get(`${R}/raw/moved`, later)).status, (await api.get(`${R}/raw/still`, later)).status], [200, 304]);
+    };
+  },
+
   async 'a stage that changed without a word gets the line that its history lacks'({ api }) {
     const { R } = await api.repository();
     const versions = [];

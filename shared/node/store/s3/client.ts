@@ -2,12 +2,13 @@ import { createHash } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { AwsV4Signer } from 'aws4fetch';
-import { Agent, type Dispatcher } from 'undici';
+import { buildConnector, type Dispatcher } from 'undici';
 import { codeOf, messageOf, SluiceError } from '../../../errors.js';
+import { hasProxy, proxyAgent } from '../../proxy.js';
 import { trusting } from '../../tls.js';
 import type { S3Address } from '../../store-address.js';
 import { storeUnavailable } from '../stamp.js';
-import { type RangeAnswer, RangePool } from './ranges.js';
+import { getThroughAgent, type RangeAnswer, RangePool } from './ranges.js';
 import { errorCodeOf, type Listed, parseListing } from './xml.js';
 
 const CONNECT_TIMEOUT_MS = 5000;
@@ -96,13 +97,21 @@ export async function persist<Value>(
 
 /** Signed requests to one bucket, below one prefix. */
 export class S3Client {
-  readonly #agent: Agent;
+  readonly #agent: Dispatcher;
   readonly #ranges: RangePool;
   readonly #signingKeys = new Map<string, ArrayBuffer>();
+  /** The agent knows whether NO_PROXY covers the bucket, and shows it by connecting there itself. */
+  #isDirect = !hasProxy();
 
   constructor(private readonly address: S3Address) {
-    this.#agent = new Agent({
-      connect: { ...trusting(address.ca), timeout: CONNECT_TIMEOUT_MS },
+    const requestTls = { ...trusting(address.ca), timeout: CONNECT_TIMEOUT_MS };
+    const connect = buildConnector(requestTls);
+    this.#agent = proxyAgent({
+      requestTls,
+      connect: (options, callback) => {
+        this.#isDirect = true;
+        connect(options, callback);
+      },
       headersTimeout: SILENCE_MS,
       bodyTimeout: SILENCE_MS,
       keepAliveTimeout: KEEP_ALIVE_MS,
@@ -131,7 +140,7 @@ export class S3Client {
   /** One attempt at a range of an object, as "FIRST-LAST". */
   async getRange(path: string, range: string): Promise<RangeAnswer> {
     const { url, headers } = await this.#sign({ method: 'GET', path, headers: { range: `bytes=${range}` } });
-    return this.#ranges.get(url, headers);
+    return this.#isDirect ? this.#ranges.get(url, headers) : getThroughAgent(this.#agent, url, headers);
   }
 
   /** A request whose answer is small, tried until it succeeds or may not. */

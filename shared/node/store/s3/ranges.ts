@@ -1,5 +1,6 @@
 import net, { type OnReadOpts, type Socket } from 'node:net';
 import tls, { type SecureContext } from 'node:tls';
+import type { Dispatcher } from 'undici';
 import { trusting } from '../../tls.js';
 import { SocketReader } from './socket-reader.js';
 
@@ -39,7 +40,38 @@ export function parseHead(text: string): Head {
 }
 
 /** One GET. It must be read to its end or closed. */
-export class RangeAnswer {
+export interface RangeAnswer {
+  readonly head: Promise<Head>;
+  /** Gives how much of `target` it has filled, which is at least one byte. */
+  fill(target: Uint8Array): Promise<number>;
+  close(): void;
+}
+
+/** For a store behind a proxy. Node cannot read a TLS socket that lies on a tunnel straight into our memory. */
+export function getThroughAgent(agent: Dispatcher, url: URL, headers: Headers): RangeAnswer {
+  const closed = new AbortController();
+  const request = { origin: url.origin, path: url.pathname, headers: Object.fromEntries(headers) };
+  const answering = agent.request({ ...request, method: 'GET', signal: closed.signal });
+  let pieces: AsyncIterator<Buffer, undefined> | undefined;
+  let rest: Buffer | undefined;
+  return {
+    head: answering.then(({ statusCode, headers: given, body }) => {
+      pieces = body.on('error', () => undefined)[Symbol.asyncIterator]();
+      const lines = Object.entries(given).map(([name, value]) => `${name}: ${String(value)}`);
+      return parseHead([`HTTP/1.1 ${statusCode}`, ...lines].join('\r\n'));
+    }),
+    async fill(target) {
+      if (!rest?.length) rest = (await pieces?.next())?.value;
+      if (!rest) throw new Error('The answer has no more bytes');
+      const filled = rest.copy(target);
+      rest = rest.subarray(filled);
+      return filled;
+    },
+    close: () => closed.abort(),
+  };
+}
+
+class SocketAnswer implements RangeAnswer {
   readonly head: Promise<Head>;
   #connection: SocketReader | undefined;
   #left = 0;
@@ -57,7 +89,6 @@ export class RangeAnswer {
     });
   }
 
-  /** Gives how much of `target` it has filled, which is at least one byte. */
   async fill(target: Uint8Array): Promise<number> {
     const connection = this.#connection;
     if (!connection || this.#left === 0) throw new Error('The answer has no more bytes');
@@ -90,7 +121,7 @@ export class RangePool {
     const connection = this.#borrow() ?? new SocketReader((onread) => this.#connect(onread), this.timeouts.silenceMs);
     const lines = [...headers].map(([name, value]) => `${name}: ${value}\r\n`);
     connection.socket.ref().write(`GET ${url.pathname} HTTP/1.1\r\nhost: ${url.host}\r\n${lines.join('')}\r\n`);
-    return new RangeAnswer(connection, (used) => this.#giveBack(used));
+    return new SocketAnswer(connection, (used) => this.#giveBack(used));
   }
 
   #borrow(): SocketReader | undefined {

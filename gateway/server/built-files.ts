@@ -1,12 +1,15 @@
+// The console and the client in one file. A gateway serves them itself, and to anyone, so they need no control.
 import { createHash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { gzip } from 'node:zlib';
+import { LRUCache } from 'lru-cache';
 import { routeNotFound } from '../../shared/api/error-response.js';
 import type { Exchange } from '../http/exchange.js';
 
-const FOLDER = new URL('../../console/', import.meta.url);
-const TYPES = new Map([
+const BUILD = new URL('../../', import.meta.url);
+const CLIENT = 'client/sluice.cjs';
+const CONSOLE_TYPES = new Map([
   ['index.html', 'text/html'],
   ['console.js', 'text/javascript'],
   ['index.css', 'text/css'],
@@ -29,28 +32,37 @@ const HEADERS = {
 interface File {
   plain: Buffer;
   gzipped: Buffer;
-  tag: string;
+  sha256: string;
 }
 
-const files = new Map<string, File>();
+const files = new LRUCache<string, File>({
+  max: CONSOLE_TYPES.size + 1,
+  async fetchMethod(path) {
+    const plain = await readFile(new URL(path, BUILD));
+    return { plain, gzipped: await promisify(gzip)(plain), sha256: createHash('sha256').update(plain).digest('hex') };
+  },
+});
 
-async function load(name: string): Promise<File> {
-  const plain = await readFile(new URL(name, FOLDER));
-  const file = {
-    plain,
-    gzipped: await promisify(gzip)(plain),
-    tag: `W/"${createHash('sha256').update(plain).digest('base64url')}"`,
-  };
-  files.set(name, file);
-  return file;
-}
-
-/** A gateway serves the console itself, so that it can say what is wrong while control is down. */
 export async function answerConsole(exchange: Exchange, [, path = '']: RegExpExecArray): Promise<void> {
   const name = path || 'index.html';
-  const type = TYPES.get(name);
+  const type = CONSOLE_TYPES.get(name);
   if (type === undefined) throw routeNotFound();
-  const { plain, gzipped, tag } = files.get(name) ?? (await load(name));
+  await answerFile(exchange, `console/${name}`, type);
+}
+
+export function answerClient(exchange: Exchange): Promise<void> {
+  return answerFile(exchange, CLIENT, 'text/plain');
+}
+
+export async function answerClientHash(exchange: Exchange): Promise<void> {
+  const line = `${(await files.forceFetch(CLIENT)).sha256}  sluice.cjs\n`;
+  exchange.writeHead(200, { ...HEADERS, 'Content-Type': 'text/plain; charset=utf-8', 'Content-Length': line.length });
+  exchange.res.end(line);
+}
+
+async function answerFile(exchange: Exchange, path: string, type: string): Promise<void> {
+  const { plain, gzipped, sha256 } = await files.forceFetch(path);
+  const tag = `W/"${sha256}"`;
   const body = /\bgzip\b(?!;\s*q=0(\.0*)?\s*(,|$))/.test(exchange.header('accept-encoding') ?? '') ? gzipped : plain;
   exchange.writeHead(exchange.header('if-none-match') === tag ? 304 : 200, {
     ...HEADERS,
