@@ -4,7 +4,8 @@
 process.env.UV_THREADPOOL_SIZE ??= '16';
 
 /** The commands that need the server's code. All others run from the client's bundle, which starts in a third of the time. */
-const NEEDS_SERVER = /^(serve|init|recover-admin|control|gateway|backup|move-store|accept-rollback|bench|build-client)$/;
+const NEEDS_SERVER =
+  /^(serve|init|recover-admin|control|gateway|backup|move-store|accept-rollback|bench|build-client)$/;
 
 if (process.argv.slice(2).some((word) => NEEDS_SERVER.test(word))) void import('./main.js');
 else module.require('../client/sluice.cjs');

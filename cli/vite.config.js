@@ -40,7 +40,10 @@ export default defineConfig({
       // The script travels alone, so it carries its libraries' licences.
       closeBundle() {
         const licences = join(root, 'dist/client/licences.txt');
-        appendFileSync(join(root, 'dist/client/sluice.cjs'), `\n${readFileSync(licences, 'utf8').replace(/^/gm, '// ')}\n`);
+        appendFileSync(
+          join(root, 'dist/client/sluice.cjs'),
+          `\n${readFileSync(licences, 'utf8').replace(/^/gm, '// ')}\n`,
+        );
         rmSync(licences);
       },
     },

@@ -11,7 +11,10 @@ const MODULES = fileURLToPath(new URL('../../../node_modules', import.meta.url))
 const EDITED_SHARE = 0.02;
 
 /** Runs a script in `directory`, in which `sluice` is the command, with the instance's admin key. */
-export function scriptFor({ url, token }: Instance, directory: string): (script: string, env?: Record<string, string>) => Promise<string> {
+export function scriptFor(
+  { url, token }: Instance,
+  directory: string,
+): (script: string, env?: Record<string, string>) => Promise<string> {
   const own = { SLUICE_BASE_URL: url, SLUICE_TOKEN: token, XDG_STATE_HOME: directory, NODE: process.execPath, SLUICE };
   return (script, env) =>
     shell(`cd "$XDG_STATE_HOME"; sluice() { "$NODE" "$SLUICE" "$@"; }\n${script}`, { ...own, ...env });
@@ -54,7 +57,8 @@ export function* logText(mebibytes: number, insertions: readonly number[] = []):
     if (insertions.includes(index)) yield Buffer.from(`an insertion at ${index} MiB\n`);
     const lots = random.update(Buffer.alloc(MiB / 8));
     let text = '';
-    for (let at = 0; at < lots.length; at += 4) text += `${phrases[lots[at] ?? 0] ?? ''} ${lots.toString('hex', at + 1, at + 4)}\n`;
+    for (let at = 0; at < lots.length; at += 4)
+      text += `${phrases[lots[at] ?? 0] ?? ''} ${lots.toString('hex', at + 1, at + 4)}\n`;
     yield Buffer.from(text, 'latin1');
   }
 }

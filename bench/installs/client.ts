@@ -31,7 +31,10 @@ async function firstInstall(run: Script, directory: string): Promise<Result> {
   };
   const rounds: { own: number; peer: number }[] = [];
   for (let round = 0; round <= ROUNDS; round++)
-    rounds.push({ peer: await timed(BY_HAND, `peer-${round}`), own: await timed('sluice install releases tree --to "$TO"', `own-${round}`) });
+    rounds.push({
+      peer: await timed(BY_HAND, `peer-${round}`),
+      own: await timed('sluice install releases tree --to "$TO"', `own-${round}`),
+    });
   await run('diff -r --no-dereference own-1/current/ peer-1/package/ >&2');
   const [own, peer] = (['own', 'peer'] as const).map((who) => median(rounds.slice(1).map((round) => round[who])));
   const ratio = (own ?? NaN) / (peer ?? NaN);
@@ -44,14 +47,22 @@ async function firstInstall(run: Script, directory: string): Promise<Result> {
 }
 
 /** `fill` writes one of two versions into the folder `content`. */
-async function memory(run: Script, work: string, name: string, fill: (isChanged: boolean) => Promise<void> | void): Promise<Result> {
+async function memory(
+  run: Script,
+  work: string,
+  name: string,
+  fill: (isChanged: boolean) => Promise<void> | void,
+): Promise<Result> {
   const peak = async (words: string): Promise<number> =>
     Math.ceil(Number(await run(`/usr/bin/time -f %M -o peak "$NODE" "$SLUICE" ${words} >/dev/null; cat peak`)) / 1024);
   const peaks: Record<string, number> = {};
   await run('mkdir content');
   for (const [step, version] of Object.entries({ install: '1.0.0', delta: '2.0.0' })) {
     await fill(step === 'delta');
-    peaks.pack = Math.max(peaks.pack ?? 0, await peak(`pack content --name ${name} --version ${version} -o made.upack`));
+    peaks.pack = Math.max(
+      peaks.pack ?? 0,
+      await peak(`pack content --name ${name} --version ${version} -o made.upack`),
+    );
     await run('sluice publish made.upack releases; rm made.upack');
     peaks[step] = await peak(`install releases ${name}@${version} --to app --keep 1`);
   }
@@ -59,14 +70,20 @@ async function memory(run: Script, work: string, name: string, fill: (isChanged:
   await run('rm -r content app');
   return {
     work: `Peak memory at ${work}`,
-    measured: Object.entries(peaks).map(([step, mebibytes]) => `${step} ${mebibytes} MiB`).join(', '),
+    measured: Object.entries(peaks)
+      .map(([step, mebibytes]) => `${step} ${mebibytes} MiB`)
+      .join(', '),
     target: `under ${MOST.mebibytes} MiB`,
     met: Object.values(peaks).every((mebibytes) => mebibytes < MOST.mebibytes),
   };
 }
 
 function start(directory: string, work: string, env: Record<string, string>): Result {
-  const commands = [[process.execPath, '-e', '0'], [process.execPath, SLUICE, '--version'], [join(directory, 'sluice.exe'), '--version']];
+  const commands = [
+    [process.execPath, '-e', '0'],
+    [process.execPath, SLUICE, '--version'],
+    [join(directory, 'sluice.exe'), '--version'],
+  ];
   const times = commands.map((): number[] => []);
   for (let round = 0; round < STARTS; round++) {
     for (const [index, [program = '', ...args]] of commands.entries()) {
@@ -98,7 +115,8 @@ export function installing(): Promise<Section> {
         writeFileSync(join(folder, `module-${index}.js`), `export default ${isChanged ? -index : index};\n`);
       }
     }
-    const largeFile = (isChanged: boolean): Promise<void> => writeFile(join(content, 'log'), logText(LARGE_MIB, isChanged ? [100] : []));
+    const largeFile = (isChanged: boolean): Promise<void> =>
+      writeFile(join(content, 'log'), logText(LARGE_MIB, isChanged ? [100] : []));
     const results: Result[] = [];
     for (const measure of [
       () => start(directory, 'A start', {}),

@@ -97,7 +97,10 @@ export function deltas(): Promise<Section> {
       await copyModules(older);
       await copyModules(newer);
       await editSome(newer, seed);
-      rows.push({ ...(await bench.asPackage(seed, `New times and 2% of the files edited, ${seed} draw`)), mostPercent: 2 });
+      rows.push({
+        ...(await bench.asPackage(seed, `New times and 2% of the files edited, ${seed} draw`)),
+        mostPercent: 2,
+      });
       await run('rm -r new');
     }
 
@@ -106,8 +109,16 @@ export function deltas(): Promise<Section> {
     await writeFile(join(newer, 'log'), logText(LARGE_MIB, INSERTIONS));
     await run('cp old/log copy; sluice put new/log releases/log');
     const moved = await bench.moved('sluice get releases/log copy --force; cmp copy new/log; rm copy');
-    const entry = { ...(await bench.asPackage('log', 'Ten insertions into 2 GiB of text, as an entry')), mostPercent: 1 };
-    rows.push(entry, { ...entry, change: 'The same as a plain file', size: (await stat(join(newer, 'log'))).size, moved });
+    const entry = {
+      ...(await bench.asPackage('log', 'Ten insertions into 2 GiB of text, as an entry')),
+      mostPercent: 1,
+    };
+    rows.push(entry, {
+      ...entry,
+      change: 'The same as a plain file',
+      size: (await stat(join(newer, 'log'))).size,
+      moved,
+    });
     await run('rm -r new');
 
     for (const [name, first, second] of RELEASES) {

@@ -47,7 +47,9 @@ const results = await withWorkspace(async ({ directory, log, adopt }): Promise<R
   await buildNetwork(directory, UNSHAPED_BITS_PER_SECOND, 0);
   const sluice = adopt(await startInstance(join(directory, 'sluice'), log, { host: '0.0.0.0' }));
   const [run, admin] = [scriptFor(sluice, directory), new SluiceClient(sluice.url, () => sluice.token)];
-  const token = await run('sluice principal create agents --class deploy --grant releases:read >&2; sluice key create agents');
+  const token = await run(
+    'sluice principal create agents --class deploy --grant releases:read >&2; sluice key create agents',
+  );
   for (const version of [FIRST, BY_DELTA, BAD, WHOLE]) {
     await copyModules(join(directory, version));
     if (version !== FIRST) await editSome(join(directory, version), version);
@@ -55,11 +57,32 @@ const results = await withWorkspace(async ({ directory, log, adopt }): Promise<R
   }
 
   const { serverAddress, prefix } = HOSTS.first;
-  const env = { SLUICE_BASE_URL: sluice.url.replace('127.0.0.1', serverAddress), SLUICE_TOKEN: token, TRIED: join(directory, 'tried') };
+  const env = {
+    SLUICE_BASE_URL: sluice.url.replace('127.0.0.1', serverAddress),
+    SLUICE_TOKEN: token,
+    TRIED: join(directory, 'tried'),
+  };
   const check = `echo "$SLUICE_VERSION" >>"$TRIED"; test "$SLUICE_VERSION" != ${BAD}`;
   function startWatchers(...flags: string[]): Promise<Server[]> {
-    const [program = '', ...args] = [...prefix, process.execPath, SLUICE, 'install', 'releases', 'tree', '--stage', 'prod'];
-    const own = (host: string): string[] => ['--watch', '--to', join(directory, host), '--host', host, '--check', check];
+    const [program = '', ...args] = [
+      ...prefix,
+      process.execPath,
+      SLUICE,
+      'install',
+      'releases',
+      'tree',
+      '--stage',
+      'prod',
+    ];
+    const own = (host: string): string[] => [
+      '--watch',
+      '--to',
+      join(directory, host),
+      '--host',
+      host,
+      '--check',
+      check,
+    ];
     const isReady = (): Promise<void> => sleep(5000);
     const start = (_: unknown, index: number): Promise<Server> =>
       startServer(program, [...args, ...own(`host-${index}`), ...flags], { env, log, isReady }).then(adopt);
@@ -71,7 +94,8 @@ const results = await withWorkspace(async ({ directory, log, adopt }): Promise<R
   }
   async function untilAllRun(): Promise<void> {
     const { outcome, hosts } = await admin.waitForRollout('releases', STAGE);
-    if (outcome !== 'succeeded' || hosts.current !== WATCHERS) throw new Error(`It ended with ${JSON.stringify(hosts)}`);
+    if (outcome !== 'succeeded' || hosts.current !== WATCHERS)
+      throw new Error(`It ended with ${JSON.stringify(hosts)}`);
   }
   async function timeRollout(version: string): Promise<number> {
     await shell('sync');

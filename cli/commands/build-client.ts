@@ -7,10 +7,15 @@ import { examples, parsePath } from '../help.js';
 import { action, type Context } from '../run.js';
 import type { Outcome } from '../terminal/print.js';
 
-async function buildClient(_: Context, file: string, { node, force }: { node?: string; force?: boolean }): Promise<Outcome> {
+async function buildClient(
+  _: Context,
+  file: string,
+  { node, force }: { node?: string; force?: boolean },
+): Promise<Outcome> {
   const { buildExecutable } = await import('../../ops/executable.js');
   const found = await unlessMissing(lstat(file));
-  if (found && !found.isFile()) throw new CliError('not_a_file', `${file} is not a regular file. Name the executable itself.`);
+  if (found && !found.isFile())
+    throw new CliError('not_a_file', `${file} is not a regular file. Name the executable itself.`);
   if (found && !force) throw new CliError('file_exists', `${file} already exists. Add --force to replace it.`);
   await buildExecutable(file, node ?? process.execPath);
   const { size } = await lstat(file);

@@ -45,7 +45,8 @@ async function getFolder(
   flags: GetFlags,
 ): Promise<Result> {
   if (out === STANDARD_STREAM || out === '') throw usageError('With -r, give a folder to download into.');
-  if ((flags.base ?? flags.entry) !== undefined) throw usageError('--base and --entry go with one file, and not with -r.');
+  if ((flags.base ?? flags.entry) !== undefined)
+    throw usageError('--base and --entry go with one file, and not with -r.');
   const { repository } = source;
   const prefix = prefixOf(source);
   const root = out ?? checkLocalName(source.path.split('/').findLast(Boolean) ?? repository);
@@ -64,8 +65,18 @@ async function getFolder(
     run: (options: TransferOptions) =>
       folder.place(asset.path.slice(prefix.length), async (file) => {
         refuseQuarantined(asset);
-        const saved = await client.downloadFile(repository, asset, file, { ...options, force: flags.force, base: flags.delta !== false && file });
-        return { ...asset, file, downloaded: saved.downloaded, resumedFrom: String(saved.resumedFrom), reusedBytes: String(saved.reusedBytes) };
+        const saved = await client.downloadFile(repository, asset, file, {
+          ...options,
+          force: flags.force,
+          base: flags.delta !== false && file,
+        });
+        return {
+          ...asset,
+          file,
+          downloaded: saved.downloaded,
+          resumedFrom: String(saved.resumedFrom),
+          reusedBytes: String(saved.reusedBytes),
+        };
       }),
   }));
   const batch = await runBatch(context, tasks, { jobs: flags.jobs, phase: 'receiving' });

@@ -139,7 +139,10 @@ export function addLsCommand(program: Command): void {
   program
     .command('ls')
     .description('list repositories, files, packages, versions or the files in a package')
-    .argument('[repo/path]', 'a repository, a folder, a file, or REPO:PACKAGE[@VERSION] (default: list the repositories)')
+    .argument(
+      '[repo/path]',
+      'a repository, a folder, a file, or REPO:PACKAGE[@VERSION] (default: list the repositories)',
+    )
     .option('-r, --recursive', 'list the files at every depth')
     .addOption(new Option('--packages', "list a repository's packages").conflicts(['recursive', 'versions']))
     .addOption(new Option('--versions <package>', 'list the versions of [GROUP/]NAME').conflicts('recursive'))
@@ -152,6 +155,14 @@ export function addLsCommand(program: Command): void {
         'revisions',
       ]),
     )
-    .addHelpText('after', examples('sluice ls', 'sluice ls releases/tools', 'sluice ls releases --versions web/shop', 'sluice ls releases:web/shop@1.4.0'))
+    .addHelpText(
+      'after',
+      examples(
+        'sluice ls',
+        'sluice ls releases/tools',
+        'sluice ls releases --versions web/shop',
+        'sluice ls releases:web/shop@1.4.0',
+      ),
+    )
     .action(action(ls));
 }

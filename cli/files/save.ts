@@ -93,7 +93,12 @@ export async function save(
 
   const file = await pathFor(artifact, how);
   const options = { ...(await context.transfer()), force, entry, base: await baseFor(artifact, file, how) };
-  const { downloaded, resumedFrom, reusedBytes } = await client.downloadFile(artifact.repository, artifact, file, options);
+  const { downloaded, resumedFrom, reusedBytes } = await client.downloadFile(
+    artifact.repository,
+    artifact,
+    file,
+    options,
+  );
   if (isChosen && file !== out && artifact.kind === 'package')
     await discardAbandoned(dirname(file), (name) => name !== basename(file) && isDefaultName(name, artifact));
   const resumed = resumedFrom > 0 ? `, continued from ${formatBytes(resumedFrom)}` : '';

@@ -54,7 +54,10 @@ function describeOperation(id: string, operation: Operation): RouteConfig {
   };
 }
 
-function describeBytes(id: string, { method, path, summary, params, query, response, derived }: ByteOperation): RouteConfig[] {
+function describeBytes(
+  id: string,
+  { method, path, summary, params, query, response, derived }: ByteOperation,
+): RouteConfig[] {
   if (id === 'uploadPart') {
     const request = { params, headers: z.object({ 'X-Checksum-Sha256': z.string() }), body: { content: binary } };
     const responses = { 204: { description: 'Accepted' }, ...failure };

@@ -1,7 +1,5 @@
 // A package's list of files, and one of those files. Both are read through the blob's checked bytes.
 import { createHash } from 'node:crypto';
-import { pipeline } from 'node:stream';
-import { createInflateRaw } from 'node:zlib';
 import type { PackageEntry } from '../../shared/api/bytes.js';
 import type { Page } from '../../shared/api/fields.js';
 import { SluiceError } from '../../shared/errors.js';
@@ -20,11 +18,11 @@ import {
   typeOf,
 } from '../../shared/node/archive/records.js';
 import { type ByteSource, ReadWindow } from '../../shared/node/archive/source.js';
+import { inflated } from '../../shared/node/archive/unpacker.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import { INDEX_BLOCK_BYTES, startOfBlock } from '../../shared/node/store/block-index.js';
 import { CONTENT_FOLDER, entryRefusal, segmentsOf } from '../../shared/packages/entries.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
-import { METHOD } from '../../shared/packages/zip-format.js';
 import { quote } from '../../shared/quote.js';
 import type { CheckedBlob } from '../blobs/open.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
@@ -159,13 +157,9 @@ async function* unpacked(blob: CheckedBlob, file: PlacedFile): AsyncGenerator<Bu
       await blob.close?.();
     }
   }
-  const pieces: AsyncIterable<Buffer> =
-    file.method === METHOD.stored
-      ? stored()
-      : pipeline(stored(), createInflateRaw({ chunkSize: INDEX_BLOCK_BYTES }), () => undefined);
   const hash = createHash('sha256');
   let size = 0;
-  for await (const piece of pieces) {
+  for await (const piece of inflated(stored(), file.method, INDEX_BLOCK_BYTES)) {
     hash.update(piece);
     size += piece.length;
     if (size >= file.size && hash.digest('hex') !== file.sha256) break;

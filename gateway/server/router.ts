@@ -114,7 +114,12 @@ const FILE_ROUTES: Route[] = [
   },
   { id: 'console', method: 'GET', pattern: /^\/(console)?$/, serve: (_, exchange) => leadToConsole(exchange) },
   { id: 'client', method: 'GET', pattern: /^\/client\/sluice\.cjs$/, serve: (_, exchange) => answerClient(exchange) },
-  { id: 'client', method: 'GET', pattern: /^\/client\/sluice\.cjs\.sha256$/, serve: (_, exchange) => answerClientHash(exchange) },
+  {
+    id: 'client',
+    method: 'GET',
+    pattern: /^\/client\/sluice\.cjs\.sha256$/,
+    serve: (_, exchange) => answerClientHash(exchange),
+  },
 ];
 
 const ROUTES = [...BYTE_ROUTES, ...MONITORING_ROUTES, ...FILE_ROUTES];

@@ -112,7 +112,8 @@ export class PartSender {
       // A browser shows no progress before this.
       this.#count(index, source.size);
     } catch (error) {
-      if (error instanceof SluiceHttpError && error.code === 'busy') [this.#hasSlot, this.#queue.concurrency] = [false, 1];
+      if (error instanceof SluiceHttpError && error.code === 'busy')
+        [this.#hasSlot, this.#queue.concurrency] = [false, 1];
       await blameSource(this.run, error, source, sha256);
       throw error;
     } finally {

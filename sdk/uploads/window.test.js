@@ -13,7 +13,10 @@ function partsAfter(partSize, ...rates) {
 }
 
 t.test('a slow link gets few parts at once, and a fast one many', async (t) => {
-  t.same([partsAfter(32 * MiB), partsAfter(32 * MiB, 1e6), partsAfter(32 * MiB, 4e6), partsAfter(32 * MiB, 100e6)], [1, 1, 2, 30]);
+  t.same(
+    [partsAfter(32 * MiB), partsAfter(32 * MiB, 1e6), partsAfter(32 * MiB, 4e6), partsAfter(32 * MiB, 100e6)],
+    [1, 1, 2, 30],
+  );
 });
 
 t.test('the parts on their way take ten seconds, and at most one part more, also after a change of speed', (t) => {

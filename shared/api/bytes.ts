@@ -62,7 +62,12 @@ export const byteOperations = {
     query: AssetSelector.omit({ path: true }).extend(asChecksum),
   },
   uploadRaw: { ...raw, method: 'PUT', summary: 'Publish an asset. The path may hold "/".', query: PropertiesQuery },
-  downloadAsset: { ...assetContent, method: 'GET', summary: 'Download an asset', query: AssetSelector.extend(asChecksum) },
+  downloadAsset: {
+    ...assetContent,
+    method: 'GET',
+    summary: 'Download an asset',
+    query: AssetSelector.extend(asChecksum),
+  },
   uploadAsset: {
     ...assetContent,
     method: 'PUT',

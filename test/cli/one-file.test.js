@@ -16,7 +16,8 @@ const INSTALL = ['install', repository, 'app', '--stage', 'prod', '--to'];
 
 t.test('a gateway gives anyone the client and its hash, and that script works alone', async (t) => {
   const cwd = scratchDirectory();
-  const fetch = 'curl -fsSO --compressed "$SLUICE_BASE_URL/client/sluice.cjs" && curl -fsS "$SLUICE_BASE_URL/client/sluice.cjs.sha256" | sha256sum -c';
+  const fetch =
+    'curl -fsSO --compressed "$SLUICE_BASE_URL/client/sluice.cjs" && curl -fsS "$SLUICE_BASE_URL/client/sluice.cjs.sha256" | sha256sum -c';
   t.has(await runToEnd('sh', ['-c', fetch], { cwd, env }), { status: 0, stdout: 'sluice.cjs: OK\n' });
   const { run } = shell(env, { program: join(cwd, 'sluice.cjs'), cwd });
   t.equal((await run([...INSTALL, 'app'])).status, 0);
@@ -32,12 +33,17 @@ t.test('a gateway gives anyone the client and its hash, and that script works al
 t.test('the executable installs a package in a root file system that has no Node', async (t) => {
   const root = scratchDirectory();
   const { run } = shell();
-  t.match(await run(['build-client', join(root, 'sluice'), '--node', '/bin/true']), { status: 1, stderr: /cannot become a single executable/ });
+  t.match(await run(['build-client', join(root, 'sluice'), '--node', '/bin/true']), {
+    status: 1,
+    stderr: /cannot become a single executable/,
+  });
   t.equal((await run(['build-client', join(root, 'sluice'), '--node', process.execPath])).status, 0);
   t.same(readdirSync(root), ['sluice']);
   for (const library of execFileSync('ldd', [join(root, 'sluice')], { encoding: 'utf8' }).match(/\/\S+/g))
     cpSync(library, join(root, library), { dereference: true });
-  const { status, stderr } = await runToEnd('unshare', ['-r', `--root=${root}`, '/sluice', ...INSTALL, '/opt/app'], { env: { ...env, NODE_EXTRA_CA_CERTS: '' } });
+  const { status, stderr } = await runToEnd('unshare', ['-r', `--root=${root}`, '/sluice', ...INSTALL, '/opt/app'], {
+    env: { ...env, NODE_EXTRA_CA_CERTS: '' },
+  });
   t.same([status, stderr], [0, '']);
   t.same(treeOf(join(root, 'opt/app/current')), treeOfBuild('1.0.0'));
 });
@@ -46,10 +52,21 @@ t.test('systemd accepts the unit, and its command installs with the settings tha
   const folder = scratchDirectory();
   const unit = readFileSync('ops/deploy/sluice-install@.service', 'utf8');
   mkdirSync(join(folder, 'units'));
-  writeFileSync(join(folder, 'units/sluice-install@app.service'), unit.replace('/usr/local/bin/sluice', process.execPath));
-  t.has(await runToEnd('systemd-analyze', ['verify', join(folder, 'units/sluice-install@app.service')]), { status: 0, stderr: '' });
+  writeFileSync(
+    join(folder, 'units/sluice-install@app.service'),
+    unit.replace('/usr/local/bin/sluice', process.execPath),
+  );
+  t.has(await runToEnd('systemd-analyze', ['verify', join(folder, 'units/sluice-install@app.service')]), {
+    status: 0,
+    stderr: '',
+  });
 
-  const settings = { PACKAGE: `${repository}:app`, STAGE: 'prod', RUN: 'true', CHECK: 'test -x "$SLUICE_CURRENT/start"' };
+  const settings = {
+    PACKAGE: `${repository}:app`,
+    STAGE: 'prod',
+    RUN: 'true',
+    CHECK: 'test -x "$SLUICE_CURRENT/start"',
+  };
   const guide = readFileSync('docs/guides/agents.md', 'utf8');
   for (const name of Object.keys(settings)) t.match(guide, `\n${name}=`);
   const words = /ExecStart=\S+ (.*)/.exec(unit)[1].replace('/opt/%i', join(folder, 'app')).split(' ');

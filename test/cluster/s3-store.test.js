@@ -148,7 +148,10 @@ t.test('a full store refuses uploads and leaves nothing behind, while downloads 
 t.test('a store behind a proxy is written and read through it', async (t) => {
   const proxy = await forwardProxy(t);
   const bytes = randomBytes(17 * MiB);
-  for (const [exceptions, isProxied] of [['', true], ['127.0.0.1', false]]) {
+  for (const [exceptions, isProxied] of [
+    ['', true],
+    ['127.0.0.1', false],
+  ]) {
     const gateway = await cluster.spawnGateway({ http_proxy: proxy.address, no_proxy: exceptions });
     const client = cluster.admin.via(gateway.url);
     const path = `/api/v1/repositories/releases/raw/proxied-${isProxied}`;

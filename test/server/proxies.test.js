@@ -34,7 +34,9 @@ t.test('the SDK goes through the proxy, with its password, also to a name that o
   const client = new SluiceClient(url, () => cluster.token);
   const bytes = noise('proxy', 3e6);
   const artifact = await client.put('releases', 'file', new Blob([bytes]));
-  t.ok(Buffer.from(await new Response(await client.downloadVerified('releases', artifact)).arrayBuffer()).equals(bytes));
+  t.ok(
+    Buffer.from(await new Response(await client.downloadVerified('releases', artifact)).arrayBuffer()).equals(bytes),
+  );
   t.same(new Set(proxy.seen.map(({ credentials }) => credentials)), new Set([`Basic ${btoa('ci:p@ss')}`]));
   t.match(asked().at(-1), `GET ${url}/api/v1/`);
 });
@@ -42,7 +44,10 @@ t.test('the SDK goes through the proxy, with its password, also to a name that o
 t.test('the command tunnels HTTPS and checks the certificate, and heeds NO_PROXY', async (t) => {
   const { url } = await cluster.addGateway({ SLUICE_TLS_CERT: cert, SLUICE_TLS_KEY: key });
   const env = { SLUICE_BASE_URL: url, SLUICE_TOKEN: cluster.token, SLUICE_CA_FILE: cert, http_proxy: '' };
-  const ls = async (more) => [(await shell({ ...env, https_proxy: proxy.address, ...more }).run(['ls'])).status, asked()];
+  const ls = async (more) => [
+    (await shell({ ...env, https_proxy: proxy.address, ...more }).run(['ls'])).status,
+    asked(),
+  ];
   const tunnel = [`CONNECT ${new URL(url).host}`];
   t.same(await ls(), [0, tunnel]);
   t.same(await ls({ SLUICE_CA_FILE: '' }), [1, tunnel]);
@@ -59,7 +64,10 @@ t.test("control fetches an issuer's keys, and delivers webhooks, through the pro
   t.ok(asked().includes(`GET ${issuer.url}/keys`));
 
   let host;
-  const port = await receiver(t, createServer((req, res) => res.end((host = req.headers.host))));
+  const port = await receiver(
+    t,
+    createServer((req, res) => res.end((host = req.headers.host))),
+  );
   expectSuccess(await admin.post('/api/v1/webhooks', { url: `http://localhost:${port}/hook` }));
   await admin.put('/api/v1/repositories/releases/raw/event', 'x');
   t.equal(await eventually('it is delivered', () => host), `localhost:${port}`);
@@ -67,12 +75,20 @@ t.test("control fetches an issuer's keys, and delivers webhooks, through the pro
 });
 
 t.test('the address check holds behind a proxy', async (t) => {
-  const port = await receiver(t, createSecureServer({ cert: readFileSync(cert), key: readFileSync(key) }, (_, res) => res.end('ok')));
+  const port = await receiver(
+    t,
+    createSecureServer({ cert: readFileSync(cert), key: readFileSync(key) }, (_, res) => res.end('ok')),
+  );
   const allowed = new BlockList();
   const agent = outboundAgent(allowed, readFileSync(cert, 'utf8'));
   t.teardown(() => agent.destroy());
   const get = (origin) => agent.request({ origin, path: '/', method: 'GET' });
-  for (const origin of [`https://127.0.0.1:${port}`, `https://localhost:${port}`, `http://localhost:${port}`, `http://[::1]:${port}`])
+  for (const origin of [
+    `https://127.0.0.1:${port}`,
+    `https://localhost:${port}`,
+    `http://localhost:${port}`,
+    `http://[::1]:${port}`,
+  ])
     await t.rejects(get(origin), /loopback, private or link-local/);
   t.same(asked(), []);
   allowed.addAddress('127.0.0.1');

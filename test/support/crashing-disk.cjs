@@ -1,12 +1,15 @@
 // Loaded with --require into a client. It counts the calls that change the disk below CRASH_ROOT, and kills the process
 // with SIGKILL before the one numbered CRASH_AT. First it writes into CRASH_IMAGES what a power loss could have left:
 // in `synced` only what has been synced, in `names` every name but only synced data, and in `mixed` each name by chance.
+// With CRASH_SKIP, calls on paths that hold this text are not counted.
+const childProcess = require('node:child_process');
 const fs = require('node:fs');
 const { createHash } = require('node:crypto');
 const { syncBuiltinESMExports } = require('node:module');
 const { join } = require('node:path');
+const { promisify } = require('node:util');
 
-const { CRASH_ROOT: root, CRASH_AT: crashAt, CRASH_IMAGES: images } = process.env;
+const { CRASH_ROOT: root, CRASH_AT: crashAt, CRASH_IMAGES: images, CRASH_SKIP: skipped = '\0' } = process.env;
 const real = { ...fs };
 
 /** By inode. Each keeps a descriptor open, so that its number is not used again. */
@@ -63,7 +66,7 @@ let isCrashing = false;
 
 function step(target) {
   const path = typeof target === 'number' ? real.readlinkSync(`/proc/self/fd/${target}`) : String(target);
-  if (isCrashing || !path.startsWith(root) || ++count !== Number(crashAt)) return;
+  if (isCrashing || !path.startsWith(root) || path.includes(skipped) || ++count !== Number(crashAt)) return;
   isCrashing = true;
   const byChance = (name) => createHash('md5').update(`${crashAt} ${name}`).digest()[0] < 128;
   for (const [name, hasReachedDisk] of Object.entries({ synced: () => false, names: () => true, mixed: byChance }))
@@ -82,7 +85,16 @@ function counting(owner, names) {
 }
 
 settle(nodeAt(root));
-counting(fs, ['mkdirSync', 'symlinkSync', 'writeFileSync', 'fchmodSync']);
+counting(fs, ['mkdirSync', 'symlinkSync', 'writeFileSync', 'fchmodSync', 'unlinkSync', 'rmdirSync']);
+
+const execFile = promisify(childProcess.execFile);
+childProcess.execFile = Object.assign(() => undefined, {
+  async [promisify.custom](program, args) {
+    step(args.at(-1));
+    await execFile(program, args);
+    if (program === 'sync' && args.at(-1).startsWith(root)) settle(nodeAt(root));
+  },
+});
 
 fs.fsync = (fd, callback) => {
   step(fd);
@@ -113,5 +125,5 @@ fs.promises.writeFile = async (path, data, { flag = 'w', mode, flush } = {}) => 
   if (flush) await handle.sync();
   await handle.close();
 };
-counting(fs.promises, ['mkdir', 'rename', 'symlink', 'rm', 'chmod']);
+counting(fs.promises, ['mkdir', 'rename', 'symlink', 'rm', 'unlink', 'chmod']);
 syncBuiltinESMExports();

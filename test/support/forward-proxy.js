@@ -10,8 +10,9 @@ export async function forwardProxy(t) {
     note(incoming);
     const { port, pathname, search } = new URL(incoming.url);
     const { method, headers } = incoming;
-    const outgoing = request({ host: '127.0.0.1', port, path: pathname + search, method, headers, agent: false }, (answer) =>
-      answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
+    const outgoing = request(
+      { host: '127.0.0.1', port, path: pathname + search, method, headers, agent: false },
+      (answer) => answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
     );
     incoming.pipe(outgoing.on('error', () => response.destroy()));
     response.on('close', () => outgoing.destroy());
@@ -21,7 +22,8 @@ export async function forwardProxy(t) {
       socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
       socket.pipe(target).pipe(socket);
     });
-    for (const each of [socket, target]) tunnels.add(each.on('error', () => [socket, target].forEach((end) => end.destroy())));
+    for (const each of [socket, target])
+      tunnels.add(each.on('error', () => [socket, target].forEach((end) => end.destroy())));
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   t.teardown(() => {

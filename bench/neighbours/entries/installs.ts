@@ -1,5 +1,13 @@
 import { randomBytes } from 'node:crypto';
-import { KiB, MAX_ARCHIVE_ENTRIES, MAX_HOSTS, MAX_PAGE_SIZE, MAX_PROBLEM_LENGTH, MAX_RANGES, MiB } from '../../../shared/limits.js';
+import {
+  KiB,
+  MAX_ARCHIVE_ENTRIES,
+  MAX_HOSTS,
+  MAX_PAGE_SIZE,
+  MAX_PROBLEM_LENGTH,
+  MAX_RANGES,
+  MiB,
+} from '../../../shared/limits.js';
 import { allAtOnce, type Context, type Entry, isFull, pageFor } from '../entry.js';
 import { packageOf, randomText, times } from '../samples.js';
 import { newRepository, PACKAGE, publish, purgedAfterwards, SharedState, STAGE } from '../states.js';
@@ -20,7 +28,10 @@ async function lengthOf({ transfer }: Context, path: string): Promise<number> {
   return (await (await transfer(path)).arrayBuffer()).byteLength;
 }
 
-async function stageWithHosts(context: Context, hosts: number): Promise<typeof PACKAGE & { repository: string; stage: string }> {
+async function stageWithHosts(
+  context: Context,
+  hosts: number,
+): Promise<typeof PACKAGE & { repository: string; stage: string }> {
   const { api, sql } = context;
   const of = { ...PACKAGE, repository: await newRepository(context), stage: STAGE };
   const id = await publish(context, of.repository, { ...PACKAGE, version: '1.0.0' });
@@ -60,7 +71,9 @@ export const INSTALLS: Entry[] = [
     async prepare(context, connections) {
       const repository = await purgedAfterwards(context);
       const { id } = await context.admin.put(repository, 'file', new Blob([randomBytes(64 * MiB)]));
-      const ranges = times(MAX_RANGES, (index) => `${(index + 1) * 128 * KiB - 1}-${(index + 1) * 128 * KiB}`).join('_');
+      const ranges = times(MAX_RANGES, (index) => `${(index + 1) * 128 * KiB - 1}-${(index + 1) * 128 * KiB}`).join(
+        '_',
+      );
       const path = `${repository}/artifacts/${id}/ranges?bytes=${ranges}`;
       return () => allAtOnce(connections, async () => (await lengthOf(context, path)) === 2 * MAX_RANGES);
     },

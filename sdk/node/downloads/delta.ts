@@ -118,7 +118,8 @@ export class Delta {
     while (plans.length > 0) {
       const ranges: Range[] = [];
       for (const { section, missing } of plans)
-        for (const { start, end } of missing) extend(ranges, { start: section.start + start, end: section.start + end });
+        for (const { start, end } of missing)
+          extend(ranges, { start: section.start + start, end: section.start + end });
       const reader = new RangeReader(this.download, ranges);
       try {
         for (let plan; (plan = plans.shift());) {

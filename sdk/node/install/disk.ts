@@ -1,6 +1,8 @@
-import { chmod, readdir, rm, statfs } from 'node:fs/promises';
+import { chmodSync, readdirSync, rmdirSync, unlinkSync } from 'node:fs';
+import { lstat, statfs, unlink } from 'node:fs/promises';
 import { sep } from 'node:path';
-import { codeOf } from '../../../shared/errors.js';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { codeOf, unlessMissing } from '../../../shared/errors.js';
 import { MiB } from '../../../shared/limits.js';
 import { decodeName } from '../../../shared/node/archive/records.js';
 import { formatBytes } from '../../../shared/sizes.js';
@@ -8,6 +10,7 @@ import { SluiceClientError } from '../../errors.js';
 
 /** What an install leaves free, so that it can still record its state and switch back. */
 const SPARE_BYTES = MiB;
+const REMOVALS_PER_TURN = 100;
 
 /** A name in a legacy code page keeps its bytes, as `unzip` leaves it. `decodeName` has made them lone surrogates. */
 export function onDisk(folder: string, path: string): string | Buffer {
@@ -15,24 +18,35 @@ export function onDisk(folder: string, path: string): string | Buffer {
   return Buffer.concat([Buffer.from(folder + sep), Buffer.from(path, 'latin1')]);
 }
 
-/** Everything beneath a folder, each folder before its contents. It follows no link. */
-export async function* walk(root: string, folder = ''): AsyncGenerator<{ path: string; isFolder: boolean }> {
-  for (const entry of await readdir(onDisk(root, folder), { withFileTypes: true, encoding: 'latin1' })) {
-    const path = (folder && `${folder}/`) + decodeName(Buffer.from(entry.name, 'latin1'));
-    yield { path, isFolder: entry.isDirectory() };
-    if (entry.isDirectory()) yield* walk(root, path);
+function childrenOf(root: string, folder: string): { path: string; isFolder: boolean }[] {
+  return readdirSync(onDisk(root, folder), { withFileTypes: true, encoding: 'latin1' }).map((entry) => ({
+    path: (folder && `${folder}/`) + decodeName(Buffer.from(entry.name, 'latin1')),
+    isFolder: entry.isDirectory(),
+  }));
+}
+
+/** Every path beneath a folder. It follows no link. */
+export function* walk(root: string, folder = ''): Generator<string> {
+  for (const { path, isFolder } of childrenOf(root, folder)) {
+    yield path;
+    if (isFolder) yield* walk(root, path);
   }
 }
 
-/** Also removes the contents of folders that a package has made read-only. */
+/** Node's `rm` fails in a folder that a package has made read-only, and took 300 MiB to remove 200,000 files all at once. */
 export async function removeTree(root: string): Promise<void> {
-  try {
-    await rm(root, { recursive: true, force: true });
-  } catch (error) {
-    if (codeOf(error) !== 'EACCES') throw error;
-    for await (const { path, isFolder } of walk(root)) if (isFolder) await chmod(onDisk(root, path), 0o700);
-    await rm(root, { recursive: true, force: true });
+  let removed = 0;
+  async function remove(folder: string): Promise<void> {
+    chmodSync(onDisk(root, folder), 0o700);
+    for (const { path, isFolder } of childrenOf(root, folder)) {
+      if (isFolder) await remove(path);
+      else unlinkSync(onDisk(root, path));
+      if (++removed % REMOVALS_PER_TURN === 0) await nextTurn();
+    }
+    rmdirSync(onDisk(root, folder));
   }
+  const seen = await unlessMissing(lstat(root));
+  if (seen) await (seen.isDirectory() ? remove('') : unlink(root));
 }
 
 /** Each file is counted with a block more than its bytes. A disk that counts no inodes reports none. */

@@ -82,5 +82,5 @@ export async function* driftOf(root: string, list: string, signal?: AbortSignal)
     input.destroy();
   }
   if (!(await unlessMissing(lstat(root)))) return;
-  for await (const { path } of walk(root)) if (!listed.has(path)) yield { path, change: 'added' };
+  for (const path of walk(root)) if (!listed.has(path)) yield { path, change: 'added' };
 }

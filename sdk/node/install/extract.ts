@@ -1,15 +1,14 @@
-// Files are written with synchronous calls, in turns of a millisecond: a trip to a thread costs more than each call.
-// Only the syncs go to threads, so that many wait for the disk together.
+// Small files are written with synchronous calls, in turns of a millisecond: a trip to a thread costs more than each call.
 import {
   closeSync,
   fchmodSync,
   fstatSync,
-  fsync,
   futimesSync,
   mkdirSync,
   openSync,
   readSync,
   symlinkSync,
+  writeFile,
   writeFileSync,
 } from 'node:fs';
 import { open } from 'node:fs/promises';
@@ -26,7 +25,7 @@ import {
   typeOf,
 } from '../../../shared/node/archive/records.js';
 import { type ByteSource, ReadWindow } from '../../../shared/node/archive/source.js';
-import { corrupt, Unpacker } from '../../../shared/node/archive/unpacker.js';
+import { corrupt, type Outcome, Unpacker, unpackInBackground } from '../../../shared/node/archive/unpacker.js';
 import { isContent } from '../../../shared/packages/entries.js';
 import type { PackageIdentity } from '../../../shared/packages/identity.js';
 import { quote } from '../../../shared/quote.js';
@@ -34,8 +33,11 @@ import { SluiceClientError } from '../../errors.js';
 import { fileChanged } from '../../source.js';
 import { onDisk, requireSpace } from './disk.js';
 import { hasModes, PathRules } from './platforms.js';
+import { type Syncs, syncsFor } from './syncs.js';
+import { Tasks } from './tasks.js';
 
-const OPEN_FILES = 128;
+const BACKGROUND_FROM_BYTES = 512 * KiB;
+const LARGE_FILES_AT_ONCE = 8;
 const USUAL_MODE = { file: 0o644, folder: 0o755, link: 0o777 };
 
 /** The errors with which a disk refuses a path itself. */
@@ -73,39 +75,40 @@ function unusable(path: string, problem: string): SluiceClientError {
   return new SluiceClientError('unusable_package', `This disk cannot hold the package: ${quote(path)} ${problem}.`);
 }
 
+function explained(error: unknown, path: string): unknown {
+  const problem = REFUSALS.get(codeOf(error) ?? '');
+  return problem === undefined ? error : unusable(path, problem);
+}
+
+function hashOf({ name }: Entry, outcome: Outcome): string {
+  if ('problem' in outcome) throw corrupt(name, outcome.problem);
+  return outcome.sha256;
+}
+
 /** Without the bits that would let a package run as its installer. */
 function modeOf(entry: Entry): number {
   return entry.mode & 0o777 || USUAL_MODE[typeOf(entry)];
 }
 
-/** Syncs and closes descriptors in the background. */
-class Syncs {
-  readonly #running: Promise<void>[] = [];
-  readonly #failures: unknown[] = [];
+const append = promisify(writeFile);
 
-  add(fd: number): Promise<void> | undefined {
-    const syncing = promisify(fsync)(fd).finally(() => closeSync(fd));
-    this.#running.push(syncing.catch((error: unknown) => void this.#failures.push(error)));
-    return this.#running.length < OPEN_FILES ? undefined : this.#running.shift();
-  }
-
-  async settled(): Promise<unknown[]> {
-    await Promise.all(this.#running.splice(0));
-    return this.#failures;
-  }
+interface Tools {
+  source: ByteSource;
+  unpacker: Unpacker;
+  syncs: Syncs;
+  onPiece: (bytes: number) => void;
+  onExtracted: ExtractOptions['onExtracted'];
 }
 
 /** Fills an empty folder. Nothing that exists is ever opened, and links come last, so no write can lead out of it. */
 class TreeWriter {
   readonly #folders = new Map([['', USUAL_MODE.folder]]);
   readonly #links: { path: string; target: string }[] = [];
-  readonly syncs = new Syncs();
+  readonly largeFiles = new Tasks(LARGE_FILES_AT_ONCE);
 
   constructor(
     private readonly root: string,
-    private readonly unpacker: Unpacker,
-    private readonly onPiece: (bytes: number) => void,
-    private readonly onExtracted: ExtractOptions['onExtracted'],
+    private readonly tools: Tools,
   ) {}
 
   async add(entry: Entry, segments: string[]): Promise<void> {
@@ -113,37 +116,39 @@ class TreeWriter {
     try {
       this.#makeFolder(type === 'folder' ? segments : segments.slice(0, -1));
       if (type === 'folder') this.#folders.set(path, modeOf(entry));
-      else if (type === 'file') await this.#writeFile(entry, path);
+      else if (type === 'link') this.#links.push({ path, target: await this.#readLink(entry) });
       else {
-        const pieces: Buffer[] = [];
-        await this.#unpack(entry, (piece) => pieces.push(Buffer.from(piece)));
-        this.#links.push({ path, target: decodeName(Buffer.concat(pieces)) });
+        const writing = this.#writeFile(entry, path, openSync(onDisk(this.root, path), 'wx', 0o600));
+        await (entry.size < BACKGROUND_FROM_BYTES ? writing : this.largeFiles.add(writing));
       }
     } catch (error) {
-      const problem = REFUSALS.get(codeOf(error) ?? '');
-      throw problem === undefined ? error : unusable(path, problem);
+      throw explained(error, path);
     }
   }
 
   /** A folder gets its mode after those inside it, since that may shut us out. */
   async finish(): Promise<void> {
+    const { syncs, onExtracted } = this.tools;
+    await this.largeFiles.finish();
     for (const { path, target } of this.#links) {
       try {
         symlinkSync(target.isWellFormed() ? target : Buffer.from(target, 'latin1'), onDisk(this.root, path));
       } catch (error) {
-        const code = codeOf(error) ?? '';
-        const problem = ['EPERM', 'ENOTSUP'].includes(code)
-          ? 'is a symlink, and none may be made here'
-          : REFUSALS.get(code);
-        throw problem === undefined ? error : unusable(path, problem);
+        const isRefused = ['EPERM', 'ENOTSUP'].includes(codeOf(error) ?? '');
+        throw isRefused ? unusable(path, 'is a symlink, and none may be made here') : explained(error, path);
       }
-      this.onExtracted?.({ path, type: 'link', mode: USUAL_MODE.link, content: target });
+      onExtracted?.({ path, type: 'link', mode: USUAL_MODE.link, content: target });
     }
     for (const [path, mode] of [...this.#folders].reverse()) {
-      if (path !== '') this.onExtracted?.({ path, type: 'folder', mode });
+      if (path !== '') onExtracted?.({ path, type: 'folder', mode });
       if (!hasModes(process.platform)) continue;
+      // Opened first, it can still be synced.
       const fd = openSync(onDisk(this.root, path), 'r');
-      await this.#finishing(fd, () => path === '' || fchmodSync(fd, mode));
+      try {
+        if (path !== '') fchmodSync(fd, mode);
+      } finally {
+        await syncs.add(fd, 0);
+      }
     }
   }
 
@@ -158,33 +163,35 @@ class TreeWriter {
     }
   }
 
-  async #writeFile(entry: Entry, path: string): Promise<void> {
-    const fd = openSync(onDisk(this.root, path), 'wx', 0o600);
-    await this.#finishing(fd, async () => {
-      const content = await this.#unpack(entry, (piece) => {
-        writeFileSync(fd, piece);
-        this.onPiece(piece.length);
-      });
-      if (hasModes(process.platform)) fchmodSync(fd, modeOf(entry));
-      futimesSync(fd, new Date(entry.modified), new Date(entry.modified));
-      this.onExtracted?.({ path, type: 'file', mode: modeOf(entry), content });
-    });
-  }
-
-  async #finishing(fd: number, work: () => unknown): Promise<void> {
+  async #writeFile(entry: Entry, path: string, fd: number): Promise<void> {
+    const { source, unpacker, onPiece, onExtracted } = this.tools;
+    function write(piece: Buffer): void {
+      writeFileSync(fd, piece);
+      onPiece(piece.length);
+    }
+    const writeInBackground = (piece: Buffer): Promise<void> => append(fd, piece).then(() => onPiece(piece.length));
     try {
-      await work();
+      const outcome = await (entry.size < BACKGROUND_FROM_BYTES
+        ? unpacker.unpack(entry.localHeader, entry, write)
+        : unpackInBackground(source, entry.localHeader, entry, writeInBackground));
+      const [content, mode, time] = [hashOf(entry, outcome), modeOf(entry), new Date(entry.modified)];
+      if (hasModes(process.platform)) fchmodSync(fd, mode);
+      futimesSync(fd, time, time);
+      onExtracted?.({ path, type: 'file', mode, content });
     } catch (error) {
       closeSync(fd);
-      throw error;
+      throw explained(error, path);
     }
-    await this.syncs.add(fd);
+    await this.tools.syncs.add(fd, entry.size);
   }
 
-  async #unpack(entry: Entry, take: (piece: Buffer) => void): Promise<string> {
-    const result = await this.unpacker.unpack(entry.localHeader, entry, take);
-    if ('problem' in result) throw corrupt(entry.name, result.problem);
-    return result.sha256;
+  async #readLink(entry: Entry): Promise<string> {
+    const pieces: Buffer[] = [];
+    hashOf(
+      entry,
+      await this.tools.unpacker.unpack(entry.localHeader, entry, (piece) => pieces.push(Buffer.from(piece))),
+    );
+    return decodeName(Buffer.concat(pieces));
   }
 }
 
@@ -207,20 +214,29 @@ async function extractFrom(source: ByteSource, root: string, options: ExtractOpt
   await requireSpace(root, { bytes: total.size, files: total.entries });
 
   let doneBytes = 0;
-  const unpacker = new Unpacker(new ReadWindow(source, 64 * KiB), signal);
-  const writer = new TreeWriter(root, unpacker, (bytes) => onProgress?.((doneBytes += bytes), total.size), onExtracted);
-  let failures: unknown[];
+  function onPiece(bytes: number): void {
+    signal?.throwIfAborted();
+    doneBytes += bytes;
+    onProgress?.(doneBytes, total.size);
+  }
+  const [unpacker, syncs] = [
+    new Unpacker(new ReadWindow(source, 64 * KiB), signal),
+    await syncsFor(root, total.entries),
+  ];
+  const writer = new TreeWriter(root, { source, unpacker, syncs, onPiece, onExtracted });
   try {
     await forEachEntry(new ReadWindow(source), directory, (entry) => {
       const segments = segmentsOfEntry(entry);
       return isContent(segments) ? writer.add(entry, segments.slice(1)) : undefined;
     });
     await writer.finish();
+  } catch (error) {
+    await Promise.allSettled([writer.largeFiles.finish()]).then(() => Promise.allSettled([syncs.finish()]));
+    throw error;
   } finally {
     unpacker.close();
-    failures = await writer.syncs.settled();
   }
-  if (failures.length > 0) throw failures[0];
+  await syncs.finish();
   return { identity, files: total.files, size: total.size };
 }
 

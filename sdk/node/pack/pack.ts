@@ -7,6 +7,7 @@ import { checkNotVirtual, MANIFEST_NAME } from '../../../shared/packages/manifes
 import { quote } from '../../../shared/quote.js';
 import { MODE } from '../../../shared/packages/zip-format.js';
 import { addContent, FIXED_TIME } from './content.js';
+import { Deflater } from './deflate.js';
 import { type FilterOptions, PackFilter } from './filter.js';
 import { composeManifest, type IdentityOverrides } from './manifest.js';
 import { Tree } from './tree.js';
@@ -62,10 +63,11 @@ export async function pack(directory: string, options: PackOptions = {}): Promis
       (name === basename(file) || name.startsWith(TEMPORARY) || isDefaultName(name, identity)));
   const tree = new Tree({ filter, isOutput, outsideLinks });
   const temporary = join(outputFolder, TEMPORARY + randomUUID());
+  const deflater = new Deflater();
 
   return withTemporary(temporary, (archive) =>
     withTemporary(`${temporary}-directory`, async (spool) => {
-      const zip = new ZipWriter(archive, spool);
+      const zip = new ZipWriter(archive, spool, deflater);
       const manifestEntry = { name: MANIFEST_NAME, mode: MODE.file | 0o644, modified: FIXED_TIME };
       await zip.addStored(manifestEntry, Buffer.from(manifest.json));
       const files = await addContent(zip, tree.items(await realpath(directory)), { signal, onProgress, sourceDate });
@@ -77,7 +79,7 @@ export async function pack(directory: string, options: PackOptions = {}): Promis
       await rename(temporary, file);
       return { file, identity, files, size, sha256, notes: [...filter.notes, ...tree.notes] };
     }),
-  );
+  ).finally(() => deflater.close());
 }
 
 /** The convention of reproducible builds. */

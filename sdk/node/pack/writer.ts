@@ -3,7 +3,7 @@ import { crc32 } from 'node:zlib';
 import { MiB } from '../../../shared/limits.js';
 import { checkTotal } from '../../../shared/packages/entries.js';
 import { METHOD } from '../../../shared/packages/zip-format.js';
-import { deflateChunk } from './deflate.js';
+import type { Deflater } from './deflate.js';
 import { directoryRecord, endRecords, type EntryInfo, localHeader, type WrittenEntry } from './records.js';
 
 const BLOCK_BYTES = MiB;
@@ -25,7 +25,11 @@ export class ZipWriter {
   #contentBytes = 0;
 
   /** Both files are empty and open for reading and writing. `spool` holds the central directory until the end. */
-  constructor(archive: FileHandle, spool: FileHandle) {
+  constructor(
+    archive: FileHandle,
+    spool: FileHandle,
+    private readonly deflater: Deflater,
+  ) {
     this.#archive = new Appender(archive);
     this.#directory = new Appender(spool);
   }
@@ -43,7 +47,9 @@ export class ZipWriter {
     for (const chunk of chunks) {
       const [isFirst, isLast] = [remaining === size, (remaining -= chunk.length) === 0];
       entry.crc = crc32(chunk, entry.crc);
-      const deflating = deflateChunk(chunk, isLast);
+      const deflating = this.deflater.deflate(chunk, isLast);
+      // After one failure, nobody waits for the other chunks.
+      if (deflating instanceof Promise) deflating.catch(() => undefined);
       await this.#inTurn(chunk.length, async () => {
         const deflated = await deflating;
         if (isFirst && isLast)

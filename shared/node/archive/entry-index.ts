@@ -107,8 +107,7 @@ export class EntryIndex {
       for (let at = OFFSET_BYTES, index = page * PAGE_ENTRIES; at < body.length; at += HASH_BYTES, index++) {
         const entry = await readEntry(window, position);
         const hash = body.subarray(at, at + HASH_BYTES);
-        if (index >= first)
-          yield { ...entry, index, sha256: hash.some(Boolean) ? hash.toString('hex') : undefined };
+        if (index >= first) yield { ...entry, index, sha256: hash.some(Boolean) ? hash.toString('hex') : undefined };
         position = entry.end;
       }
     }

@@ -49,7 +49,8 @@ export default {
     const { R, name: repository } = await api.repository();
     const large = { name: 'package/large', data: noise('large', 2_000_000) };
     const ids = [];
-    for (const version of ['1.0.0', '2.0.0']) ids.push(expectSuccess(await api.put(`${R}/packages/content`, build(version, [large]))).id);
+    for (const version of ['1.0.0', '2.0.0'])
+      ids.push(expectSuccess(await api.put(`${R}/packages/content`, build(version, [large]))).id);
     expectSuccess(await api.put(`${R}/artifacts/${ids[0]}/stages/prod`));
     for (const text of ['one', 'two']) expectSuccess(await api.put(`${R}/raw/moved`, text));
     expectSuccess(await api.put(`${R}/raw/still`, 'one'));
@@ -63,7 +64,10 @@ export default {
       t.has(treeOf(join(to, 'current')), treeOfBuild('2.0.0'));
       t.equal((await api.get(`${R}/artifacts/${ids[0]}/entries/content?path=version`)).text, '1.0.0');
       const later = { 'if-modified-since': new Date(Date.now() + 3_600_000).toUTCString() };
-      t.same([(await api.get(`${R}/raw/moved`, later)).status, (await api.get(`${R}/raw/still`, later)).status], [200, 304]);
+      t.same(
+        [(await api.get(`${R}/raw/moved`, later)).status, (await api.get(`${R}/raw/still`, later)).status],
+        [200, 304],
+      );
     };
   },
 
