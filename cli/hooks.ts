@@ -38,7 +38,7 @@ export function commandHook(
       env: { ...inherited, ...variablesOf(facts) },
     });
     const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
-    const kill = (): void => void (hasGroups && child.pid ? process.kill(-child.pid, 'SIGKILL') : child.kill());
+    const kill = (): boolean => (hasGroups && child.pid ? process.kill(-child.pid, 'SIGKILL') : child.kill());
     const stops = [onAbort(timeout, kill), onAbort(facts.signal, kill)];
     await once(child, 'exit').finally(() => stops.forEach((stop) => stop()));
     if (child.exitCode === 0) return;

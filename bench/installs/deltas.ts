@@ -50,7 +50,7 @@ class Bench {
     const own = await freePort();
     await once(relay.listen(own, '127.0.0.1'), 'listening');
     this.#url = `http://127.0.0.1:${own}`;
-    return { stop: async () => void (await once(relay.close(), 'close')) };
+    return { stop: () => once(relay.close(), 'close').then(() => undefined) };
   }
 
   async moved(script: string): Promise<number> {

@@ -53,7 +53,10 @@ export async function download(
   sha256sum: string | undefined,
 ): Promise<void> {
   const located = await locate(gateway, exchange, repository, selector);
-  if (sha256sum !== undefined) return answerChecksum(exchange, located, sha256sum);
+  if (sha256sum !== undefined) {
+    answerChecksum(exchange, located, sha256sum);
+    return;
+  }
   const { artifact, blob } = located;
   const checking = gateway.resumes.check(exchange, selector, located);
   const track = checking && (await checking);

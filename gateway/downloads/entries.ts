@@ -181,7 +181,9 @@ function inOrder(pieces: AsyncGenerator<Buffer, void>): CheckedBlob {
       }
       return buffer.subarray(0, held.copy(buffer, 0, position - start));
     },
-    close: async () => void (await pieces.return()),
+    async close() {
+      await pieces.return();
+    },
   };
 }
 

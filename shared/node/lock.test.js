@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, existsSync, mkdirSync, writeFileSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import t from 'tap';
@@ -62,4 +62,13 @@ t.test('a holder on another host is believed until its lock lapses', async (t) =
   t.ok(await rivalOf(holder));
   t.ok(await rivalOf({ ...holder, until: '2999-01-01T00:00:00Z' }));
   t.notOk(await rivalOf({ ...holder, until: '2001-01-01T00:00:00Z' }));
+});
+
+t.test('a lock from an earlier boot is void, although its process id lives again', async (t) => {
+  const folder = join(scratchDirectory(), 'lock');
+  await holding(t, `lock.lockFolder(${JSON.stringify(folder)})`);
+  await t.rejects(lockFolder(folder, refusal));
+  const [name] = readdirSync(folder);
+  renameSync(join(folder, name), join(folder, name.replace(/-\w{8}_/, '-earlier0_')));
+  await t.resolves(lockFolder(folder, refusal));
 });

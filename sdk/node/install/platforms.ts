@@ -39,11 +39,16 @@ export type LinkStep =
  * link to a folder, so there `current` is missing for a moment. It gets a junction, which needs no privilege.
  */
 export function switchSteps(platform: NodeJS.Platform, root: string, folder: string): LinkStep[] {
-  const { join } = platform === 'win32' ? win32 : posix;
-  const [current, next] = [join(root, 'current'), join(root, '.sluice-next')];
+  const path = platform === 'win32' ? win32 : posix;
+  const [current, next] = [path.join(root, 'current'), path.join(root, '.sluice-next')];
   const rename = { rename: next, to: current };
   if (platform !== 'win32') return [{ remove: next }, { link: next, target: folder, type: 'dir' }, rename];
-  return [{ remove: next }, { link: next, target: join(root, folder), type: 'junction' }, { remove: current }, rename];
+  return [
+    { remove: next },
+    { link: next, target: path.join(root, folder), type: 'junction' },
+    { remove: current },
+    rename,
+  ];
 }
 
 /** Whether a removal failed only because a program has the file open, so that a later install may succeed in it. */

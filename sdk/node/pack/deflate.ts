@@ -64,8 +64,10 @@ class BatchWorker {
   }
 
   send(jobs: Job[]): void {
-    const failure = this.#failure;
-    if (failure) return jobs.forEach(({ resolve }) => resolve(failure));
+    if (this.#failure) {
+      for (const { resolve } of jobs) resolve(this.#failure);
+      return;
+    }
     this.batches.push(jobs);
     const bytes = Buffer.concat(jobs.map(({ chunk }) => chunk));
     this.#thread.postMessage({ bytes, jobs: jobs.map(({ chunk, options }) => ({ length: chunk.length, options })) });
