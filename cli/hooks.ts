@@ -18,6 +18,16 @@ function variablesOf({ action, installed, previous, path, current }: HookFacts):
   };
 }
 
+/** Kills a process group if this process dies, even by SIGKILL, so that a hook does not overlap the next installer's. */
+function killWithUs(group: number): () => void {
+  const guard = spawn('/bin/sh', ['-c', 'read -r _ || kill -KILL "-$0"', String(group)], {
+    detached: true,
+    stdio: ['pipe', 'ignore', 'ignore'],
+  });
+  for (const each of [guard, guard.stdin]) each.on('error', () => undefined);
+  return () => void guard.stdin.end('\n');
+}
+
 /**
  * Makes a hook of a shell command. Its output goes to stderr, since stdout is for the result. It does not get the key,
  * which the program that it starts would inherit.
@@ -40,6 +50,7 @@ export function commandHook(
     const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
     const kill = (): boolean => (hasGroups && child.pid ? process.kill(-child.pid, 'SIGKILL') : child.kill());
     const stops = [onAbort(timeout, kill), onAbort(facts.signal, kill)];
+    if (hasGroups && child.pid) stops.push(killWithUs(child.pid));
     await once(child, 'exit').finally(() => stops.forEach((stop) => stop()));
     if (child.exitCode === 0) return;
     if (timeout.aborted) throw new Error(`${flag} did not end within ${timeoutSeconds} s.`);

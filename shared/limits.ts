@@ -108,6 +108,7 @@ export const MAX_KEPT_FOLDERS = 10_000;
 export const MAX_DECLARED_STAGES = 100;
 export const MAX_STAGES_PER_VERSION = 1000;
 export const MAX_KEPT_VERSIONS = 100;
+export const MAX_KEPT_IN_POLL = 10;
 export const MAX_ROLLOUT_STEPS = 10;
 /** Of one principal, in one stage of one package. */
 export const MAX_HOSTS = 10_000;

@@ -18,6 +18,9 @@ create table rollouts (
 );
 create index on rollouts (artifact_id);
 
+-- How many hosts may fail, as the rollout that led to this staging allowed.
+alter table stages add max_failures integer not null default 0;
+
 -- What each agent last reported. It is written without the installation's lock, and has no foreign keys, which would
 -- make the deletion of a package or a principal slow.
 create table hosts (
@@ -27,6 +30,7 @@ create table hosts (
   host text collate "C" not null,
   rank bigint not null,
   watching boolean not null,
+  has_stopped boolean not null default false, -- it was watching until its last report
   running_id uuid,
   running_version text,
   failed_staging bigint,

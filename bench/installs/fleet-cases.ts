@@ -64,16 +64,7 @@ const results = await withWorkspace(async ({ directory, log, adopt }): Promise<R
   };
   const check = `echo "$SLUICE_VERSION" >>"$TRIED"; test "$SLUICE_VERSION" != ${BAD}`;
   function startWatchers(...flags: string[]): Promise<Server[]> {
-    const [program = '', ...args] = [
-      ...prefix,
-      process.execPath,
-      SLUICE,
-      'install',
-      'releases',
-      'tree',
-      '--stage',
-      'prod',
-    ];
+    const [program, ...args] = [...prefix, process.execPath, SLUICE, 'install', 'releases', 'tree', '--stage', 'prod'];
     const own = (host: string): string[] => [
       '--watch',
       '--to',

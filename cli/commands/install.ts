@@ -51,7 +51,7 @@ function hooksOf({ signal, status }: Context, { run, check, timeout }: InstallFl
 }
 
 function describe(to: string, { changed, installed, previous, size, reusedBytes }: InstallResult): Outcome {
-  const { abandoned, staging, ...facts } = installed;
+  const { abandoned, quarantined, staging, ...facts } = installed;
   const replaced = previous && previous.version !== installed.version ? `, in place of ${previous.version}` : '';
   const fetched = reusedBytes === 0 ? formatBytes(size) : `${formatBytes(size - reusedBytes)} of ${formatBytes(size)}`;
   const line = changed
@@ -65,7 +65,7 @@ async function rollBack(context: Context, flags: InstallFlags): Promise<Outcome>
   const { rollBack } = await import('../../sdk/node/install/local.js');
   const { installed, previous } = await rollBack(flags.to, { ...hooksOf(context, flags), force: flags.force });
   if (flags.run === undefined) context.status.note('No --run was given, so restart what runs from there yourself.');
-  const { abandoned, staging, ...facts } = installed;
+  const { abandoned, quarantined, staging, ...facts } = installed;
   return {
     value: { ...facts, to: flags.to, changed: true, previous: previous?.version ?? null },
     lines: [`${flags.to} is back at ${formatIdentity(installed)}, in place of ${previous?.version ?? 'nothing'}`],
@@ -75,7 +75,7 @@ async function rollBack(context: Context, flags: InstallFlags): Promise<Outcome>
 async function verify({ signal }: Context, { to }: InstallFlags): Promise<Outcome> {
   const { verifyInstall } = await import('../../sdk/node/install/local.js');
   const { installed, drift } = await verifyInstall(to, { signal });
-  const { abandoned, staging, ...facts } = installed;
+  const { abandoned, quarantined, staging, ...facts } = installed;
   const verdict =
     drift.length === 0
       ? `${to} matches ${formatIdentity(installed)}`

@@ -15,14 +15,17 @@ export interface StageRef {
 }
 
 export interface RolloutOptions extends RetryOptions {
+  /** The version to wait for. Without a build, any of its builds will do. Default: the newest at the first look. */
+  version?: string | undefined;
   /** After this it gives the status as it is, with the outcome `waiting`. Default: no limit. */
   timeoutMs?: number | undefined;
   /** Called after each look, until the rollout has ended. */
   onProgress?: ((status: RolloutStatus) => void) | undefined;
 }
 
-function newestOf({ rollout, serves }: Stage): string | undefined {
-  return (rollout?.artifact ?? serves)?.id;
+function isNewest({ rollout, serves }: Stage, version: string): boolean {
+  const [newest, wanted] = [(rollout?.artifact ?? serves)?.version.toLowerCase() ?? '', version.toLowerCase()];
+  return newest === wanted || newest.startsWith(`${wanted}+`);
 }
 
 export async function waitForRollout(
@@ -39,13 +42,13 @@ export async function waitForRollout(
       .run(() => callOnce(connection, rolloutOperations.getRollout, { repository, group, name, stage }, { signal }));
 
   let status = await read();
-  const awaited = newestOf(status.stage);
-  while (status.outcome === 'waiting' && performance.now() < deadline) {
+  const awaited = options.version ?? (status.stage.rollout?.artifact ?? status.stage.serves)?.version;
+  for (;;) {
+    // Hosts that have gone back to the earlier version are no success of this one.
+    if (awaited !== undefined && !isNewest(status.stage, awaited)) return { ...status, outcome: 'failed' };
+    if (status.outcome !== 'waiting' || performance.now() >= deadline) return status;
     onProgress?.(status);
     await sleep(POLL_MS, signal);
     status = await read();
-    // Hosts that have gone back to the earlier version are no success of this one.
-    if (awaited !== undefined && newestOf(status.stage) !== awaited) return { ...status, outcome: 'failed' };
   }
-  return status;
 }

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MAX_PROBLEM_LENGTH } from '../limits.js';
+import { MAX_KEPT_IN_POLL, MAX_PROBLEM_LENGTH } from '../limits.js';
 import { packageName } from './catalog.js';
 import {
   Decimal,
@@ -34,7 +34,7 @@ export const Target = z
       .extend({ staging: Staging })
       .nullable()
       .describe('What the host should run. Null while the stage serves nothing.'),
-    quarantined: z.boolean().describe('Whether the version that it runs is quarantined'),
+    quarantined: z.array(Id).describe('Those of running and kept that are quarantined'),
     cursor: z.string().describe('Give it as after, to wait for another answer'),
   })
   .meta({ id: 'Target' });
@@ -95,6 +95,12 @@ export const rolloutOperations = {
       ...waiting.shape,
       host: HostName,
       running: Id.optional().describe('The artifact that it runs'),
+      kept: z
+        .string()
+        .transform((text) => text.split(','))
+        .pipe(z.array(Id).max(MAX_KEPT_IN_POLL))
+        .optional()
+        .describe('The artifacts that it could go back to, with commas between them'),
       after: z.string().max(64).optional(),
     }),
     response: Target,

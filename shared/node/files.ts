@@ -1,4 +1,4 @@
-import { open, rename, rm, writeFile } from 'node:fs/promises';
+import { chmod, open, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 /** Windows cannot do this, and journals the names by itself. */
@@ -14,10 +14,17 @@ export async function renameDurably(from: string, to: string): Promise<void> {
   await syncDirectory(dirname(to));
 }
 
-/** Writes a file that only its owner can read. A crash leaves either the old file or the whole new one. */
-export async function writeSecretFile(path: string, text: string): Promise<void> {
+/** A crash leaves either the old file or the whole new one. */
+export async function writeDurably(path: string, text: string, mode: number): Promise<void> {
   const staged = `${path}.new`;
   await rm(staged, { force: true });
-  await writeFile(staged, text, { flag: 'wx', mode: 0o600, flush: true });
+  await writeFile(staged, text, { flag: 'wx', mode, flush: true });
+  // The umask must not shut out those whom the mode lets in.
+  if (mode & 0o077) await chmod(staged, mode);
   await renameDurably(staged, path);
+}
+
+/** Writes a file that only its owner can read. */
+export function writeSecretFile(path: string, text: string): Promise<void> {
+  return writeDurably(path, text, 0o600);
 }

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, existsSync, mkdirSync, readdirSync, renameSync, writeFileSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, readdirSync, renameSync, utimesSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import t from 'tap';
@@ -70,5 +70,17 @@ t.test('a lock from an earlier boot is void, although its process id lives again
   await t.rejects(lockFolder(folder, refusal));
   const [name] = readdirSync(folder);
   renameSync(join(folder, name), join(folder, name.replace(/-\w{8}_/, '-earlier0_')));
+  await t.resolves(lockFolder(folder, refusal));
+});
+
+t.test("another host's lock lapses once it has gone two minutes without renewal", async (t) => {
+  const folder = join(scratchDirectory(), 'lock');
+  const theirs = join(folder, '7-1-earlier@there');
+  mkdirSync(folder);
+  writeFileSync(theirs, '');
+  const age = (seconds) => utimesSync(theirs, 0, Date.now() / 1000 - seconds);
+  age(100);
+  await t.rejects(lockFolder(folder, refusal));
+  age(130);
   await t.resolves(lockFolder(folder, refusal));
 });

@@ -19,6 +19,9 @@ const DARWIN_LOCK_FLAGS = { shared: 0x10, exclusive: 0x20 };
 
 const ROUNDS = 5;
 const MAX_PAUSE_MS = 40;
+/** Nothing shows whether a process on another host lives, as in a container that was made anew, so it must renew its file. */
+const RENEWAL_MS = 10_000;
+const LAPSE_MS = 120_000;
 const STARTED = String(Math.round(performance.timeOrigin));
 
 /**
@@ -97,7 +100,7 @@ async function bootId(): Promise<string> {
 }
 
 export interface FolderLock {
-  /** False once its file was removed: by hand, or from a container with this host name and other process ids. */
+  /** False once its file was removed: by hand, from another host while it was suspended, or from a container with this host name. */
   isHeld: () => Promise<boolean>;
   release: () => Promise<void>;
 }
@@ -107,6 +110,12 @@ export async function lockFolder(directory: string, refusal: (holder: string) =>
   const host = encodeURIComponent(hostname());
   const boot = await bootId();
   const own = `${process.pid}-${STARTED}-${boot}_${randomBytes(6).toString('hex')}@${host}`;
+  let renewals: NodeJS.Timeout | undefined;
+  /** Both times are the disk's own, so the hosts' clocks do not matter. */
+  async function hasLapsed(name: string): Promise<boolean> {
+    const [ours, theirs] = await Promise.all([own, name].map((each) => unlessMissing(stat(join(directory, each)))));
+    return !theirs || (ours !== undefined && ours.mtimeMs - theirs.mtimeMs > LAPSE_MS);
+  }
   const files: LockFiles = {
     host,
     async *others() {
@@ -114,7 +123,8 @@ export async function lockFolder(directory: string, refusal: (holder: string) =>
         const [, pid, started = '', itsBoot, itsHost = ''] = /^(\d+)-(\d+)-(?:(\w+)_)?\w+@(.*)$/.exec(name) ?? [];
         if (pid === undefined || name === own) continue;
         const isFromEarlierBoot = itsHost === host && itsBoot !== undefined && boot !== '' && itsBoot !== boot;
-        yield { name, holder: isFromEarlierBoot ? undefined : { pid: Number(pid), started, host: itsHost } };
+        const isVoid = isFromEarlierBoot || (itsHost !== host && (await hasLapsed(name)));
+        yield { name, holder: isVoid ? undefined : { pid: Number(pid), started, host: itsHost } };
       }
     },
     remove: (name) => rm(join(directory, name), { force: true }),
@@ -122,6 +132,7 @@ export async function lockFolder(directory: string, refusal: (holder: string) =>
   const lock: FolderLock = {
     isHeld: async () => (await unlessMissing(stat(join(directory, own)))) !== undefined,
     async release() {
+      clearInterval(renewals);
       await files.remove(own);
       // This fails, rightly, while another contender's file is in it.
       await rmdir(directory).catch(() => undefined);
@@ -138,7 +149,11 @@ export async function lockFolder(directory: string, refusal: (holder: string) =>
       throw error;
     }
     const rival = await findRival(files);
-    if (!rival) return lock;
+    if (!rival) {
+      const renew = (): void => void writeFile(join(directory, own), '\n', { flag: 'r+' }).catch(() => undefined);
+      renewals = setInterval(renew, RENEWAL_MS).unref();
+      return lock;
+    }
     await lock.release();
     if (round >= ROUNDS) throw refusal(`Process ${rival.pid}${rival.host === host ? '' : ` on ${rival.host}`}`);
     // Two that came at once have both stepped back.

@@ -183,7 +183,7 @@ t.test("a report takes no write lock, is its principal's own, and has a limit", 
 });
 
 t.test('a poll ends when its own answer changes, and not for a revoked key', async (t) => {
-  const { agent, ask, stage, quarantine, succeed } = await fleet();
+  const { repository, agent, artifacts, ask, stage, quarantine, succeed, fail } = await fleet();
   const poll = async () => {
     const { cursor } = (await ask('web-0')).body;
     return [ask('web-0', `&after=${cursor}&waitSeconds=30`)];
@@ -194,15 +194,71 @@ t.test('a poll ends when its own answer changes, and not for a revoked key', asy
   t.equal(artifact.version, '2.0.0');
   await succeed(['web-0']);
 
+  await stage('2.0.0');
+  t.equal((await ask('web-0')).body.artifact.staging, artifact.staging, 'a repeat changes nothing');
+  await fail('web-1');
   [waiting] = await poll();
   await stage('2.0.0');
-  t.not((await waiting).body.artifact.staging, artifact.staging, 'the same version was staged anew');
+  t.not((await waiting).body.artifact.staging, artifact.staging, 'after a failure, it is staged anew');
+  const { items } = expectSuccess(await admin.get(`/api/v1/events?repository=${repository}`));
+  t.equal(items.filter(({ type, artifactId }) => type === 'artifact.staged' && artifactId === artifact.id).length, 2);
   [waiting] = await poll();
   await quarantine('2.0.0');
-  t.has((await waiting).body, { artifact: { version: '1.0.0' }, quarantined: true });
+  t.has((await waiting).body, { artifact: { version: '1.0.0' }, quarantined: [artifacts['2.0.0'].id] });
 
   [waiting] = await poll();
   await admin.delete(`/api/v1/keys/${agent.keyId}`);
   await stage('3.0.0');
   t.equal(outcome(await waiting), '401 credential_invalid');
+});
+
+t.test('the share counts hosts that install now and then, and not watchers that have stopped', async (t) => {
+  const { agent, stage, given, report } = await fleet();
+  await stage('3.0.0', 'percent=50');
+  const firstHalf = await given('3.0.0');
+  const own = sql`principal_id = (select id from principals where name = ${agent.name})`;
+  await sql`update hosts set watching = false, reported_at = now() - interval '1 hour' where ${own}`;
+  expectSuccess(
+    await report(
+      HOSTS.find((host) => !firstHalf.includes(host)),
+      { watching: false },
+    ),
+  );
+  await stage('2.0.0', 'percent=10');
+  t.equal((await given('2.0.0')).length, 2);
+
+  for (const watching of [true, false]) for (const host of firstHalf) expectSuccess(await report(host, { watching }));
+  await stage('3.0.0', 'percent=10');
+  t.equal((await given('3.0.0')).filter((host) => !firstHalf.includes(host)).length, 1);
+});
+
+t.test('failures are tolerated to the end, but not those of a whole step', async (t) => {
+  const { stage, status, given, succeed, fail, until } = await fleet();
+  await stage('2.0.0', 'percent=5,100&maxFailures=1');
+  const [bad] = await given('2.0.0');
+  await fail(bad);
+  await until('it halts', ({ rollout }) => rollout.halted);
+
+  await stage('2.0.0', 'percent=20,100&maxFailures=1');
+  await fail(bad);
+  await stage('2.0.0', 'percent=25,100&maxFailures=1');
+  t.has(await status(), { hosts: { failed: 0 } }, 'a new plan has it try again');
+  await fail(bad);
+  const others = (hosts) => hosts.filter((host) => host !== bad);
+  await succeed(others(await given('2.0.0')));
+  await until('it is served', ({ rollout }) => !rollout);
+  await fail(bad);
+  await succeed(others(HOSTS));
+  t.has(await status(), { outcome: 'succeeded', hosts: { failed: 1 } });
+});
+
+t.test("a stage's first rollout has nothing to go back to, and the refusal says how to end it", async (t) => {
+  const { R, A, stage, status } = await releases(admin, ['1.0.0']);
+  await stage('1.0.0', 'percent=10');
+  t.match((await admin.post(`${R}/packages/stages/rollback`, { name: 'app', stage: 'prod' })).body, {
+    reason: 'nothing_earlier',
+    message: /take 1.0.0 out of the stage/,
+  });
+  expectSuccess(await admin.delete(`${A('1.0.0')}/stages/prod`));
+  t.equal((await status()).stage.rollout, undefined);
 });

@@ -96,6 +96,43 @@ t.test('a failed or hanging hook switches back', async (t) => {
   t.same([current(), folders()], ['1.0.0', ['1.0.0']]);
 });
 
+t.test('a failed install goes back to what ran, also if the state does not know it', async (t) => {
+  const { to, install, current, folders, log } = await machine();
+  mkdirSync(join(to, 'releases/old'), { recursive: true });
+  symlinkSync('releases/old', join(to, 'current'));
+  writeFileSync(join(to, 'current/version'), 'mine');
+  t.match((await install('1.0.0', '--run', LOG, '--check', 'false')).stderr, /releases\/old is current again/);
+  t.same([readlinkSync(join(to, 'current')), log().at(-1)], ['releases/old', 'revert  1.0.0 mine']);
+
+  await install('1.0.0');
+  rmSync(join(to, '.sluice/state.json'));
+  t.equal((await install('2.0.0', '--check', 'false')).status, 1);
+  t.equal(current(), '1.0.0');
+  await install('2.0.0');
+  t.same(folders(), ['1.0.0', '2.0.0'], 'it may still be running');
+  t.equal(statSync(join(to, '.sluice/state.json')).mode & 0o777, 0o644);
+});
+
+t.test('a repair costs no kept version', async (t) => {
+  const { to, install, local, current } = await machine();
+  for (const version of ['1.0.0', '2.0.0']) await install(version, '--keep', '2');
+  writeFileSync(join(to, 'current/version'), 'edited');
+  await install('2.0.0', '--keep', '2', '--repair');
+  await local('--rollback');
+  t.equal(current(), '1.0.0');
+});
+
+t.test('a hook dies with its installer, and what a finished one has started lives on', async (t) => {
+  const { args, start, install, cwd } = await machine();
+  const installer = start(args('app@1.0.0', '--run', 'touch started; sleep 2; touch overlapped'));
+  await eventually('the hook runs', () => existsSync(join(cwd, 'started')));
+  installer.child.kill('SIGKILL');
+  await installer.done;
+  await install('1.0.0', '--run', '(sleep 2; touch later) >/dev/null 2>&1 &');
+  await eventually('the program has lived on', () => existsSync(join(cwd, 'later')));
+  t.notOk(existsSync(join(cwd, 'overlapped')));
+});
+
 t.test('a rollback needs no server, and --verify finds drift that --repair mends', async (t) => {
   const { to, install, local, current, log } = await machine();
   t.equal((await local('--rollback')).status, 3);
@@ -233,13 +270,9 @@ t.test('a disk that is too small is found out first, and one that fills up is le
   };
   const proxy = await faultProxy(t, cluster.url, [filling]);
   const install = (version) => [process.execPath, SLUICE, ...args(`app@${version}`, '--no-delta')].join(' ');
-  const script =
-    `mount -t tmpfs -o size=8m none ${to} && ${install('1.0.0')} && { ${install('2.0.0')}; ${install('3.0.0')}
-    (until [ -e fill ]; do sleep 0.05; done; head -c 7m /dev/zero >${to}/filler; touch full) &
-    SLUICE_BASE_URL=${proxy.url} ${install('4.0.0')}; wait; rm ${to}/filler; cat ${to}/current/version; echo; du -sm ${to}; }`.replace(
-      '7m',
-      String(7 * MiB),
-    );
+  const script = `mount -t tmpfs -o size=8m none ${to} && ${install('1.0.0')} && { ${install('2.0.0')}; ${install('3.0.0')}
+    (until [ -e fill ]; do sleep 0.05; done; head -c ${7 * MiB} /dev/zero >${to}/filler; touch full) &
+    SLUICE_BASE_URL=${proxy.url} ${install('4.0.0')}; wait; rm ${to}/filler; cat ${to}/current/version; echo; du -sm ${to}; }`;
   const { stdout, stderr } = await runToEnd('unshare', ['-rm', 'sh', '-c', script], { cwd, env });
   t.match(stderr, /needs 10.0 MiB, and its disk has .* free.*\n.*needs 10.0 MiB.*\n.*The disk of \S+ is full/);
   t.match(stdout, /\n1.0.0\n1\t/);
@@ -263,6 +296,7 @@ t.test('unpack fills a new or empty folder, and nothing outside it', async (t) =
     { name: 'package\\a\\b', data: '', mode: 0 },
     { name: legacy, data: '' },
     { name: 'package/su', data: '', mode: 0o104755 },
+    { name: 'package/a/', mode: 0o40644 },
   ];
   mkdirSync(join(cwd, 'odd'));
   t.equal(
@@ -271,8 +305,8 @@ t.test('unpack fills a new or empty folder, and nothing outside it', async (t) =
   );
   t.same(readdirSync(join(cwd, 'odd'), 'latin1'), ['a', 'caf\xe9', 'su']);
   t.same(
-    ['a/b', 'su'].map((path) => statSync(join(cwd, 'odd', path)).mode & 0o7777),
-    [0o644, 0o755],
+    ['a/b', 'su', 'a'].map((path) => statSync(join(cwd, 'odd', path)).mode & 0o7777),
+    [0o644, 0o755, 0o744],
   );
 
   const outside = scratchDirectory();
@@ -331,6 +365,7 @@ t.test(
     await stage('4.0.0');
     await reports('current', '4.0.0');
     t.match((await local('--rollback')).stdout, /back at app@2.0.0/, 'never to the quarantined one');
+    await reports('failed', '2.0.0');
     await stage('4.0.0');
     await reports('current', '4.0.0');
 
@@ -340,6 +375,29 @@ t.test(
     t.equal((await admin.get(`${R}/packages/stage?name=app&stage=prod`)).body.serves, null);
   },
 );
+
+t.test('a watcher notes that a kept version is quarantined, and says why it shuns an earlier one', async (t) => {
+  const made = await machine();
+  const { R, to, stage, quarantine, current, local, hosts } = made;
+  const fails = (version) =>
+    eventually(`it fails with ${version}`, async () =>
+      (await hosts()).find(({ state, wanted }) => state === 'failed' && wanted === version),
+    );
+  startWatcher(t, made, '--check', 'test "$SLUICE_VERSION" != 4.0.0');
+  for (const version of ['1.0.0', '2.0.0', '3.0.0']) {
+    await stage(version);
+    await eventually(`it runs ${version}`, async () => (await hosts())[0]?.running?.version === version);
+  }
+  await quarantine('2.0.0');
+  await eventually('it has heard', () => readFileSync(join(to, '.sluice/state.json'), 'utf8').includes('quarantined'));
+  await eventually('it has rolled back', async () => (await local('--rollback')).status === 0);
+  t.equal(current(), '1.0.0');
+
+  await stage('4.0.0');
+  await fails('4.0.0');
+  expectSuccess(await admin.post(`${R}/packages/stages/rollback`, { name: 'app', stage: 'prod' }));
+  t.equal((await fails('3.0.0')).problem, 'It was rolled back on the host.');
+});
 
 t.test('a watcher rides out an outage, and ends if its key is wrong', async (t) => {
   const made = await machine();
@@ -381,4 +439,8 @@ t.test('CI waits for a rollout, and a bad build halts at its first percentage', 
   await put('3.0.0', '--percent', '25,50,100');
   t.match(await wait(), { status: 0, stdout: /serves 3.0.0\n4 hosts: 4 current/ });
   t.same(made.log().filter((version) => version === '2.0.0').length, 1);
+  const awaiting = async (version) =>
+    (await ci.run(['rollout', `${repository}:app@${version}`, 'prod', '--wait'])).status;
+  t.same([await awaiting('3.0.0'), await awaiting('2.0.0'), await awaiting('^3')], [0, 1, 2]);
+  t.equal((await ci.run(['rollout', `${repository}:app`, 'prod', '--forget', 'e'])).status, 3);
 });

@@ -294,6 +294,7 @@ t.test('a name that is taken during a download is left alone', async (t) => {
   t.same(await client.downloadFile('node', asset, out, { force: true }), {
     downloaded: true,
     resumedFrom: bytes.length,
+    reusedBytes: 0,
   });
 });
 

@@ -51,6 +51,8 @@ t.test('every operation does on a repeat what the OpenAPI document says', async 
     const after = await catalog();
     // Signing in again gives one more brief credential, and says so in the audit log.
     if (described.security.length === 0) for (const table of ['api_keys', 'audit']) after[table] = before[table];
+    // A report's time shows that its host is alive.
+    for (const host of [...before.hosts, ...after.hosts]) delete host.reported_at;
     t.same(after, before, `${id} changes nothing the second time`);
   }
 });

@@ -61,19 +61,25 @@ export async function countHosts(sql: Queries, of: StageOfRepository, which: 'al
   );
 }
 
-/** Silent hosts hold nothing up, unless the change itself may have silenced them. */
+/** Silent hosts hold nothing up, unless the change itself may have silenced them. Success needs one host that has succeeded. */
 export function outcomeOf({ current, pending, failed, lost }: Tally, maxFailures: number): RolloutStatus['outcome'] {
   if (failed > maxFailures) return 'failed';
-  return pending + lost > 0 || current === 0 ? 'waiting' : 'succeeded';
+  if (pending + lost > 0) return 'waiting';
+  if (current > 0) return 'succeeded';
+  return failed > 0 ? 'failed' : 'waiting';
 }
 
 async function outcomeOfStage(
   sql: Queries,
   of: StageOfRepository,
-  { rollout }: Stage,
+  { rollout, serves }: Stage,
   all: Tally,
 ): Promise<RolloutStatus['outcome']> {
-  if (!rollout) return outcomeOf(all, 0);
+  if (!rollout) {
+    const [staged] = await sql<{ maxFailures: number }[]>`
+      select max_failures from stages where artifact_id = ${serves?.id ?? null} and stage = ${of.stage}`;
+    return outcomeOf(all, staged?.maxFailures ?? 0);
+  }
   if (rollout.halted !== null) return 'failed';
   const outcome = outcomeOf(await countHosts(sql, of, 'in rollout'), rollout.maxFailures);
   return outcome === 'succeeded' && rollout.percent === rollout.steps.at(-1) ? outcome : 'waiting';
@@ -98,7 +104,8 @@ async function saveReport(
         else (select count(*) from hosts where ${own}) < ${MAX_HOSTS} end
       on conflict (package_id, stage, principal_id, host) do update set
         (watching, running_id, running_version, failed_staging, failed_version, problem, reported_at) = (excluded.watching, excluded.running_id,
-          excluded.running_version, excluded.failed_staging, excluded.failed_version, excluded.problem, excluded.reported_at)
+          excluded.running_version, excluded.failed_staging, excluded.failed_version, excluded.problem, excluded.reported_at),
+        has_stopped = hosts.watching and not excluded.watching
       returning host
     )
     select exists (select from saved) as is_saved, set_config('synchronous_commit', 'off', true) from t`;

@@ -55,7 +55,7 @@ async function takeStep(tx: Transaction, name: StageName): Promise<void> {
   const { actor, reason, stage } = rollout;
   if (refusal) await haltRollout(tx, SYSTEM, rollout, `${actor.name} can no longer stage it. ${refusal.message}`);
   else if (step.percent < 100) await advanceRollout(tx, rollout, step.percent);
-  else await putOnStage(tx, { actor, action: 'staged', reason: reason ?? undefined }, row, stage);
+  else await putOnStage(tx, { actor, action: 'staged', reason: reason ?? undefined }, row, stage, rollout.maxFailures);
 }
 
 /** Halts the rollouts whose hosts have failed, and widens those whose hosts have succeeded. It goes round all of them. */

@@ -84,12 +84,12 @@ export async function stagesRollingOut(sql: Queries, artifactId: string): Promis
   return rows.map(({ stage }) => stage);
 }
 
-/** The rank up to which lie this share of the hosts that report, rounded up. With none, it goes by those that once did. */
+/** The rank up to which lies this share of the hosts, rounded up. Watchers that are gone count only if there is no other host. */
 async function cutoffFor(sql: Queries, { packageId, stage }: StageName, percent: number): Promise<number> {
   const share = sql`percentile_disc(${percent}::float8 / 100 - 1e-9) within group (order by rank)`;
   const { cutoff } = only(
     await sql<{ cutoff: number | null }[]>`
-      select coalesce(${share} filter (where ${isHeardFrom(sql)}), ${share}) as cutoff
+      select coalesce(${share} filter (where not has_stopped and (not watching or ${isHeardFrom(sql)})), ${share}) as cutoff
       from hosts h where package_id = ${packageId} and stage = ${stage}`,
   );
   return cutoff ?? Math.floor((percent / 100) * 256 ** RANK_BYTES);
@@ -117,7 +117,7 @@ async function announce(
   await wakeWatchers(tx.sql, [rollout]);
 }
 
-/** Takes the place of the stage's rollout. One of the same version goes on with the new plan, and if halted tries again. */
+/** Takes the place of the stage's rollout. One of the same version goes on with the new plan, and its failed hosts try again. */
 export async function startRollout(
   tx: Transaction,
   actor: Actor,
@@ -137,7 +137,7 @@ export async function startRollout(
     ...{ package_id: row.packageId, stage, artifact_id: row.id, version: row.version },
     ...{ steps: sql`${steps}::int[]`, percent, max_failures: maxFailures, reason: reason ?? null },
     cutoff: Math.max(await cutoffFor(sql, name, percent), running && running.percent <= percent ? running.cutoff : 0),
-    staging: running?.staging ?? sql`nextval(pg_get_serial_sequence('stages', 'position'))`,
+    staging: sql`nextval(pg_get_serial_sequence('stages', 'position'))`,
     actor: sql`${JSON.stringify(actor)}::text::json`,
   };
   await sql`insert into stage_states (package_id, stage, changed_by) values (${row.packageId}, ${stage}, ${actor.name}) on conflict do nothing`;

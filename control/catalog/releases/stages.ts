@@ -21,7 +21,7 @@ import { locateVersion, openArtifact, openPackage, quarantined, SEE } from '../l
 import { packageIdOf, type PackageName } from '../packages.js';
 import { openRepository, type RepositoryRow, withRules } from '../repositories.js';
 import { declaredStage, requireGates } from './gates.js';
-import { endRollout, findRollout, startRollout, wakeWatchers } from './rollouts.js';
+import { endRollout, findRollout, startRollout } from './rollouts.js';
 import {
   type Cause,
   readStage,
@@ -69,17 +69,26 @@ async function requireRoom(sql: Queries, row: VersionRow, stage: string): Promis
   );
 }
 
-/** A version that is on top already only gets a new position, which has the hosts that failed to install it try again. */
-export async function putOnStage(tx: Transaction, cause: Cause, row: VersionRow, stage: string): Promise<void> {
+/** A version that is on top already is staged anew only if a host has failed with it, which then tries again. */
+export async function putOnStage(
+  tx: Transaction,
+  cause: Cause,
+  row: VersionRow,
+  stage: string,
+  maxFailures = 0,
+): Promise<void> {
   const { sql } = tx;
-  const [top] = await sql<{ artifactId: string }[]>`
-    select artifact_id from stages where package_id = ${row.packageId} and stage = ${stage} order by position desc limit 1`;
-  if (top?.artifactId !== row.id) await requireRoom(sql, row, stage);
-  await sql`
-    insert into stages (artifact_id, stage, package_id) values (${row.id}, ${stage}, ${row.packageId})
-    on conflict (artifact_id, stage) do update set position = default`;
-  if (top?.artifactId === row.id) await wakeWatchers(sql, [{ ...row, stage }]);
-  else await recordStaging(tx, cause, row, [stage]);
+  const [top] = await sql<{ artifactId: string; hasFailed: boolean }[]>`
+    select artifact_id, case when artifact_id = ${row.id} then exists (
+      select from hosts where package_id = ${row.packageId} and stage = ${stage} and failed_staging = position) end as has_failed
+    from (select * from stages where package_id = ${row.packageId} and stage = ${stage} order by position desc limit 1) s`;
+  if (top?.artifactId !== row.id || top.hasFailed) {
+    await requireRoom(sql, row, stage);
+    await sql`
+      insert into stages (artifact_id, stage, package_id, max_failures) values (${row.id}, ${stage}, ${row.packageId}, ${maxFailures})
+      on conflict (artifact_id, stage) do update set position = default, max_failures = excluded.max_failures`;
+    await recordStaging(tx, cause, row, [stage]);
+  }
   const rollout = await findRollout(sql, { ...row, stage });
   if (rollout) await endRollout(tx, cause.actor, rollout, `${row.version} was staged`);
 }
@@ -194,7 +203,7 @@ export const stageHandlers: Handler[] = [
     requireServable(row);
     await requireGates(sql, { caller, repository }, [stage], row);
     if (!steps || steps[0] === 100 || serves?.id === row.id)
-      await putOnStage(tx, { actor, action: 'staged', reason }, row, stage);
+      await putOnStage(tx, { actor, action: 'staged', reason }, row, stage, maxFailures);
     else {
       await requireRoom(sql, row, stage);
       await startRollout(tx, actor, row, stage, { steps, maxFailures: maxFailures ?? 0, reason });
@@ -231,6 +240,10 @@ export const stageHandlers: Handler[] = [
     const { repository } = access;
     const before = await openStage(sql, call, repository, name);
     await requireKnown(sql, repository, before);
+    if (before.rollout && !before.serves) {
+      const message = `The stage ${name.stage} has nothing to go back to. To end the rollout, take ${before.rollout.artifact.version} out of the stage.`;
+      throw new SluiceError('nothing_earlier', message);
+    }
     const served = await locateVersion(sql, access, name);
     await requireGates(sql, { caller, repository }, [name.stage]);
     const rollout = await findRollout(sql, { ...served, stage: name.stage });

@@ -22,7 +22,8 @@ interface Question {
   repository: string;
   key: string;
   stage: string;
-  running: string | null;
+  /** The ids of the versions that the host has. */
+  held: string[];
 }
 
 type Staged = NonNullable<Target['artifact']>;
@@ -31,7 +32,7 @@ interface Facts {
   isUsed: boolean;
   served: Staged | null;
   rollout: { artifact: Staged; cutoff: number; isHalted: boolean } | null;
-  quarantined: boolean;
+  quarantined: string[];
 }
 
 interface Answers {
@@ -40,7 +41,7 @@ interface Answers {
 }
 
 async function readFacts(sql: Queries, asked: Question[]): Promise<Answers> {
-  const keyOf = ({ repository, key, stage, running }: Question): string => `${repository} ${key} ${stage} ${running}`;
+  const keyOf = ({ repository, key, stage, held }: Question): string => [repository, key, stage, ...held].join(' ');
   const questions = [
     ...new Map(asked.filter(({ repository }) => isName(repository)).map((each) => [keyOf(each), each])).values(),
   ];
@@ -53,12 +54,13 @@ async function readFacts(sql: Queries, asked: Question[]): Promise<Answers> {
       questions.map(({ repository }) => repository),
     ),
     sql<(Question & Facts)[]>`
-      select q.*, t.stage is not null as is_used,
+      select q.repository, q.key, q.stage, q.held::text[], t.stage is not null as is_used,
         ${staged(sql`t.served_id`, sql`(select position from stages where artifact_id = t.served_id and stage = q.stage)`)} as served,
         (select json_build_object('artifact', ${staged(sql`o.artifact_id`, sql`o.staging`)}, 'cutoff', o.cutoff, 'isHalted', o.halted is not null)
           from rollouts o where o.package_id = p.id and o.stage = q.stage) as rollout,
-        (select status = 'quarantined' and package_id = p.id from artifacts where id = q.running) is true as quarantined
-      from json_to_recordset(${JSON.stringify(questions)}::text::json) as q (repository text, key text, stage text, running uuid)
+        array(select id::text from unnest(q.held) held (id)
+          where (select status = 'quarantined' and package_id = p.id from artifacts where id = held.id)) as quarantined
+      from json_to_recordset(${JSON.stringify(questions)}::text::json) as q (repository text, key text, stage text, held uuid[])
         left join lateral (
           select id from packages where repository_id = (select id from repositories where name = q.repository) and key = q.key limit 1) p on true
         left join lateral (select * from stage_states where package_id = p.id and stage = q.stage limit 1) t on true`,
@@ -71,11 +73,12 @@ async function readFacts(sql: Queries, asked: Question[]): Promise<Answers> {
 function targetOf({ served, rollout, quarantined }: Facts, rank: number, running: string | null): Target {
   const isInRollout = rollout && rank <= rollout.cutoff && (!rollout.isHalted || running === rollout.artifact.id);
   const artifact = isInRollout ? rollout.artifact : served;
-  const cursor = createHash('sha256').update(`${artifact?.id} ${artifact?.staging} ${quarantined}`).digest('base64url');
+  const answer = [artifact?.id, artifact?.staging, quarantined[0] === running, ...quarantined].join(' ');
+  const cursor = createHash('sha256').update(answer).digest('base64url');
   return { artifact, quarantined, cursor: cursor.slice(0, 22) };
 }
 
-const NOTHING: Facts = { isUsed: false, served: null, rollout: null, quarantined: false };
+const NOTHING: Facts = { isUsed: false, served: null, rollout: null, quarantined: [] };
 const batchers = new WeakMap<Database, SerialBatcher<Question, Answers>>();
 
 function ask(database: Database, question: Question): Promise<Answers> {
@@ -91,7 +94,8 @@ export const targetHandler: Handler = handler(operations.getTarget, async (call,
   const { group, name, stage, host, after, waitSeconds } = query;
   checkPackageName(query);
   const running = query.running?.toLowerCase() ?? null;
-  const question = { repository: params.repository, key: packageKey(query), stage, running };
+  const held = [running ?? [], query.kept ?? []].flat().map((id) => id.toLowerCase());
+  const question = { repository: params.repository, key: packageKey(query), stage, held };
   let isFirst = true;
 
   async function read(): Promise<Target> {

@@ -86,8 +86,10 @@ function hashOf({ name }: Entry, outcome: Outcome): string {
 }
 
 /** Without the bits that would let a package run as its installer. */
+/** The owner can always read, or it could not verify the install. */
 function modeOf(entry: Entry): number {
-  return entry.mode & 0o777 || USUAL_MODE[typeOf(entry)];
+  const type = typeOf(entry);
+  return (entry.mode & 0o777 || USUAL_MODE[type]) | (type === 'folder' ? 0o500 : 0o400);
 }
 
 const append = promisify(writeFile);

@@ -4,13 +4,14 @@
 // .sluice/lists/FOLDER      each version's file list. It comes before its folder and goes after it, so it marks that as ours.
 // .sluice/packages/         the last package, which is the base of the next delta
 // .sluice/unpacking/        a folder that is not whole yet
-import { lstat, mkdir, readdir, readFile, readlink, rename, rm, symlink } from 'node:fs/promises';
+import { unwatchFile, watchFile } from 'node:fs';
+import { lstat, mkdir, readdir, readFile, readlink, realpath, rename, rm, symlink } from 'node:fs/promises';
 import { basename, dirname, join, resolve } from 'node:path';
 import { z } from 'zod';
 import { HostReport } from '../../../shared/api/rollouts.js';
 import { codeOf, unlessMissing } from '../../../shared/errors.js';
-import { syncDirectory, writeSecretFile } from '../../../shared/node/files.js';
-import { lockFolder } from '../../../shared/node/lock.js';
+import { syncDirectory, writeDurably } from '../../../shared/node/files.js';
+import { type FolderLock, lockFolder } from '../../../shared/node/lock.js';
 import { SluiceClientError } from '../../errors.js';
 import { parseJson } from '../../http/replies.js';
 import { removeTree } from './disk.js';
@@ -26,10 +27,15 @@ const Installed = z.object({
   sha256: z.string(),
   /** Of the stage that it came from. */
   staging: z.string().optional(),
-  /** It was rolled back or quarantined, so no rollback returns to it. */
+  /** No rollback returns to a version that was rolled back, or that was quarantined when the server was last asked. */
   abandoned: z.literal(true).optional(),
+  quarantined: z.literal(true).optional(),
 });
 export type Installed = z.output<typeof Installed>;
+
+export function canReturnTo({ abandoned, quarantined }: Installed): boolean {
+  return !abandoned && !quarantined;
+}
 
 const State = z.object({
   format: z.literal(1),
@@ -37,6 +43,8 @@ const State = z.object({
   versions: z.array(Installed),
   /** `current` may point at it, and its commands have not ended yet. */
   pending: Installed.extend({ isRollback: z.boolean() }).optional(),
+  /** What `current` pointed at before the last switch. It stays while it may be running and `versions` lacks it. */
+  replaced: z.string().optional(),
   /** The stagings that a watcher does not try again, with the latest first. */
   rejected: z.array(HostReport.shape.failure.unwrap()),
 });
@@ -49,17 +57,20 @@ export class InstallFolder {
   readonly packages: string;
   readonly unpacking: string;
   readonly #own: string;
+  readonly #state: string;
+  #installer: FolderLock | undefined;
 
   constructor(to: string) {
     this.root = resolve(to);
     this.current = join(this.root, 'current');
     this.#own = join(this.root, '.sluice');
+    this.#state = join(this.#own, 'state.json');
     this.packages = join(this.#own, 'packages');
     this.unpacking = join(this.#own, 'unpacking');
   }
 
   pathOf(folder: string): string {
-    return join(this.root, folder);
+    return resolve(this.root, folder);
   }
 
   listOf(folder: string): string {
@@ -73,16 +84,28 @@ export class InstallFolder {
     for (let each = this.root; made !== undefined && each.length >= made.length; each = dirname(each))
       await syncDirectory(dirname(each));
     for (const folder of [this.packages, this.listOf('')]) await mkdir(folder, { recursive: true });
-    return this.#locked('installer.lock', 'installing to or watching', work);
+    return this.#locked('installer.lock', 'installing to or watching', (lock) => {
+      this.#installer = lock;
+      return work();
+    });
   }
 
   /** Runs `work`, which may switch versions and write the state, while nobody else does. */
   change<Result>(work: (state: State) => Promise<Result>): Promise<Result> {
-    return this.#locked('switch.lock', 'switching the version in', async () => work(await this.read()));
+    return this.#locked('switch.lock', 'switching the version in', async () => {
+      await this.#requireLock();
+      return work(await this.read());
+    });
+  }
+
+  /** Calls `listener` within a second of each write of the state, until the result is called. */
+  onChange(listener: () => void): () => void {
+    watchFile(this.#state, { interval: 1000, persistent: false }, listener);
+    return () => unwatchFile(this.#state, listener);
   }
 
   async read(): Promise<State> {
-    const file = join(this.#own, 'state.json');
+    const file = this.#state;
     const text = await unlessMissing(readFile(file, 'utf8'));
     const state =
       text === undefined ? { format: 1 as const, versions: [], rejected: [] } : State.safeParse(parseJson(text)).data;
@@ -91,16 +114,23 @@ export class InstallFolder {
     throw new SluiceClientError('folder_in_use', message);
   }
 
+  /** Anyone may read it, since root may roll back beside a watcher that is not root. */
   write(state: State): Promise<void> {
-    return writeSecretFile(join(this.#own, 'state.json'), `${JSON.stringify(state, null, 2)}\n`);
+    return writeDurably(this.#state, `${JSON.stringify(state, null, 2)}\n`, 0o644);
   }
 
-  /** The name of the folder that `current` points at. */
+  /** The name of the folder that `current` points at, or the link's own text if that folder lies elsewhere. */
   async running(): Promise<string | undefined> {
     const seen = await unlessMissing(lstat(this.current));
     if (!seen) return undefined;
-    if (seen.isSymbolicLink()) return basename(await readlink(this.current));
-    throw new SluiceClientError('folder_in_use', `${this.current} is not a link. Move it away, or install elsewhere.`);
+    if (!seen.isSymbolicLink())
+      throw new SluiceClientError(
+        'folder_in_use',
+        `${this.current} is not a link. Move it away, or install elsewhere.`,
+      );
+    const target = await readlink(this.current);
+    const home = await unlessMissing(realpath(dirname(this.pathOf(target))));
+    return home === (await realpath(this.root)) ? basename(target) : target;
   }
 
   /** The whole folder is on the disk before any link names it. */
@@ -134,8 +164,9 @@ export class InstallFolder {
 
   /** Removes the folders that the state no longer names, and whatever a crash has left. Only the installer may call it. */
   async prune(): Promise<void> {
-    const { versions, pending } = await this.read();
-    const kept = [await this.running(), pending?.folder, ...versions.map(({ folder }) => folder)];
+    await this.#requireLock();
+    const { versions, pending, replaced } = await this.read();
+    const kept = [await this.running(), pending?.folder, replaced, ...versions.map(({ folder }) => folder)];
     await removeTree(this.unpacking);
     const unwanted = (await readdir(this.listOf(''))).filter((folder) => !kept.includes(folder));
     // A run that was killed may have left the state or the link unsynced, and a power loss would bring back the old ones.
@@ -151,12 +182,17 @@ export class InstallFolder {
     }
   }
 
-  async #locked<Result>(name: string, doing: string, work: () => Promise<Result>): Promise<Result> {
+  async #requireLock(): Promise<void> {
+    if (!this.#installer || (await this.#installer.isHeld())) return;
+    throw new SluiceClientError('folder_in_use', `This installer has lost its lock on ${this.root}. Start it again.`);
+  }
+
+  async #locked<Result>(name: string, doing: string, work: (lock: FolderLock) => Promise<Result>): Promise<Result> {
     const path = join(this.#own, name);
     const lock = await lockFolder(path, (holder) => {
       const message = `${holder} is ${doing} ${this.root}. Wait for it or, if it is gone, remove ${path}.`;
       return new SluiceClientError('file_locked', message);
     });
-    return work().finally(() => lock.release());
+    return work(lock).finally(() => lock.release());
   }
 }

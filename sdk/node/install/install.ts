@@ -2,7 +2,7 @@ import { hostname } from 'node:os';
 import type { PackageArtifact } from '../../../shared/api/catalog.js';
 import { HostName, type Target } from '../../../shared/api/rollouts.js';
 import { codeOf, messageOf, SluiceError } from '../../../shared/errors.js';
-import { HOST_REPORT_SECONDS, MAX_KEPT_VERSIONS } from '../../../shared/limits.js';
+import { HOST_REPORT_SECONDS, MAX_KEPT_IN_POLL, MAX_KEPT_VERSIONS } from '../../../shared/limits.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import type { StageRef } from '../../client/rollouts.js';
 import { refusal, SluiceClientError, SluiceHttpError } from '../../errors.js';
@@ -10,7 +10,7 @@ import type { Api, CallOptions } from '../../http/api.js';
 import { within } from '../../options.js';
 import { isTemporary } from '../../retry-rules.js';
 import { explainFullDisk } from './disk.js';
-import { InstallFolder } from './folder.js';
+import { InstallFolder, type Installed } from './folder.js';
 import { type Downloader, prepare, type PrepareOptions, type Wanted } from './prepare.js';
 import { activate, type Failure, failureOf, type Switched, type SwitchOptions, withRejection } from './switch.js';
 
@@ -35,19 +35,19 @@ export type Server = Downloader & { api: Api };
 
 class StageMoved extends Error {}
 
-/** `lookAgain` runs between the download and the switch, and tells whether the running version is quarantined. */
+/** `lookAgain` runs between the download and the switch. */
 export async function installVersion(
   server: Server,
   folder: InstallFolder,
   wanted: Wanted,
   options: InstallOptions,
-  lookAgain?: () => Promise<boolean>,
+  lookAgain?: () => Promise<void>,
 ): Promise<InstallResult> {
   const keep = within('keep', options.keep ?? 3, 1, MAX_KEPT_VERSIONS);
   const { installed, reusedBytes } = await prepare(server, folder, wanted, options);
   try {
-    const isQuarantined = (await lookAgain?.()) ?? false;
-    const switched = await activate(folder, installed, { keep, isQuarantined }, options);
+    await lookAgain?.();
+    const switched = await activate(folder, installed, keep, options);
     return { ...switched, size: Number(wanted.size), reusedBytes };
   } catch (error) {
     throw explainFullDisk(error, folder.root);
@@ -69,6 +69,8 @@ export class Agent {
   readonly #names: { repository: string; group: string; name: string; stage: string; host: string };
   /** One that another attempt may mend, and that the folder's state therefore lacks. */
   #failure: Failure | undefined;
+  /** Of the last answer. */
+  #staging: string | undefined;
   #reporting = Promise.resolve();
 
   constructor(
@@ -85,13 +87,27 @@ export class Agent {
     this.#names = { repository, group, name, stage, host };
   }
 
-  /** `running` is by default the folder's running version. */
-  async ask(
-    query: { after?: string | undefined; waitSeconds?: number; running?: string },
-    options: CallOptions,
-  ): Promise<Target> {
-    const running = query.running ?? (await this.folder.read()).versions[0]?.id;
-    return this.server.api.getTarget({ ...this.#names, ...query, running }, options);
+  /** It notes which of the folder's versions are quarantined, so that a rollback knows that without the server. */
+  async ask(query: { after?: string | undefined; waitSeconds?: number }, options: CallOptions): Promise<Target> {
+    const { folder } = this;
+    const asked = (await folder.read()).versions.slice(0, MAX_KEPT_IN_POLL + 1);
+    const [running, ...others] = asked.map(({ id }) => id);
+    const kept = others.length > 0 ? others.join(',') : undefined;
+    const target = await this.server.api.getTarget({ ...this.#names, ...query, running, kept }, options);
+    this.#staging = target.artifact?.staging;
+    const changed = asked.filter(({ id, quarantined = false }) => quarantined !== target.quarantined.includes(id));
+    const mark = (each: Installed): Installed =>
+      changed.some(({ id }) => id === each.id)
+        ? { ...each, quarantined: target.quarantined.includes(each.id) || undefined }
+        : each;
+    if (changed.length > 0)
+      await folder.change((state) => folder.write({ ...state, versions: state.versions.map(mark) }));
+    return target;
+  }
+
+  /** Why this host has given up the last answer's version, if it has. */
+  async rejection(): Promise<Failure | undefined> {
+    return (await this.folder.read()).rejected.find(({ staging }) => staging === this.#staging);
   }
 
   /** Runs `work` as the folder's installer, and reports at its start, regularly, and at its end. */
@@ -112,10 +128,9 @@ export class Agent {
   async install(artifact: NonNullable<Target['artifact']>): Promise<InstallResult | undefined> {
     const { server, folder, options } = this;
     const wanted = { ...this.#names, ...artifact };
-    const lookAgain = async (): Promise<boolean> => {
+    const lookAgain = async (): Promise<void> => {
       const now = await this.ask({}, { ...options, retry: true });
       if (now.artifact?.staging !== artifact.staging) throw new StageMoved();
-      return now.quarantined;
     };
     try {
       const result = await installVersion(server, folder, wanted, options, lookAgain);
@@ -147,7 +162,9 @@ export class Agent {
     const send = async (): Promise<void> => {
       const { versions, rejected } = await this.folder.read();
       const [running] = versions.map(({ id, version }) => ({ id, version }));
-      const body = { running: running ?? null, failure: this.#failure ?? rejected[0], watching };
+      const failures = [this.#failure ?? [], rejected].flat();
+      const failure = failures.find(({ staging }) => staging === this.#staging) ?? failures[0];
+      const body = { running: running ?? null, failure, watching };
       await this.server.api.reportHost({ ...this.#names, body }, { signal: AbortSignal.timeout(REPORT_DEADLINE_MS) });
     };
     return (this.#reporting = this.#reporting.then(send).catch((error: unknown) => {
@@ -174,6 +191,11 @@ export async function install(
     for (;;) {
       const { artifact } = await agent.ask({}, { ...options, retry: true });
       if (!artifact) throw agent.nothingServed();
+      const rejection = await agent.rejection();
+      if (rejection)
+        options.onWarning?.(
+          `${rejection.version} is tried again, although this host had left it. ${rejection.problem}`,
+        );
       void report();
       const result = await agent.install(artifact);
       if (result) return result;

@@ -4,7 +4,7 @@ import { unlessMissing } from '../../../shared/errors.js';
 import { quote } from '../../../shared/quote.js';
 import { SluiceClientError } from '../../errors.js';
 import { type Drift, driftOf } from './drift.js';
-import { InstallFolder, type Installed } from './folder.js';
+import { canReturnTo, InstallFolder, type Installed } from './folder.js';
 import { failureOf, type Switched, type SwitchOptions, switchWithHooks, withRejection } from './switch.js';
 
 export interface RollbackOptions extends SwitchOptions {
@@ -49,7 +49,7 @@ export async function rollBack(to: string, options: RollbackOptions = {}): Promi
     // An install that was cut short after its switch is undone, and a rollback that was is finished.
     const isUnconfirmed = pending !== undefined && pending.folder === running && !pending.isRollback;
     const [left, ...rest] = isUnconfirmed ? [pending, ...versions.filter((each) => each.folder !== running)] : versions;
-    const earlier = rest.find(({ abandoned }) => !abandoned);
+    const earlier = rest.find(canReturnTo);
     if (!left || !earlier)
       throw new SluiceClientError('not_installed', `${folder.root} has no earlier version to go back to.`);
     if (!options.force) await requireUnchanged(folder, earlier, options.signal);

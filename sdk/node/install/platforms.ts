@@ -45,7 +45,7 @@ export function switchSteps(platform: NodeJS.Platform, root: string, folder: str
   if (platform !== 'win32') return [{ remove: next }, { link: next, target: folder, type: 'dir' }, rename];
   return [
     { remove: next },
-    { link: next, target: path.join(root, folder), type: 'junction' },
+    { link: next, target: path.resolve(root, folder), type: 'junction' },
     { remove: current },
     rename,
   ];

@@ -13,7 +13,7 @@ import { extract } from './extract.js';
 import type { InstallFolder, Installed } from './folder.js';
 
 /** A package version to install. */
-export type Wanted = Omit<Installed, 'folder' | 'abandoned'> & { size: string };
+export type Wanted = Omit<Installed, 'folder' | 'abandoned' | 'quarantined'> & { size: string };
 
 export interface Downloader {
   downloadFile(

@@ -9,7 +9,7 @@ const REMEMBERED_REJECTIONS = 20;
 
 /** What a hook is told. */
 export interface HookFacts {
-  /** `revert` follows a failed hook, and has the earlier version as `installed`. */
+  /** `revert` follows a failed hook, and has the earlier version as `installed`, with empty facts if Sluice did not install it. */
   action: 'install' | 'rollback' | 'revert';
   installed: Installed;
   previous: Installed | undefined;
@@ -65,55 +65,58 @@ export async function switchWithHooks(
   installed: Installed,
   { run, check, signal }: SwitchOptions,
 ): Promise<Switched> {
-  const [previous] = before.versions;
+  const running = await folder.running();
+  const isCutShort = before.pending !== undefined && before.pending.folder === running;
+  const replaced = isCutShort ? before.replaced : (running ?? before.versions[0]?.folder);
+  const previous = before.versions.find((each) => each.folder === replaced);
   const where = ({ folder: name }: Installed): Pick<HookFacts, 'path' | 'current'> => ({
     path: folder.pathOf(name),
     current: folder.current,
   });
   signal?.throwIfAborted();
-  await folder.write({ ...before, pending: { ...installed, isRollback: action === 'rollback' } });
+  await folder.write({ ...before, replaced, pending: { ...installed, isRollback: action === 'rollback' } });
   await folder.switchTo(installed.folder);
   try {
     for (const hook of [run, check]) await hook?.({ action, installed, previous, ...where(installed), signal });
   } catch (error) {
-    await folder.switchTo(previous?.folder);
-    let outcome = previous ? `${previous.version} is current again.` : 'No version is current now.';
-    if (previous)
+    await folder.switchTo(replaced);
+    let outcome = 'No version is current now.';
+    if (replaced !== undefined) {
+      const earlier = previous ?? { ...installed, folder: replaced, version: '', id: '', sha256: '' };
+      outcome = `${previous?.version ?? replaced} is current again.`;
       await run?.({
         action: 'revert',
-        installed: previous,
+        installed: earlier,
         previous: installed,
-        ...where(previous),
+        ...where(earlier),
         signal: undefined,
       }).catch((second: unknown) => (outcome += ` Then that failed too: ${messageOf(second)}`));
+    }
     const failure = new SluiceClientError(
       'hook_failed',
       `${formatIdentity(installed)} failed: ${messageOf(error)} ${outcome}`,
     );
-    const rejection = signal?.aborted ? undefined : failureOf(installed, error);
+    const rejection = signal?.aborted === true || action === 'rollback' ? undefined : failureOf(installed, error);
     await folder.write(withRejection({ ...before, pending: undefined }, rejection));
     signal?.throwIfAborted();
     throw failure;
   }
-  await folder.write({ ...after, pending: undefined });
+  // `keep` decides about another version. A copy that was repaired, or one that the state had lost, stays for now.
+  const isOtherVersion = previous !== undefined && previous.sha256 !== installed.sha256;
+  await folder.write({ ...after, pending: undefined, replaced: isOtherVersion ? undefined : replaced });
   return { changed: true, installed, previous };
 }
 
-/** Makes a prepared folder the running one, and keeps so many versions. `isQuarantined` speaks of the one that it replaces. */
+/** Makes a prepared folder the running one, and keeps so many versions. */
 export function activate(
   folder: InstallFolder,
   installed: Installed,
-  { keep, isQuarantined }: { keep: number; isQuarantined: boolean },
+  keep: number,
   options: SwitchOptions,
 ): Promise<Switched> {
   return folder.change(async (before) => {
     const [previous] = before.versions;
-    const others = before.versions
-      .filter(({ sha256 }) => sha256 !== installed.sha256)
-      .map((each): Installed => (isQuarantined && each === previous ? { ...each, abandoned: true } : each));
-    // A copy that was just replaced may still be running.
-    if (previous?.sha256 === installed.sha256 && previous.folder !== installed.folder)
-      others.unshift({ ...previous, abandoned: true });
+    const others = before.versions.filter(({ sha256 }) => sha256 !== installed.sha256);
     const rejected = before.rejected.filter(({ staging }) => staging !== installed.staging);
     const after = { ...before, versions: [installed, ...others].slice(0, keep), rejected };
     if (before.pending || previous?.folder !== installed.folder || (await folder.running()) !== installed.folder)

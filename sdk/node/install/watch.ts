@@ -1,11 +1,13 @@
 import type { Target } from '../../../shared/api/rollouts.js';
 import { codeOf, messageOf } from '../../../shared/errors.js';
+import { MAX_KEPT_IN_POLL } from '../../../shared/limits.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import type { StageRef } from '../../client/rollouts.js';
 import { SluiceHttpError } from '../../errors.js';
 import { POLL_PAUSE_MS, POLL_SECONDS } from '../../http/api.js';
 import { isTemporary } from '../../retry-rules.js';
-import { sleep } from '../../timers.js';
+import { onAbort, sleep } from '../../timers.js';
+import { canReturnTo, type Installed } from './folder.js';
 import { Agent, type InstallOptions, type InstallResult, isLasting, type Server } from './install.js';
 import { isIntact } from './prepare.js';
 import { activate } from './switch.js';
@@ -23,6 +25,8 @@ function pauseAfter(failures: number, { first, longest }: typeof OUTAGE_PAUSE_MS
   return Math.min(first * 2 ** failures, longest) * (0.5 + Math.random() / 2);
 }
 
+class FolderChanged extends Error {}
+
 class Watcher {
   #hasAnswered = false;
   #hasInstalled = false;
@@ -31,6 +35,7 @@ class Watcher {
   /** Of the present target. */
   #failures = 0;
   #retryAt = Infinity;
+  #polling = new AbortController();
 
   constructor(
     private readonly agent: Agent,
@@ -38,7 +43,16 @@ class Watcher {
     private readonly report: () => Promise<void>,
   ) {}
 
+  /** A rollback may come from another process, and then both the question and the report are out of date. */
   async run(): Promise<void> {
+    const stop = this.agent.folder.onChange(() => {
+      this.#polling.abort(new FolderChanged());
+      void this.report();
+    });
+    await this.#loop().finally(stop);
+  }
+
+  async #loop(): Promise<void> {
     const { signal, onWarning } = this.options;
     for (;;) {
       try {
@@ -47,6 +61,7 @@ class Watcher {
         this.#outages = 0;
       } catch (error) {
         signal?.throwIfAborted();
+        if (error instanceof FolderChanged) continue;
         if (this.#isFatal(error)) throw error;
         if (this.#outages === 0) onWarning?.(`${messageOf(error)} The watcher keeps trying.`);
         this.#cursor = undefined;
@@ -65,7 +80,9 @@ class Watcher {
   async #poll(): Promise<void> {
     const { signal } = this.options;
     const waitSeconds = Math.max(0, Math.min(POLL_SECONDS, Math.ceil((this.#retryAt - performance.now()) / 1000)));
-    const target = await this.agent.ask({ after: this.#cursor, waitSeconds }, { signal });
+    const polling = (this.#polling = new AbortController());
+    const stop = onAbort(signal, () => polling.abort(signal?.reason));
+    const target = await this.agent.ask({ after: this.#cursor, waitSeconds }, { signal: polling.signal }).finally(stop);
     if (!this.#hasAnswered) void this.report();
     this.#hasAnswered = true;
     if (target.cursor !== this.#cursor) this.#failures = 0;
@@ -79,35 +96,33 @@ class Watcher {
       if (isPassing || signal?.aborted === true || this.#isFatal(error)) throw error;
       this.options.onWarning?.(messageOf(error));
       // After a rejection it looks again at once, since it may still have a quarantined version to leave.
-      if (isLasting(error) && target.quarantined && this.#failures++ === 0) this.#retryAt = 0;
+      if (isLasting(error) && target.quarantined.length > 0 && this.#failures++ === 0) this.#retryAt = 0;
       else if (!isLasting(error)) this.#retryAt = performance.now() + pauseAfter(this.#failures++, FAILURE_PAUSE_MS);
     }
     await this.report();
   }
 
-  async #follow({ artifact, quarantined }: Target): Promise<void> {
+  async #follow({ artifact }: Target): Promise<void> {
     const { agent, options } = this;
-    const rejection = (await agent.folder.read()).rejected.find(({ staging }) => staging === artifact?.staging);
+    const [rejection, { versions }] = [await agent.rejection(), await agent.folder.read()];
     if (artifact && !rejection) {
       const result = await agent.install(artifact);
       if (!result) this.#cursor = undefined;
       else if (result.changed || !this.#hasInstalled) options.onInstall?.(result);
       this.#hasInstalled ||= result !== undefined;
-    } else if (quarantined) await this.#leaveQuarantined();
+    } else if (versions[0]?.quarantined) await this.#leaveQuarantined(versions);
     else if (rejection)
       options.onWarning?.(`${rejection.version} is not tried again until it is staged anew. ${rejection.problem}`);
     else options.onWarning?.(`${agent.nothingServed().message} The watcher waits for a version.`);
   }
 
   /** For a stage that offers nothing in its place. */
-  async #leaveQuarantined(): Promise<void> {
+  async #leaveQuarantined(versions: Installed[]): Promise<void> {
     const { agent, options } = this;
-    const { versions } = await agent.folder.read();
     const [running, ...earlier] = versions;
-    for (const kept of earlier.filter(({ abandoned }) => !abandoned)) {
-      if ((await agent.ask({ running: kept.id }, { signal: options.signal })).quarantined) continue;
+    for (const kept of earlier.slice(0, MAX_KEPT_IN_POLL).filter(canReturnTo)) {
       if (!(await isIntact(agent.folder, kept.folder, options.signal))) continue;
-      const switched = await activate(agent.folder, kept, { keep: versions.length, isQuarantined: true }, options);
+      const switched = await activate(agent.folder, kept, versions.length, options);
       return options.onInstall?.({ ...switched, size: 0, reusedBytes: 0 });
     }
     if (running)

@@ -77,7 +77,13 @@ t.test('each stored or deflated entry gets its SHA-256, and any other is accepte
   ];
   const bytes = zip(entries);
   t.strictSame(
-    await entriesOf(bytes, await check(bytes)),
+    (await entriesOf(bytes, await check(bytes))).map(({ index, name, size, mode, sha256 }) => ({
+      index,
+      name,
+      size,
+      mode,
+      sha256,
+    })),
     entries.map(({ name, data = '', mode = 0o100644, method }, index) => ({
       ...{ index, name, size: data.length, mode },
       sha256: method === 93 ? undefined : sha256(data),
