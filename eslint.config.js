@@ -15,6 +15,7 @@ const CONTROL_MODULES = [
   'catalog',
   'publishing',
   'transfers',
+  'sites',
   'upkeep',
   'api',
 ];
@@ -45,6 +46,7 @@ const GATEWAY_FOLDERS = [
   'uploads',
   'metrics',
   'server',
+  'site',
 ];
 
 const NO_NODE = { regex: '^node:|^undici$|(^|/)node/', message: 'This code also runs in browsers.' };

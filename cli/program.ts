@@ -36,6 +36,7 @@ import { addAcceptRollbackCommand, addKeptCommands } from './commands/rollback.j
 import { addRolloutCommand } from './commands/rollout.js';
 import { addServerCommands } from './commands/server.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
+import { addSiteCommands } from './commands/site.js';
 import { addSsoCommands } from './commands/sso.js';
 import { addStageCommands } from './commands/stage.js';
 import { addTokenCommands } from './commands/token.js';
@@ -114,7 +115,7 @@ export function createProgram(args: string[]): Command {
     addIssuerCommands,
   ].forEach((add) => add(program));
   program.commandsGroup('Transfers and traffic:');
-  [addTokenCommands, addTransferCommands, addMonitorCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
+  [addTokenCommands, addTransferCommands, addMonitorCommands, addSiteCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
     add(program),
   );
   program.commandsGroup('Upkeep and history:');

@@ -12,6 +12,7 @@ import { formatDuration } from './terminal/text.js';
 
 /** The SDK's most: a transfer of hours over a bad link is cut more often than its default allows. */
 const MAX_RETRIES = 100;
+const STALE_NOTE_MS = 3_600_000;
 
 export interface GlobalFlags extends ConnectionFlags {
   attempts?: number;
@@ -22,6 +23,7 @@ export interface GlobalFlags extends ConnectionFlags {
 /** What a client command is handed. */
 export class Context {
   readonly status = new StatusDisplay();
+  #staleNotedAt = -Infinity;
 
   constructor(
     private readonly flags: GlobalFlags,
@@ -40,9 +42,17 @@ export class Context {
       maxAttempts: this.flags.attempts,
       maxRetries: MAX_RETRIES,
       background,
+      sites: variable(process.env, 'SLUICE_SITES') !== 'false',
+      onStale: (seconds) => this.#noteStale(seconds),
     });
     const exchanged = oidcFile === undefined ? undefined : exchanging(client, oidcFile, this.signal);
     return client;
+  }
+
+  #noteStale(seconds: number): void {
+    if (performance.now() - this.#staleNotedAt < STALE_NOTE_MS) return;
+    this.#staleNotedAt = performance.now();
+    this.status.note(`This site last heard from the main site ${formatDuration(seconds * 1000)} ago, so its answers may be out of date.`);
   }
 
   get printsJson(): boolean {

@@ -9,9 +9,10 @@ import { openStore } from '../shared/node/store/index.js';
 import { rethrowAtStart, storeProblem } from '../shared/node/store/stamp.js';
 import { SettingsError } from '../shared/node/variables.js';
 import { ControlClient, GatewayRefused } from './cluster/client.js';
-import { loadSendfile, type Sendfile } from './downloads/sendfile.js';
+import { sendfileIfOffered } from './downloads/sendfile.js';
 import { JobRunner } from './jobs/runner.js';
 import { Gateway } from './server/gateway.js';
+import { route } from './server/router.js';
 import { createServer } from './server/server.js';
 import { loadSocketQueues, UNKNOWN_QUEUES } from './streams/socket-queues.js';
 
@@ -32,13 +33,6 @@ async function waitForControl(control: ControlClient, log: Logger): Promise<stri
   }
 }
 
-function sendfileIfOffered(log: Logger): Promise<Sendfile | undefined> {
-  return loadSendfile().catch((error: unknown) => {
-    log.info({ cause: messageOf(error) }, 'sendfile is not available; downloads go through buffers');
-    return undefined;
-  });
-}
-
 async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gateway> {
   const control = new ControlClient(settings);
   try {
@@ -49,7 +43,7 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
     await store.prepare();
     control.bindTo(installationId);
     control.carry((await readMarks(store)).map((file) => file.mark));
-    const sendfile = settings.sendfile ? await sendfileIfOffered(log) : undefined;
+    const sendfile = await sendfileIfOffered(settings, log);
     const queues = await loadSocketQueues().catch(() => UNKNOWN_QUEUES);
     return new Gateway(settings, control, store, sendfile, queues, log);
   } catch (error) {
@@ -66,7 +60,7 @@ export interface RunningGateway extends RunningRole {
 export async function startGateway(settings: GatewaySettings, log: Logger): Promise<RunningGateway> {
   const gateway = await joinCluster(settings, log);
   try {
-    const server = createServer(gateway);
+    const server = createServer(gateway, (exchange) => route(gateway, exchange));
     await gateway.storeWatch.confirm();
     // Control gives up the keys of a gateway that it has not heard of.
     await Promise.all([gateway.heartbeat.renewSoon(), gateway.shaper.renewSoon(), gateway.storeWatch.probe()]);

@@ -49,6 +49,10 @@ export interface ClientOptions extends WaitOptions {
   maxDelayMs?: number | undefined;
   /** Moves bytes in the class `background`, in place of the principal's own. */
   background?: boolean | undefined;
+  /** `false` takes all bytes from the base URL, although that names a site for this network. */
+  sites?: boolean | undefined;
+  /** Called for each answer of a site that is cut off, with the seconds since it last heard from the main site. */
+  onStale?: ((seconds: number) => void) | undefined;
 }
 
 export interface RetryOptions extends WaitOptions {

@@ -29,6 +29,8 @@ export interface Platform {
   send(request: HttpRequest): Promise<HttpResponse>;
   /** Whether `send` takes a body chunk by chunk as it goes out, which shows that the upload is moving. */
   readonly streamsUploads: boolean;
+  /** A page may talk only to the origins that allow it. */
+  readonly reachesSites: boolean;
   createSha256(): Promise<Sha256>;
 }
 

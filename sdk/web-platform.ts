@@ -10,6 +10,7 @@ async function* chunksOf(stream: ReadableStream<Uint8Array> | null): AsyncGenera
 
 export const webPlatform: Platform = {
   streamsUploads: false,
+  reachesSites: false,
 
   async send({ method, url, headers, body, signal }) {
     if (body && !body.blob) throw new TypeError('fetch can send only a Blob');

@@ -119,6 +119,15 @@ export const HOST_SILENT_SECONDS = 3 * HOST_REPORT_SECONDS;
 export const FORGOTTEN_HOST_DAYS = 30;
 export const MAX_PROMOTIONS = 100;
 
+export const MAX_SITES = 200;
+/** Of a site's networks, repositories and prefetch rules. */
+export const MAX_SITE_LIST = 100;
+export const MAX_OFFLINE_SECONDS = 30 * 24 * 3600;
+export const MAX_PREFETCHED = 10_000;
+export const MAX_REQUESTED_PREFETCHES = { perPrincipal: 100, perSite: 1000 };
+export const REQUESTED_PREFETCH_DAYS = 7;
+export const SITE_SILENT_SECONDS = 10;
+
 /** The free space that an S3 store reports, since S3 does not tell. */
 export const UNKNOWN_FREE_BYTES = Number.MAX_SAFE_INTEGER;
 export const MAX_BACKUPS_KEPT = 1000;

@@ -3,7 +3,9 @@ import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { databaseSetting, DEFAULT_CONTROL_LISTEN, DEFAULT_GATEWAY_LISTEN } from '../../shared/node/settings.js';
 import { storeSetting } from '../../shared/node/store-address.js';
+import { usageError } from '../exit.js';
 import { dataOption, examples, parsePath } from '../help.js';
+import { size } from '../quantities.js';
 
 const MAX_GATEWAYS = 64;
 /** A gateway sends on one core. Its workers, control and PostgreSQL need another: on two cores, a second gateway gains nothing. */
@@ -17,6 +19,21 @@ function defaultGatewayCount(): number {
 function gatewayCount(text: string): number {
   if (/^[1-9]\d*$/.test(text) && Number(text) <= MAX_GATEWAYS) return Number(text);
   throw new InvalidArgumentError(`Give a whole number from 1 to ${MAX_GATEWAYS}.`);
+}
+
+interface RoleFlags {
+  listen: string;
+  jobsOnly?: true;
+  site?: true;
+  cache?: string;
+  cacheSize?: number;
+}
+
+function siteOf({ site, cache, cacheSize }: RoleFlags): { cache: string; cacheSize: number | undefined } | undefined {
+  if (site && cache !== undefined) return { cache, cacheSize };
+  if (site) throw usageError("A site's gateway needs --cache, with a folder of its own.");
+  if ((cache ?? cacheSize) !== undefined) throw usageError('--cache and --cache-size go with --site.');
+  return undefined;
 }
 
 export function addServerCommands(program: Command): void {
@@ -78,16 +95,18 @@ export function addServerCommands(program: Command): void {
       .command(role)
       .description(description)
       .option('--listen <host:port>', 'where to listen', listen)
-      .action(async (options: { listen: string; jobsOnly?: true }) => {
+      .action(async (options: RoleFlags) => {
+        const site = siteOf(options);
         if (options.jobsOnly) process.env.SLUICE_JOBS_ONLY = 'true';
         const { runRole } = await import('../../ops/roles/run.js');
-        await runRole(role, options.listen, (url) => print({ url }, `The ${role} is listening on ${url}\n`));
+        await runRole(site ?? role, options.listen, (url) => print({ url }, `The ${role} is listening on ${url}\n`));
       });
   }
 
   addRole('control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN);
-  addRole('gateway', 'run one gateway of a cluster', DEFAULT_GATEWAY_LISTEN).option(
-    '--jobs-only',
-    'run background jobs, and answer only health checks and /metrics',
-  );
+  addRole('gateway', 'run one gateway of a cluster, or that of another site', DEFAULT_GATEWAY_LISTEN)
+    .option('--jobs-only', 'run background jobs, and answer only health checks and /metrics')
+    .addOption(new Option('--site', 'serve another site, with SLUICE_ORIGIN_URL and SLUICE_SITE_KEY').conflicts('jobsOnly'))
+    .option('--cache <dir>', "the folder for the site's cache", parsePath)
+    .option('--cache-size <size>', 'the most that the cache holds, such as 500GB (default: 80% of the room on its disk)', size('--cache-size'));
 }

@@ -44,6 +44,7 @@ import {
   uploadHandlers,
   wholeWriteHandlers,
 } from '../publishing/index.js';
+import { prefetchHandlers, siteCallHandlers, siteHandlers } from '../sites/index.js';
 import { adminHandlers, budgetHandler, slotsHandler, trafficHandler } from '../traffic/index.js';
 import {
   lookupHandler,
@@ -97,6 +98,8 @@ export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList)
     ...collectionHandlers,
     ...uploadHandlers,
     ...transferHandlers,
+    ...siteHandlers,
+    ...prefetchHandlers,
     ...jobHandlers,
     ...historyHandlers,
     ...adminHandlers,
@@ -116,7 +119,7 @@ export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList)
 /** A gateway sends these over connections that it keeps open. */
 export const channelHandlers: GatewayHandler[] = [lookupHandler, trackDownloadsHandler];
 
-export function internalHandlers({ database, installationId, log }: Services): GatewayHandler[] {
+export function internalHandlers({ database, installationId, clusterSecret, log }: Services): GatewayHandler[] {
   return [
     ...wholeWriteHandlers(log),
     ...partHandlers,
@@ -133,5 +136,6 @@ export function internalHandlers({ database, installationId, log }: Services): G
     checkHandler,
     figuresHandler,
     ...renewalHandlers(installationId),
+    ...siteCallHandlers(clusterSecret),
   ];
 }

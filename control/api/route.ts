@@ -88,6 +88,8 @@ class RequestTransport implements Transport {
         'A transfer token reaches only its own transfer. This call needs an API key.',
       );
     }
+    if (caller.keyKind === 'site')
+      throw new SluiceError('permission_missing', "A site's key only downloads. This call needs an API key.");
     refuseStrayIfMatch(operation, ifMatch);
     const body = operation.body instanceof z.ZodUndefined ? undefined : await this.#readBody(caller.id);
     const call: Call<O> = {

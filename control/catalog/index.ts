@@ -34,7 +34,7 @@ export {
 export { collectionHandlers } from './collections.js';
 export { artifactTag, assetTag, collectionTag } from './etags.js';
 export { afterPrefix } from './key-ranges.js';
-export { modifiedOfSelector, touchPackages } from './last-modified.js';
+export { modifiedOfSelector, sinceSetBack, touchPackages } from './last-modified.js';
 export {
   accessOf,
   locateAsset,

@@ -2,7 +2,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import type { PendingQuery, Row } from 'postgres';
 import { credentialMissing, isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
-import type { Pass } from '../../shared/internal/pass.js';
+import type { Pass, PassIds } from '../../shared/internal/pass.js';
 import type { PublicKey } from '../../shared/internal/renewal.js';
 import { SerialBatcher } from '../../shared/node/batcher.js';
 import { invalidToken, requireUnexpired, type TokenClaims, TokenVerifier } from '../../shared/node/tokens.js';
@@ -20,8 +20,8 @@ export interface Caller extends Holder {
   id: number;
   class: TrafficClass;
   keyId: string;
-  /** An API key, a sign-in by password, by an exchanged token or by single sign-on, or no credential at all. */
-  keyKind: 'key' | 'password' | 'exchange' | 'sso' | 'anonymous';
+  /** An API key, a sign-in by password, by an exchanged token or by single sign-on, no credential at all, or a site's key. */
+  keyKind: 'key' | 'password' | 'exchange' | 'sso' | 'anonymous' | 'site';
   /** As PostgreSQL writes an array. Few requests look into it. */
   groupIds: string;
   /** Every change of rights or keys up to this version shows here. */
@@ -74,8 +74,10 @@ async function findKeyHolders(sql: Queries, condition: PendingQuery<Row[]>): Pro
       encode(k.secret_hash, 'hex') as secret_hash, k.expires_at <= clock_timestamp() as expired, (${accessVersion(sql)}) as access_version,
       (case k.kind when 'sso' then p.group_ids || p.claimed_group_ids else p.group_ids end)::text as group_ids,
       (select stamp from shared_grants),
-      case when row_number() over (partition by p.id) = 1 then
-        (select json_agg(${heldGrant(sql)} order by g.position)::text from grants g where g.principal_id = p.id) end as grants_json,
+      case when row_number() over (partition by p.id) = 1 then case k.kind
+        when 'site' then (select json_agg(${heldGrant(sql)})::text from sites s, unnest(coalesce(s.repository_ids, '{null}')) repository_id,
+          lateral (select repository_id, '{read}'::text[] as actions, null as path_prefix) g where s.id = p.id)
+        else (select json_agg(${heldGrant(sql)} order by g.position)::text from grants g where g.principal_id = p.id) end end as grants_json,
       null as grants
     from api_keys k join principals p on p.id = k.principal_id where ${condition}`;
   const own = new Map<number, readonly HeldGrant[]>();
@@ -121,10 +123,10 @@ async function readKeys(sql: Queries, secrets: readonly string[], moment: Moment
 /** Reads with a few queries who is behind each pass now. The result gives that caller, or throws its refusal. */
 export async function authenticatePasses(
   sql: Queries,
-  passes: readonly Pass[],
+  passes: readonly PassIds[],
   signingKeys: readonly PublicKey[],
   moment: Moment,
-): Promise<(pass: Pass) => Caller> {
+): Promise<(pass: PassIds) => Caller> {
   const [holders, rows] = await Promise.all([
     keyHoldersById(sql, [...new Set(passes.map((pass) => pass.keyId))]),
     findTransfers(sql, [...new Set(passes.flatMap((pass) => pass.transferId ?? []))]),

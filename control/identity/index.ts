@@ -9,6 +9,7 @@ export {
   type Caller,
   callerOfActor,
   type Moment,
+  hashSecret,
   newKeySecret,
   passOf,
   requireMoving,
@@ -64,7 +65,7 @@ export { claimRemoval, providerHandlers } from './sign-in/providers.js';
 export { RelyingParty } from './sign-in/relying-party.js';
 export { forgetExpiredSignIns, signInRemoval } from './sign-in/sign-ins.js';
 export { ssoHandlers } from './sign-in/sso.js';
-export { keepSigningKeyFresh, publicKeys, rotateSigningKey, signToken } from './signing-keys.js';
+export { changeTrust, keepSigningKeyFresh, publicKeys, rotateSigningKey, signToken } from './signing-keys.js';
 export {
   barredTransfers,
   CANCELLED_BY_ADMIN,

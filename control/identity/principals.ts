@@ -69,12 +69,12 @@ export function showPrincipal(row: PrincipalRow): Principal {
   };
 }
 
-/** Principals in the order of their names, from `name` on. */
+/** Principals in the order of their names, from `name` on. Those of sites are left out. */
 export function principalsFrom(sql: Queries, name: string, limit: number): PendingQuery<PrincipalRow[]> {
   return sql<PrincipalRow[]>`
     select p.*, ${shownGrants(sql, 'grants', sql`p.id`)} as grants,
       array(select name from groups where id = any(p.group_ids || p.claimed_group_ids) order by name) as groups
-    from principals p where p.name >= ${name} order by p.name limit ${limit}`;
+    from principals p where p.name >= ${name} and p.name not like 'site:%' order by p.name limit ${limit}`;
 }
 
 export async function getPrincipal(sql: Queries, name: string): Promise<PrincipalRow> {

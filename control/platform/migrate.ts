@@ -38,12 +38,12 @@ export async function latestMigration(): Promise<number> {
 }
 
 /** What the migrations create. The schema may hold other people's tables too. */
-export async function ownRelations(): Promise<{ tables: string[]; views: string[] }> {
+export async function ownRelations(): Promise<Record<'tables' | 'views' | 'functions', string[]>> {
   const texts = await Promise.all(
     (await filesIn(MIGRATIONS)).map((file) => readFile(new URL(file, MIGRATIONS), 'utf8')),
   );
   const named = (statement: RegExp): string[] => texts.join('\n').match(statement) ?? [];
-  return { tables: named(/(?<=^create (?:unlogged )?table )\w+/gm), views: named(/(?<=^create view )\w+/gm) };
+  return { tables: named(/(?<=^create (?:unlogged )?table )\w+/gm), views: named(/(?<=^create view )\w+/gm), functions: named(/(?<=^create function )\w+(?=\()/gm) };
 }
 
 /** For a backup, which must know every table. Gives the number of the last migration. */

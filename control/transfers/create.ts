@@ -45,6 +45,10 @@ async function subjectOf(sql: Queries, publisher: Publisher, request: Request): 
   return { artifactId: null, target, size: request.maxSize, object: describeTarget(target) };
 }
 
+export function isAtSite(request: Request): boolean {
+  return request.action === 'download' && request.atSite === true;
+}
+
 async function classFor(sql: Queries, caller: Caller, wanted = caller.class): Promise<TrafficClass> {
   if (wanted === caller.class) return wanted;
   const classes = await readClasses(sql);
@@ -76,7 +80,7 @@ export async function createTransfer(
 ): Promise<TransferRow> {
   const { sql } = tx;
   const direction = body.action;
-  const isAdmitted = admission.take(size);
+  const isAdmitted = isAtSite(body) || admission.take(size);
 
   const transfer = only(
     await sql<TransferRow[]>`

@@ -21,7 +21,7 @@ import {
 } from '../identity/index.js';
 import { type Actor, answer, type Change, only, type Queries, type Transaction } from '../platform/index.js';
 import { type Admission, probeQueues, withAdmission } from '../traffic/index.js';
-import { createTransfer, planTransfer } from './create.js';
+import { createTransfer, isAtSite, planTransfer } from './create.js';
 import { admitTransfer } from './lifecycle.js';
 import { cancelTransfers, checkIssuer } from './revocation.js';
 import { showTransfer } from './show.js';
@@ -70,7 +70,7 @@ export const transferHandlers: Handler[] = [
     // A refusal is left to the transaction, which may find a saved result in its place.
     const plan = await answer(() => database.read(caller.id, (sql) => planTransfer(sql, call)));
     const newcomer =
-      'value' in plan ? { ...plan.value, id, direction: body.action, principalId: caller.id } : undefined;
+      'value' in plan && !isAtSite(body) ? { ...plan.value, id, direction: body.action, principalId: caller.id } : undefined;
     return withAdmission(database, newcomer, (admission) =>
       commit(async (tx) => {
         const transfer = await createTransfer(tx, call, id, await planTransfer(tx.sql, call), admission);

@@ -2,8 +2,8 @@
 
 export { monitorHandlers, readGateways } from './activity.js';
 export { transferHandlers } from './handlers.js';
-export { advanceQueues } from './lifecycle.js';
+export { advanceQueues, countAsSent } from './lifecycle.js';
 export { lookupHandler, slowLookupHandler } from './lookup.js';
-export { renewalHandlers } from './renewal.js';
+export { refusedStreams, renewalHandlers, trustIfChanged } from './renewal.js';
 export { forgetOldDownloads, trackDownloadsHandler } from './resumes.js';
 export { cancelSomeTransfersIn, revokeStaleTransfers, transferRevocation } from './revocation.js';

@@ -1,3 +1,4 @@
+import { SLOT_IDLE_SECONDS } from '../../shared/limits.js';
 import { findTransfers, type Move, moveTransfers, startTokenLives, type TransferRow } from '../identity/index.js';
 import { type Database, only, type Queries, type Transaction } from '../platform/index.js';
 import { admitQueuedUploads } from '../publishing/index.js';
@@ -23,6 +24,16 @@ async function finishedDownloads(sql: Queries): Promise<TransferRow[]> {
     select t.* from holds h join transfers t on t.id = h.id
     where h.expires_at > statement_timestamp() and h.direction = 'download' and t.state = 'admitted' and h.moved_bytes >= t.size
     limit 100`;
+}
+
+/** For downloads that a site has served. They complete like those that a gateway here has sent. */
+export async function countAsSent(sql: Queries, transferIds: readonly string[]): Promise<void> {
+  if (transferIds.length === 0) return;
+  await sql`
+    insert into holds (id, direction, class, principal_id, granted_at, expires_at, moved_bytes)
+    select id, direction, class, principal_id, now(), now() + make_interval(secs => ${SLOT_IDLE_SECONDS}), size
+    from transfers where id = any(${transferIds}::uuid[]) and direction = 'download' order by id
+    on conflict (id) do update set expires_at = excluded.expires_at, moved_bytes = excluded.moved_bytes`;
 }
 
 /** The queues are searched before the lock is taken, so only those transfers move that are still as they were found. */

@@ -74,7 +74,7 @@ async function locate(
   const mayInspect = selector.by === 'id' && holds(caller, row.repositoryId, 'promote', objectOf(row));
   if (row.status === 'quarantined' && !mayInspect) throw quarantined(row);
   if (row.damaged) throw damaged('they were found changed or missing');
-  downloadedArtifacts.note(row.id);
+  if (caller.keyKind !== 'site') downloadedArtifacts.note(row.id);
   return {
     artifact: showArtifact({ ...row, labels: [], statusReason: null }),
     blob: blobOf(row),

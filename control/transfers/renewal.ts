@@ -1,7 +1,8 @@
 import type { Guarded, Scope } from '../../shared/api/grant-scope.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
 import { isLater, nextMark } from '../../shared/internal/marks.js';
-import { identify, leave, renew, type StreamReport, type Trust } from '../../shared/internal/renewal.js';
+import type { PassIds } from '../../shared/internal/pass.js';
+import { identify, leave, renew, type StreamReport, type Trust, type TrustedSite } from '../../shared/internal/renewal.js';
 import { findRepositories, visibleRepository } from '../catalog/index.js';
 import {
   authenticatePasses,
@@ -26,19 +27,21 @@ interface Stop {
   failure: Failure;
 }
 
+type JudgedStream = Pick<StreamReport, 'id' | 'direction' | 'repository' | 'object' | 'uploadId' | 'artifactId' | 'inspecting'> & { pass: PassIds };
+
 async function byId<Row extends { id: string }>(query: PromiseLike<Row[]>): Promise<Map<string, Row>> {
   return new Map((await query).map((row) => [row.id, row]));
 }
 
 /** A package that comes in one PUT has no name until its manifest has been read. */
-function scopeOfPut({ object }: StreamReport): Scope {
+function scopeOfPut({ object }: JudgedStream): Scope {
   return object === describeTarget({ kind: 'package' }) ? 'anywhere' : { kind: 'asset', key: object };
 }
 
 /** The running streams that would be refused if they began now. Expiry and the deletion of an artifact cut none. */
-async function refusedStreams(sql: Queries, streams: readonly StreamReport[]): Promise<Stop[]> {
+export async function refusedStreams(sql: Queries, streams: readonly JudgedStream[]): Promise<Stop[]> {
   if (streams.length === 0) return [];
-  const distinct = (pick: (stream: StreamReport) => string | undefined): string[] => [
+  const distinct = (pick: (stream: JudgedStream) => string | undefined): string[] => [
     ...new Set(streams.flatMap((stream) => pick(stream) ?? [])),
   ];
   const [callerOf, repositories, uploads, artifacts] = await Promise.all([
@@ -59,7 +62,7 @@ async function refusedStreams(sql: Queries, streams: readonly StreamReport[]): P
       from artifacts where id = any(${distinct((stream) => stream.artifactId)}::uuid[])`),
   ]);
 
-  function check(stream: StreamReport): void {
+  function check(stream: JudgedStream): void {
     const caller = callerOf(stream.pass);
     requireMoving(caller);
     const repository = visibleRepository(caller, stream.repository, repositories);
@@ -109,11 +112,19 @@ export async function keysGivenUp(sql: Queries, writing: Readonly<Record<string,
 }
 
 /** The version is read first, so the lists are never older than it says. */
-async function trustIfChanged(sql: Queries, known: number | undefined): Promise<Trust | undefined> {
+export async function trustIfChanged(sql: Queries, known: number | undefined): Promise<Trust | undefined> {
   const { version } = only(await sql<{ version: number }[]>`select trust_version as version from installation`);
   return version === known
     ? undefined
     : { version, publicKeys: await publicKeys(sql), ...(await barredTransfers(sql)) };
+}
+
+function trustedSites(sql: Queries): Promise<TrustedSite[]> {
+  return sql<TrustedSite[]>`
+    select name, url, networks, (
+      select coalesce(json_agg(json_build_object('hash', encode(secret_hash, 'hex'), 'expiresAt', extract(epoch from expires_at) * 1000)), '[]')
+      from api_keys where principal_id = s.id) as keys
+    from sites s order by name`;
 }
 
 async function forgetGateway(sql: Queries, id: string): Promise<void> {
@@ -136,10 +147,11 @@ export function renewalHandlers(installation: string): GatewayHandler[] {
 
     gatewayHandler(renew, async (renewal, { leases }) => {
       await recordRenewal(leases, renewal);
+      const trust = await trustIfChanged(leases, renewal.trustVersion);
       return {
         stop: await streamsToStop(leases, renewal.report.streams),
         givenUp: await keysGivenUp(leases, renewal.writing),
-        trust: await trustIfChanged(leases, renewal.trustVersion),
+        trust: trust && { ...trust, sites: await trustedSites(leases) },
       };
     }),
 

@@ -3,14 +3,15 @@ import { type Figures, readFigures } from '../../shared/internal/figures.js';
 import type { Direction } from '../../shared/traffic.js';
 import { authenticate } from '../identity/index.js';
 import { type GatewayHandler, gatewayHandler, only, type Queries } from '../platform/index.js';
+import { readSites } from '../sites/index.js';
 import { readGateways } from '../transfers/index.js';
 
 async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>> {
-  const [space, gateways, queued, jobs] = await Promise.all([
+  const [space, gateways, sites, queued, jobs] = await Promise.all([
     sql<
       Omit<
         Figures,
-        'freeBytes' | 'replication' | 'gateways' | 'bytesPerSecond' | 'queued' | 'jobs' | 'controlMetrics'
+        'freeBytes' | 'replication' | 'gateways' | 'bytesPerSecond' | 'queued' | 'jobs' | 'sites' | 'controlMetrics'
       >[]
     >`
       select reserved_bytes, (select coalesce(sum(used_bytes), 0) from repositories)::bigint as used_bytes,
@@ -22,6 +23,7 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
         (select extract(epoch from now() - max(started_at))::float8 from backups where state = 'complete') as backup_age_seconds
       from installation`.then(only),
     readGateways(sql),
+    readSites(sql),
     sql<Figures['queued']>`
       select direction, class, count(*) from claimants where state = 'queued' group by direction, class`,
     sql<Figures['jobs']>`
@@ -41,6 +43,7 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
     bytesPerSecond: { download: rate('download'), upload: rate('upload') },
     queued,
     jobs,
+    sites: sites.flatMap(({ name, state, report }) => (state === 'revoked' ? [] : { name, isUp: state === 'up', report })),
   };
 }
 
@@ -48,7 +51,8 @@ export const figuresHandler: GatewayHandler = gatewayHandler(
   readFigures,
   async ({ credential }, { reads, primary, metrics }) => {
     const caller = await authenticate(reads, credential);
-    if (caller.transfer) throw new SluiceError('permission_missing', 'Metrics need an API key, not a transfer token.');
+    if (caller.transfer || caller.keyKind === 'site')
+      throw new SluiceError('permission_missing', "Metrics need an API key, not a transfer token or a site's key.");
     return {
       principal: caller.name,
       figures: { ...(await figuresOf(reads)), replication: primary, controlMetrics: await metrics.metrics() },

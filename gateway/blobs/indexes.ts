@@ -3,6 +3,7 @@ import { isDamage, messageOf, SluiceError } from '../../shared/errors.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import { PagedSidecar, UnusableIndex } from '../../shared/node/store/paged-sidecar.js';
+import type { StoreWatch } from '../../shared/node/store/watch.js';
 import { lengthOf } from '../workers/memory-budget.js';
 import type { Verifier, VerifierParts } from './verifier.js';
 
@@ -22,8 +23,8 @@ export class IndexBuilder {
   readonly #failures = new LRUCache<string, SluiceError>({ max: 10_000, ttl: FAILURE_MS });
 
   constructor(
-    private readonly parts: Omit<VerifierParts, 'control'>,
-    private readonly verifier: Verifier,
+    private readonly parts: Omit<VerifierParts, 'control' | 'storeWatch'> & { storeWatch: Pick<StoreWatch, 'require'> },
+    private readonly verifier: Pick<Verifier, 'recheck'>,
   ) {}
 
   openChunkIndex(blob: StoredBlob, principalId: number): Promise<PagedSidecar> {

@@ -20,7 +20,7 @@ export interface ReaderParts {
   store: Store;
   cache: BlobCache;
   spans: CheckedSpans;
-  verifier: Verifier;
+  verifier: Pick<Verifier, 'recheck'>;
 }
 
 export interface OpenOptions {

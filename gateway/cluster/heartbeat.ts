@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { type Failure, SluiceError } from '../../shared/errors.js';
-import { type GatewayReport, IDLE_RENEWAL_MS, leave, type PublicKey, renew } from '../../shared/internal/renewal.js';
+import { type GatewayReport, IDLE_RENEWAL_MS, leave, type PublicKey, renew, type TrustedSite } from '../../shared/internal/renewal.js';
 import type { KeyRegistration } from '../../shared/internal/writes.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
@@ -41,6 +41,7 @@ export interface HeartbeatParts {
 /** Tells control, again and again, that this process lives and what it is doing, and hears what must stop. */
 export class Heartbeat {
   publicKeys: readonly PublicKey[] = [];
+  sites: readonly TrustedSite[] = [];
   readonly #writing = new Map<string, OpenKey>();
   readonly #loop: Loop;
   #sequence = 0;
@@ -135,7 +136,7 @@ export class Heartbeat {
 
     this.#heardAt = sentAt;
     if (trust) {
-      [this.#trustVersion, this.publicKeys] = [trust.version, trust.publicKeys];
+      [this.#trustVersion, this.publicKeys, this.sites] = [trust.version, trust.publicKeys, trust.sites];
       this.#barred = new Set([...trust.barred, ...(trust.barredPrincipals ?? [])]);
     }
     streams.stop(stop);

@@ -22,9 +22,38 @@ function asksFor({ repository, selector }: Question, { artifact }: NonNullable<T
   return repository === artifact.repository && selector.by === 'id' && selector.id === artifact.id;
 }
 
-/** Answers a download's question. Control is asked whenever it can be; only in an outage does a token speak for itself. */
-export class Locator {
+/** Whether control could not be asked. One whose database is behind has answered, and a site's key is no outage. */
+export function isOutage(error: unknown): boolean {
+  return error instanceof SluiceError && error.code === 'unavailable' && !['database_behind', 'site_refused'].includes(error.reason);
+}
+
+/** Control is asked whenever it can be. Only in an outage does a token speak for itself. */
+export class TokenLocator {
   readonly #verifier = new TokenVerifier();
+
+  constructor(private readonly trust: TokenTrust) {}
+
+  async locate<Answer>(question: Question, ask: (owner: string | undefined) => Promise<Answer>): Promise<Answer | Located> {
+    // A token whose signing key is newer than our last renewal is left to control.
+    const claims = await this.#verifier.verify(question.credential, this.trust.publicKeys);
+    if (claims) requireUnexpired(claims);
+    const vouched = (): Located | undefined =>
+      claims?.download && asksFor(question, claims.download) && this.trust.vouchesFor(claims.pass)
+        ? { ...claims.download, pass: claims.pass }
+        : undefined;
+    try {
+      return (this.trust.isCutOff ? vouched() : undefined) ?? (await ask(claims && principalOwner(claims.pass.principal)));
+    } catch (error) {
+      const located = isOutage(error) ? vouched() : undefined;
+      if (located) return located;
+      throw error;
+    }
+  }
+}
+
+/** Answers a download's question. */
+export class Locator {
+  readonly #tokens: TokenLocator;
   /** By principal, so that each waits only for its own. */
   readonly #slowLookups = new LRUCache<number, Batcher<Question, Located>>({
     max: 1000,
@@ -37,37 +66,19 @@ export class Locator {
   constructor(
     private readonly lookups: Batcher<Question, Located | Deferred>,
     private readonly control: Pick<ControlClient, 'post'>,
-    private readonly trust: TokenTrust,
-  ) {}
+    trust: TokenTrust,
+  ) {
+    this.#tokens = new TokenLocator(trust);
+  }
 
   /** Questions with the same `key` are asked once. */
-  locate(question: Question, key: string): Promise<Located> {
-    return isTransferToken(question.credential) ? this.#locateByToken(question, key) : this.#ask(question, key);
+  locate(question: Question, key: string, owner?: string): Promise<Located> {
+    if (!isTransferToken(question.credential)) return this.#ask(question, key, owner);
+    return this.#tokens.locate(question, (issuer) => this.#ask(question, key, owner ?? issuer));
   }
 
   async #ask(question: Question, key: string, owner?: string): Promise<Located> {
     const answer = await this.lookups.ask(question, key, owner);
     return 'deferredFor' in answer ? this.#slowLookups.memo(answer.deferredFor).ask(question, key) : answer;
-  }
-
-  async #locateByToken(question: Question, key: string): Promise<Located> {
-    // A token whose signing key is newer than our last renewal is left to control.
-    const claims = await this.#verifier.verify(question.credential, this.trust.publicKeys);
-    if (claims) requireUnexpired(claims);
-    const vouched = (): Located | undefined =>
-      claims?.download && asksFor(question, claims.download) && this.trust.vouchesFor(claims.pass)
-        ? { ...claims.download, pass: claims.pass }
-        : undefined;
-
-    const owner = claims && principalOwner(claims.pass.principal);
-    try {
-      return (this.trust.isCutOff ? vouched() : undefined) ?? (await this.#ask(question, key, owner));
-    } catch (error) {
-      const isOutage =
-        error instanceof SluiceError && error.code === 'unavailable' && error.reason !== 'database_behind';
-      const located = isOutage ? vouched() : undefined;
-      if (located) return located;
-      throw error;
-    }
   }
 }

@@ -2,18 +2,18 @@ import { createHash, randomUUID } from 'node:crypto';
 import type { Socket } from 'node:net';
 import { LRUCache } from 'lru-cache';
 import { SluiceError } from '../../shared/errors.js';
+import type { Answer } from '../../shared/internal/call.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import {
   type DownloadStep,
   type NamedDownload,
-  trackDownloads,
   UNCERTAIN_TAIL_BYTES,
 } from '../../shared/internal/resumes.js';
 import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { Batcher } from '../cluster/batcher.js';
-import { type ControlClient, controlUnavailable } from '../cluster/client.js';
+import { controlUnavailable } from '../cluster/client.js';
 import type { Exchange } from '../http/exchange.js';
 import type { ByteRange } from './range.js';
 
@@ -59,10 +59,10 @@ export class ResumeGuard {
   readonly #refused = new LRUCache<string, true>({ max: REMEMBERED_REFUSALS, ttl: REFUSAL_MS });
 
   constructor(
-    control: ControlClient,
+    track: (batch: string) => Promise<Answer<boolean>[]>,
     private readonly log: Logger,
   ) {
-    this.#steps = new Batcher((batch) => control.postOnChannel(trackDownloads, batch), {
+    this.#steps = new Batcher(track, {
       ownerOf: (step) => String(step.principalId),
     });
   }

@@ -2,7 +2,9 @@ import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import PQueue from 'p-queue';
 import { z } from 'zod';
+import { messageOf } from '../../shared/errors.js';
 import { descriptorOf, loadLibc } from '../../shared/node/libc.js';
+import type { Logger } from '../../shared/node/log.js';
 import type { Extent } from '../../shared/node/store/store.js';
 
 /**
@@ -51,4 +53,12 @@ export async function loadSendfile(): Promise<Sendfile> {
     const fd = descriptorOf(socket);
     return fd === undefined ? 0 : Math.max(0, Number(sendfile(fd, extent.fd, [extent.offset], extent.length)));
   };
+}
+
+export async function sendfileIfOffered(settings: { sendfile: boolean }, log: Logger): Promise<Sendfile | undefined> {
+  if (!settings.sendfile) return undefined;
+  return loadSendfile().catch((error: unknown) => {
+    log.info({ cause: messageOf(error) }, 'sendfile is not available; downloads go through buffers');
+    return undefined;
+  });
 }

@@ -1,8 +1,10 @@
+import type { StoredBlob } from '../../shared/internal/call.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import { STALLED_READER_MS } from '../../shared/limits.js';
+import type { Store } from '../../shared/node/store/store.js';
 import { formatIdentity } from '../../shared/packages/identity.js';
 import type { IndexBuilder } from '../blobs/indexes.js';
-import { type CheckedBlob, openBlob, type ReaderParts } from '../blobs/open.js';
+import type { CheckedBlob, OpenOptions } from '../blobs/open.js';
 import type { PublicTurns } from '../guards/public-turns.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import type { Shaper } from '../shaping/shaper.js';
@@ -15,9 +17,11 @@ import { send, type SendTools } from './send.js';
 
 // The steps that every kind of download takes: the lookup, the checked reading, the slot and the bandwidth.
 
-export interface DownloadParts extends ReaderParts, SendTools {
+export interface DownloadParts extends SendTools {
+  store: Store;
+  open: (blob: StoredBlob, options: OpenOptions) => CheckedBlob;
   indexes: IndexBuilder;
-  locator: Locator;
+  locator: Pick<Locator, 'locate'>;
   publicTurns: PublicTurns;
   resumes: ResumeGuard;
   shaper: Shaper;
@@ -68,9 +72,9 @@ async function waitForRecheck(exchange: Exchange, recheck: Promise<void>): Promi
 }
 
 /** Opens the artifact's blob, for reading up to `end`. */
-export function openLocated(parts: ReaderParts, exchange: Exchange, { blob, pass }: Located, end: number): CheckedBlob {
+export function openLocated({ open }: DownloadParts, exchange: Exchange, { blob, pass }: Located, end: number): CheckedBlob {
   const waitFor = (recheck: Promise<void>): Promise<void> => waitForRecheck(exchange, recheck);
-  return openBlob(parts, blob, { principalId: pass.principalId, end, waitFor });
+  return open(blob, { principalId: pass.principalId, end, waitFor });
 }
 
 /** Waits for a slot, and sends a body that comes from the artifact within the principal's bandwidth. */

@@ -5,10 +5,9 @@ import { LRUCache } from 'lru-cache';
 import { API } from '../../shared/api/fields.js';
 import { ANONYMOUS, NO_CREDENTIAL } from '../../shared/credentials.js';
 import { ERRORS, SluiceError } from '../../shared/errors.js';
-import { checkCredentials } from '../../shared/internal/credentials.js';
+import type { Answer } from '../../shared/internal/call.js';
 import { STRANGER_REQUESTS, FAILED_SIGN_INS, MiB, STRANGER_CONNECTIONS } from '../../shared/limits.js';
 import { Batcher } from '../cluster/batcher.js';
-import type { ControlClient } from '../cluster/client.js';
 import { principalOwner } from '../cluster/quota.js';
 import type { Exchange } from '../http/exchange.js';
 import { isTrusted } from '../http/proxies.js';
@@ -17,20 +16,22 @@ import { UnprovenConnections, type Connection } from './unproven.js';
 
 const REMEMBERED_CREDENTIAL_BYTES = 4 * MiB;
 const SIGN_IN_PATHS = [`${API}/auth/login`, `${API}/auth/exchange`, `${API}/auth/sso/finish`];
-const CHECK_DEADLINE_MS = 2000;
 /** The checks rest this many times as long as a call took, so they get a fifth of control's time at most. */
 const REST_FACTOR = 4;
 const MIN_REST_MS = 20;
 const MAX_REST_MS = 1000;
 
+/** Takes a JSON array of credentials. */
+type CheckCredentials = (batch: string) => Promise<Answer<true>[]>;
+
 /** Checks credentials with one call at a time, apart from the calls that real clients wait for. */
-function credentialChecks(control: ControlClient): Batcher<string, true> {
+function credentialChecks(check: CheckCredentials): Batcher<string, true> {
   let restUntil = 0;
   return new Batcher(async (batch) => {
     await sleep(Math.max(0, restUntil - performance.now()));
     const startedAt = performance.now();
     try {
-      return await control.post(checkCredentials, batch, CHECK_DEADLINE_MS);
+      return await check(batch);
     } finally {
       const now = performance.now();
       restUntil = now + Math.min(Math.max((now - startedAt) * REST_FACTOR, MIN_REST_MS), MAX_REST_MS);
@@ -82,10 +83,10 @@ export class Guards {
   readonly #bySocket = new WeakMap<Socket, Connection>();
 
   constructor(
-    control: ControlClient,
+    check: CheckCredentials,
     private readonly proxies: BlockList,
   ) {
-    this.#checks = credentialChecks(control);
+    this.#checks = credentialChecks(check);
   }
 
   /** Whose turn a request takes before control has seen it, so that many keys or tokens get a principal no more turns. */
@@ -168,9 +169,14 @@ export class Guards {
     this.unproven.leave(connection);
   }
 
+  /** Throws unless the credential is good for anything at all. */
+  check(credential: string): Promise<true> {
+    return this.#checks.ask(credential);
+  }
+
   async #prove(credential: string): Promise<void> {
     try {
-      await this.#checks.ask(credential);
+      await this.check(credential);
       this.#good.set(credential, {});
     } catch (thrown) {
       const error = SluiceError.from(thrown);

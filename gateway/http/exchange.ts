@@ -6,6 +6,7 @@ import type { Reason, SluiceError } from '../../shared/errors.js';
 import { parseQuery } from '../../shared/input.js';
 import type { Client } from '../../shared/internal/call.js';
 import { MiB } from '../../shared/limits.js';
+import { PRINCIPAL_HEADER } from '../../shared/node/cluster-secret.js';
 
 /** Some clients send their whole body before they read, and closing early would reset the answer away. */
 const MAX_DRAINED_BYTES = 128 * MiB;
@@ -29,6 +30,8 @@ export class Exchange {
   principal: string | undefined;
   /** Of a download, whose path may name another one later. */
   artifactId: string | undefined;
+  /** Of a request that a site has passed on: its name, and where the client reaches it. */
+  site: { name: string; origin: string | undefined } | undefined;
   reason: Reason | undefined;
   received = 0;
   sent = 0;
@@ -40,8 +43,8 @@ export class Exchange {
   constructor(
     readonly req: IncomingMessage,
     readonly res: ServerResponse,
-    readonly requestId: string,
-    readonly address: string,
+    public requestId: string,
+    public address: string,
     private expectsContinue: boolean,
   ) {
     // Some clients send a name's UTF-8 unescaped, which Node hands over as Latin-1.
@@ -133,12 +136,13 @@ export class Exchange {
 
   writeHead(status: number, headers: OutgoingHttpHeaders): void {
     headers['X-Request-Id'] = this.requestId;
+    if (this.site && this.principal !== undefined) this.res.setHeader(PRINCIPAL_HEADER, this.principal);
     this.res.writeHead(status, headers);
     this.answeredAt = performance.now();
   }
 
   json(status: number, value: unknown, headers: OutgoingHttpHeaders = {}): void {
-    this.#answer(status, { ...headers, 'Content-Type': 'application/json' }, `${JSON.stringify(value)}\n`);
+    this.answer(status, { ...headers, 'Content-Type': 'application/json' }, `${JSON.stringify(value)}\n`);
   }
 
   /** After the first byte only a cut can show that something went wrong. */
@@ -149,10 +153,11 @@ export class Exchange {
       return;
     }
     const { status, headers, body } = errorResponse(error, this.requestId);
-    this.#answer(status, headers, body);
+    this.answer(status, headers, body);
   }
 
-  #answer(status: number, headers: OutgoingHttpHeaders, body: string): void {
+  /** It may come before the request's body has been read. */
+  answer(status: number, headers: OutgoingHttpHeaders, body: string): void {
     const unread = !this.req.complete && this.declaredSize !== 0;
     this.writeHead(status, {
       ...headers,

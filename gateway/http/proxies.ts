@@ -1,5 +1,5 @@
 import { type BlockList, isIP } from 'node:net';
-import { formatAddress, type GatewaySettings } from '../../shared/node/settings.js';
+import { formatAddress, type ServerSettings } from '../../shared/node/settings.js';
 import type { Exchange } from './exchange.js';
 
 export function isTrusted(address: string, proxies: BlockList): boolean {
@@ -19,7 +19,8 @@ export function clientAddress(peer: string, forwardedFor: string | undefined, pr
 }
 
 /** Where the client reaches Sluice, for the URLs in answers. A client that lies about the host misleads only itself. */
-export function originOf(exchange: Exchange, { publicUrl, tls, trustedProxies }: GatewaySettings): string | undefined {
+export function originOf(exchange: Exchange, { publicUrl, tls, trustedProxies }: ServerSettings): string | undefined {
+  if (exchange.site) return exchange.site.origin;
   if (publicUrl !== undefined) return publicUrl;
   const isProxied = isTrusted(exchange.req.socket.remoteAddress ?? '', trustedProxies);
   const forwarded = (name: string): string | undefined =>

@@ -1,7 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { inBothDirections } from '../../shared/internal/budget.js';
+import type { StoredBlob } from '../../shared/internal/call.js';
+import { checkCredentials } from '../../shared/internal/credentials.js';
 import { type Deferred, type Located, lookup, type Question } from '../../shared/internal/lookup.js';
+import { trackDownloads } from '../../shared/internal/resumes.js';
 import {
   beginWrites,
   type KeyRegistration,
@@ -18,6 +21,7 @@ import type { Store } from '../../shared/node/store/store.js';
 import { StoreWatch } from '../../shared/node/store/watch.js';
 import { IncrementalHashes } from '../blobs/incremental-hash.js';
 import { IndexBuilder } from '../blobs/indexes.js';
+import { type CheckedBlob, openBlob, type OpenOptions } from '../blobs/open.js';
 import { CheckedSpans } from '../blobs/spans.js';
 import { Sweeper } from '../blobs/sweeper.js';
 import { Verifier } from '../blobs/verifier.js';
@@ -31,6 +35,7 @@ import { ResumeGuard } from '../downloads/resumes.js';
 import type { Sendfile } from '../downloads/sendfile.js';
 import { Guards } from '../guards/guards.js';
 import { PublicTurns } from '../guards/public-turns.js';
+import type { Exchange } from '../http/exchange.js';
 import { Metrics } from '../metrics/metrics.js';
 import { Shaper } from '../shaping/shaper.js';
 import { Admission } from '../streams/admission.js';
@@ -41,7 +46,9 @@ import { TrafficReporter } from '../streams/traffic-reporter.js';
 import { BlockBuffers, BufferPool } from '../workers/buffers.js';
 import { Workers } from '../workers/workers.js';
 import { Forwarder } from './forward.js';
+import { KnownSites } from './known-sites.js';
 import { RequestLog } from './request-log.js';
+import type { Service } from './server.js';
 
 /** A batch of writes is one transaction under the write lock, so it is kept short. */
 const WRITE_BATCH_WEIGHT = 64;
@@ -49,9 +56,10 @@ const WRITE_BATCH_WEIGHT = 64;
 const PACKAGE_WEIGHT = 3;
 /** Halving took GETs over 10,000 paths from 9,200 a second to 11,700. A smaller batch costs control more than it gains. */
 const LOOKUPS_UNHALVED = 12;
+const CHECK_DEADLINE_MS = 2000;
 
 /** Puts together the parts that all requests share. Everything outside this folder names only the parts that it uses. */
-export class Gateway {
+export class Gateway implements Service {
   readonly id = randomUUID();
   readonly buffers = new BufferPool();
   readonly blockBuffers = new BlockBuffers();
@@ -78,6 +86,7 @@ export class Gateway {
   readonly metrics: Metrics;
   readonly markWriter: MarkWriter;
   readonly forwarder: Forwarder;
+  readonly sites: KnownSites;
   draining = false;
   /** Known once it listens. */
   url = '';
@@ -100,7 +109,7 @@ export class Gateway {
     this.indexes = new IndexBuilder({ store, storeWatch, cache, workers, log }, this.verifier);
     this.incrementalHashes = new IncrementalHashes(store, this.workers);
     this.admission = new Admission(control, this.id, log);
-    this.guards = new Guards(control, settings.trustedProxies);
+    this.guards = new Guards((batch) => control.post(checkCredentials, batch, CHECK_DEADLINE_MS), settings.trustedProxies);
     const { shaper } = this;
     const openStreams = (): readonly Stream[] => this.streams.open;
     this.metrics = new Metrics(this.id, { storeWatch, unproven: this.guards.unproven, shaper, openStreams });
@@ -140,7 +149,8 @@ export class Gateway {
       { ownerOf, halvedAbove: LOOKUPS_UNHALVED },
     );
     this.locator = new Locator(lookups, control, this.heartbeat);
-    this.resumes = new ResumeGuard(control, log);
+    this.resumes = new ResumeGuard((batch) => control.postOnChannel(trackDownloads, batch), log);
+    this.sites = new KnownSites(this.heartbeat);
     this.forwarder = new Forwarder(control, this.guards, settings);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS), {
       ownerOf: ({ client }) => ownerOf(client),
@@ -151,6 +161,17 @@ export class Gateway {
       extraWeightOf: ({ content }) => (content.name.kind === 'package' ? PACKAGE_WEIGHT : 0),
       maxWeight: WRITE_BATCH_WEIGHT,
     });
+  }
+
+  readonly open = (blob: StoredBlob, options: OpenOptions): CheckedBlob => openBlob(this, blob, options);
+
+  identify(exchange: Exchange): Promise<void> | undefined {
+    return this.sites.identify(exchange);
+  }
+
+  ended(exchange: Exchange): void {
+    if (exchange.req.method === 'PUT' && exchange.reason?.startsWith('store_')) this.storeWatch.suspect();
+    this.metrics.countRequest(exchange);
   }
 
   async close(): Promise<void> {

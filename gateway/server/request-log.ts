@@ -32,6 +32,7 @@ export class RequestLog {
       status,
       ms,
       address,
+      site: exchange.site?.name,
       principal,
       artifactId,
       received,

@@ -5,11 +5,12 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { errorResponse } from '../../shared/api/error-response.js';
 import { codeOf, SluiceError } from '../../shared/errors.js';
+import type { ServerSettings } from '../../shared/node/settings.js';
+import type { Guards } from '../guards/guards.js';
 import { allowOrigin } from '../http/cors.js';
 import { ClientGone, Exchange } from '../http/exchange.js';
 import { clientAddress, isTrusted } from '../http/proxies.js';
-import type { Gateway } from './gateway.js';
-import { route } from './router.js';
+import type { RequestLog } from './request-log.js';
 
 const OPTIONS = {
   // Node's limit covers the whole body. Silent senders and stalled readers are timed where their bytes move.
@@ -22,8 +23,21 @@ const OPTIONS = {
 
 const PROXY_REQUEST_ID = /^[\w-]{8,64}$/;
 
+/** A gateway, as its HTTP server sees it. */
+export interface Service {
+  readonly settings: ServerSettings;
+  readonly draining: boolean;
+  readonly guards: Guards;
+  readonly requestLog: RequestLog;
+  /** May correct the client's address, before the guards count it. */
+  identify?(exchange: Exchange): Promise<void> | undefined;
+  ended?(exchange: Exchange): void;
+}
+
+type Router = (exchange: Exchange) => Promise<void> | void;
+
 function openExchange(
-  { settings }: Gateway,
+  { settings }: Service,
   req: IncomingMessage,
   res: ServerResponse,
   expectsContinue: boolean,
@@ -35,25 +49,26 @@ function openExchange(
   return new Exchange(req, res, kept ? given : randomUUID(), address, expectsContinue);
 }
 
-async function serve(gateway: Gateway, exchange: Exchange): Promise<void> {
+async function serve(gateway: Service, route: Router, exchange: Exchange): Promise<void> {
   let error: SluiceError | undefined;
   if (gateway.draining) exchange.res.shouldKeepAlive = false;
   const { allowedOrigins } = gateway.settings;
   // A preflight carries no credential, and must not count as a failure.
   if (allowedOrigins.length > 0 && allowOrigin(exchange, allowedOrigins)) return;
   try {
+    const identifying = gateway.identify?.(exchange);
+    if (identifying) await identifying;
     const check = gateway.guards.screen(exchange);
     if (check) await check;
-    await route(gateway, exchange);
+    await route(exchange);
   } catch (thrown) {
     if (!(thrown instanceof ClientGone) && codeOf(thrown) !== 'ERR_STREAM_PREMATURE_CLOSE') {
       error = SluiceError.from(thrown);
-      if (exchange.req.method === 'PUT' && error.reason.startsWith('store_')) gateway.storeWatch.suspect();
       exchange.fail(error);
     }
   }
   gateway.guards.settle(exchange);
-  gateway.metrics.countRequest(exchange);
+  gateway.ended?.(exchange);
   gateway.requestLog.add(exchange, error);
 }
 
@@ -89,12 +104,12 @@ function refuseMalformed(error: Error, socket: Duplex, running: ServerResponse |
   socket.destroy();
 }
 
-export function createServer(gateway: Gateway): Server {
+export function createServer(gateway: Service, route: Router): Server {
   const answering = new WeakMap<Duplex, ServerResponse>();
   const listener = (expectsContinue: boolean) => (req: IncomingMessage, res: ServerResponse) => {
     const start = (): void => {
       answering.set(req.socket, res);
-      void serve(gateway, openExchange(gateway, req, res, expectsContinue));
+      void serve(gateway, route, openExchange(gateway, req, res, expectsContinue));
     };
     // A pipelined request starts when its turn comes, so that it holds no file or buffer while it waits.
     if (res.socket) start();

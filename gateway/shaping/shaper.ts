@@ -24,7 +24,7 @@ export class Shaper implements FlowSource {
 
   constructor(
     gatewayId: string,
-    private readonly control: ControlClient,
+    private readonly control: Pick<ControlClient, 'call'>,
     log: Logger,
   ) {
     this.scheduler = new Scheduler(gatewayId);

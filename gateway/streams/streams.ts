@@ -20,7 +20,7 @@ export class Streams {
   #cancelled = new Map<string, Failure>();
 
   constructor(
-    private readonly admission: Admission,
+    private readonly admission: Pick<Admission, 'enter' | 'leave'>,
     private readonly observer: StreamObserver,
     private readonly reporter: Pick<StreamObserver, 'ended'>,
   ) {}

@@ -32,7 +32,7 @@ interface Progress {
 
 export interface TrafficReporterParts {
   gatewayId: string;
-  control: ControlClient;
+  control: Pick<ControlClient, 'call'>;
   scheduler: Scheduler;
   queues: SocketQueues;
   openStreams: () => readonly Stream[];

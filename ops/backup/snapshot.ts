@@ -97,9 +97,10 @@ export async function takeSnapshot(pool: Sql, vault: Store, signal: AbortSignal)
 
 /** Replaces Sluice's tables: builds the schema that the snapshot had, loads it, and migrates from there. */
 export async function loadSnapshot(sql: Queries, vault: Store, snapshot: Snapshot, signal: AbortSignal): Promise<void> {
-  const { tables, views } = await ownRelations();
+  const { tables, views, functions } = await ownRelations();
   for (const name of views) await sql`drop view if exists ${sql(name)}`;
   for (const name of [...tables, 'migrations']) await sql`drop table if exists ${sql(name)} cascade`;
+  for (const name of functions) await sql`drop function if exists ${sql(name)}`;
   await applyMigrations(sql, { through: snapshot.migration });
   for (const { name } of snapshot.tables) await sql`delete from ${sql(name)}`;
 

@@ -1,15 +1,18 @@
 import { boundGarbage, returnFreedMemory } from '../../shared/node/heap.js';
 import { createLogger, type Logger } from '../../shared/node/log.js';
 import type { RunningRole } from '../../shared/node/role.js';
-import { controlSettings, gatewaySettings } from '../../shared/node/settings.js';
+import { controlSettings, gatewaySettings, type SiteSettings, siteSettings } from '../../shared/node/settings.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
 import { databaseProblem } from '../database-problem.js';
 import { stopRequested } from '../processes/signals.js';
 
 export type Role = 'control' | 'gateway' | 'backup';
 
+/** A site's gateway is told by its cache. */
+type Started = Role | Pick<SiteSettings, 'cache' | 'cacheSize'>;
+
 /** Each role loads only its own code. */
-async function start(role: Role, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
+async function start(role: Started, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
   if (role === 'backup') return (await import('../backup/schedule.js')).startBackups(env, log);
   if (role === 'control') {
     const settings = controlSettings(env, listen);
@@ -21,17 +24,18 @@ async function start(role: Role, env: Environment, listen: string | undefined, l
       throw databaseProblem(error);
     });
   }
-  const settings = gatewaySettings(env, listen);
+  const settings = role === 'gateway' ? gatewaySettings(env, listen) : siteSettings(env, role, listen);
   // 10,000 slow downloads are 150 MiB, and each heartbeat leaves garbage for all of them.
   boundGarbage(25);
   await returnFreedMemory();
+  if ('siteKey' in settings) return (await import('../../gateway/site/start.js')).startSite(settings, log);
   const { startGateway } = await import('../../gateway/start.js');
   return startGateway(settings, log);
 }
 
 /** Makes this process one role, until a signal has drained it. */
-export async function runRole(role: Role, listen: string | undefined, onReady: (url: string) => void): Promise<never> {
-  const log = createLogger(role, setting(process.env, 'SLUICE_LOG_LEVEL'));
+export async function runRole(role: Started, listen: string | undefined, onReady: (url: string) => void): Promise<never> {
+  const log = createLogger(typeof role === 'string' ? role : 'site', setting(process.env, 'SLUICE_LOG_LEVEL'));
   const stop = stopRequested();
   const running = await Promise.race([start(role, process.env, listen, log), stop]);
   if (running) {

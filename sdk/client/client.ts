@@ -3,6 +3,7 @@ import type { PackageEntry } from '../../shared/api/bytes.js';
 import type { Artifact, AssetArtifact, PackageArtifact } from '../../shared/api/catalog.js';
 import type { Job } from '../../shared/api/jobs.js';
 import type { RolloutStatus } from '../../shared/api/rollouts.js';
+import type { Prefetch } from '../../shared/api/sites.js';
 import type { Transfer } from '../../shared/api/transfers.js';
 import type { Part, Upload, UploadDescriptor } from '../../shared/api/uploads.js';
 import type { ByteRange } from '../downloads/checks.js';
@@ -23,6 +24,7 @@ import type { Published, ResumeOptions } from '../uploads/session.js';
 import type { PublishConditions } from '../uploads/whole.js';
 import { type FeedStep, followEvents, type FollowOptions } from './feed.js';
 import { type JobOptions, waitForJob } from './jobs.js';
+import { prefetch, type PrefetchOptions } from './prefetches.js';
 import { type RolloutOptions, type StageRef, waitForRollout } from './rollouts.js';
 
 interface SignalOption {
@@ -94,6 +96,11 @@ export class BaseClient {
   /** Polls until a stage's hosts run its newest version, or that has failed or been withdrawn. Look at the `outcome`. */
   waitForRollout(repository: string, stage: StageRef, options: RolloutOptions = {}): Promise<RolloutStatus> {
     return waitForRollout(this.connection, { ...stage, repository }, options);
+  }
+
+  /** Has the sites fetch an artifact ahead, and waits until all have it or one has failed. Look at `ready`. */
+  prefetch(repository: string, id: string, options: PrefetchOptions = {}): Promise<Prefetch> {
+    return prefetch(this.connection, { repository, id }, options);
   }
 
   /** A transfer's server-sent events, up to the first that is neither queued nor paused. It reconnects after a cut. */

@@ -20,6 +20,7 @@ export type { MetadataSchema, Properties } from '../../shared/api/properties.js'
 export type { Reference, StatusChange } from '../../shared/api/releases.js';
 export type { DeclaredStage, Stage, StageChange } from '../../shared/api/stages.js';
 export type { Host, RolloutStatus, Target } from '../../shared/api/rollouts.js';
+export type { Prefetch, Site } from '../../shared/api/sites.js';
 export type { Group, Member } from '../../shared/api/groups.js';
 export type { Provider } from '../../shared/api/sso.js';
 export type { Repository } from '../../shared/api/repositories.js';
@@ -42,4 +43,5 @@ export type { AdmissionOptions } from '../transfers/admission.js';
 export type { TokenScope } from '../transfers/token.js';
 export type { PutOptions } from '../uploads/put.js';
 export type { Published, ResumeOptions } from '../uploads/session.js';
+export type { PrefetchOptions } from './prefetches.js';
 export type { RolloutOptions, StageRef } from './rollouts.js';

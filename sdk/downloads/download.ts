@@ -15,6 +15,7 @@ import type { ByteSource } from '../source.js';
 import { scopeOfToken } from '../transfers/token.js';
 import { artifactProblem, type ByteRange, type Expected, rangeProblem, wrongSize } from './checks.js';
 import { describeEntry } from './entries.js';
+import { SiteRoute } from './site.js';
 
 /** An artifact's id, or its record, which saves looking that up. */
 export type ArtifactRef = string | Pick<Artifact, 'id' | 'size' | 'sha256'>;
@@ -32,7 +33,7 @@ interface ContentRequest {
 }
 
 function requestContent(
-  connection: Connection,
+  connection: Pick<Connection, 'send'>,
   { repository, id }: Pick<DownloadTarget, 'repository' | 'id'>,
   { range, ifRange, downloadId, signal }: ContentRequest,
 ): Promise<Reply> {
@@ -81,13 +82,16 @@ export type Remainder = (offset: number) => AsyncIterable<Uint8Array>;
 /** The verified download of an artifact or of an entry, on one budget from the look-up to the last range. */
 export class Download {
   readonly #id = crypto.getRandomValues(new Uint32Array(4)).join('-');
+  readonly #route: SiteRoute;
 
   private constructor(
     private readonly connection: Connection,
     private readonly budget: RetryBudget,
     readonly options: TransferOptions & EntryOption,
     readonly target: DownloadTarget,
-  ) {}
+  ) {
+    this.#route = new SiteRoute(connection, target);
+  }
 
   static async prepare(
     connection: Connection,
@@ -194,7 +198,7 @@ export class Download {
   /** Completes a token's transfer, for which the server would wait until it had sent as many bytes as the artifact has. */
   async endDelta(): Promise<void> {
     const { size } = this.target;
-    if (scopeOfToken(await this.connection.token()))
+    if (scopeOfToken(this.#route.token ?? (await this.connection.token())))
       for (const last = this.ranges([{ start: size - 1, end: size }]); !(await last.next()).done;);
   }
 
@@ -225,7 +229,7 @@ export class Download {
 
   #get({ path }: ByteOperation, query: UrlValues = {}): Promise<Reply> {
     const { repository, id } = this.target;
-    return this.connection.send({
+    return this.#route.send({
       method: 'GET',
       path: pathOf(path, { repository, id, ...query }),
       headers: { 'accept-encoding': 'identity', [DOWNLOAD_ID_HEADER]: this.#id },
@@ -241,7 +245,7 @@ export class Download {
     }
     const range = offset > 0 ? { start: offset } : undefined;
     const request = { range, ifRange: contentTag(this.target.sha256), downloadId: this.#id, signal };
-    const reply = await requestContent(this.connection, this.target, request);
+    const reply = await requestContent(this.#route, this.target, request);
     return unless(artifactProblem(reply, this.target, offset), reply).body;
   }
 }

@@ -1,3 +1,4 @@
+import { SITE_URL_HEADER, STALE_HEADER } from '../../shared/api/sites.js';
 import { codeOf } from '../../shared/errors.js';
 import { CLASS_HEADER } from '../../shared/traffic.js';
 import { SluiceClientError } from '../errors.js';
@@ -20,6 +21,8 @@ export interface ApiRequest {
   holdMs?: number | undefined;
   /** Goes without the client's credential, which may have expired or be what this call is to get. */
   withoutCredential?: boolean | undefined;
+  /** Goes to a site's gateway, with this token and never the client's credential. */
+  site?: { url: string; token: string | undefined };
 }
 
 const MOST_PATIENCE = 8;
@@ -27,6 +30,8 @@ const MOST_PATIENCE = 8;
 /** One server, one credential, and the options for talking to it. */
 export class Connection {
   readonly baseUrl: string;
+  /** The site that the server last named for this client's address. */
+  siteUrl: string | undefined;
   readonly #token: TokenSource;
   readonly #options: ClientOptions;
   readonly #timeoutMs: number;
@@ -45,6 +50,10 @@ export class Connection {
     this.#timeoutMs = policyOf(options).attemptTimeoutMs;
   }
 
+  get usesSites(): boolean {
+    return this.platform.reachesSites && this.#options.sites !== false;
+  }
+
   budget(options: RetryOptions): RetryBudget {
     return new RetryBudget(this.#options, options);
   }
@@ -55,14 +64,14 @@ export class Connection {
   }
 
   /** Makes one request, and throws unless it is answered with 2xx. */
-  async send({ method, path, headers, body, signal, holdMs = 0, withoutCredential }: ApiRequest): Promise<Reply> {
-    const token = withoutCredential ? undefined : await this.token();
+  async send({ method, path, headers, body, signal, holdMs = 0, withoutCredential, site }: ApiRequest): Promise<Reply> {
+    const token = site ? site.token : withoutCredential ? undefined : await this.token();
     const sent = checkedHeaders({
       ...headers,
       [CLASS_HEADER]: this.#options.background ? 'background' : undefined,
       authorization: token && `Bearer ${token}`,
     });
-    const request = { method, url: this.baseUrl + path, headers: sent, body };
+    const request = { method, url: (site?.url ?? this.baseUrl) + path, headers: sent, body };
     const patience = body && method === 'PUT' ? this.#patience : 1;
     const reply = await attempt(this.platform, request, this.#timeoutMs * patience + holdMs, signal).catch(
       (error: unknown) => {
@@ -70,6 +79,9 @@ export class Connection {
         throw error;
       },
     );
+    if (!site) this.siteUrl = reply.header(SITE_URL_HEADER);
+    const staleSeconds = reply.header(STALE_HEADER);
+    if (staleSeconds !== undefined && reply.status < 300) this.#options.onStale?.(Number(staleSeconds));
     if (reply.status >= 200 && reply.status < 300) return reply;
     const refusal = await readRefusal(reply, token);
     signal?.throwIfAborted();

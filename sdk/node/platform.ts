@@ -38,6 +38,7 @@ export function nodePlatform(caFile: string | undefined): Platform {
   const dispatcher = proxyAgent({ connect, headersTimeout: 0, bodyTimeout: 0 });
   return {
     streamsUploads: true,
+    reachesSites: true,
 
     async send({ method, url, headers, body, signal }) {
       const { origin, pathname, search } = new URL(url);

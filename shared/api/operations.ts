@@ -13,6 +13,7 @@ import { repositoryOperations } from './repositories.js';
 import { rolloutOperations } from './rollouts.js';
 import { searchOperations } from './search.js';
 import { signInOperations } from './sign-in.js';
+import { siteOperations } from './sites.js';
 import { ssoOperations } from './sso.js';
 import { stageOperations } from './stages.js';
 import { transferOperations } from './transfers.js';
@@ -37,6 +38,7 @@ export const operations = {
   ...searchOperations,
   ...uploadOperations,
   ...transferOperations,
+  ...siteOperations,
   ...jobOperations,
   ...historyOperations,
   ...adminOperations,

@@ -35,6 +35,7 @@ export const Target = z
       .nullable()
       .describe('What the host should run. Null while the stage serves nothing.'),
     quarantined: z.array(Id).describe('Those of running and kept that are quarantined'),
+    stale: z.literal(true).optional().describe('From a site that is cut off, and cannot tell what is quarantined'),
     cursor: z.string().describe('Give it as after, to wait for another answer'),
   })
   .meta({ id: 'Target' });

@@ -24,6 +24,7 @@ export const NewTransfer = z.discriminatedUnion('action', [
       artifactId: z.string().optional(),
       path: AssetPath.optional(),
       package: PackageSelector.optional(),
+      atSite: z.boolean().optional().describe("Its bytes will come from a site's gateway, so it takes no slot here"),
     })
     .refine((body) => [body.artifactId, body.path, body.package].filter((given) => given !== undefined).length === 1, {
       error: 'Give exactly one of artifactId, path and package',

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { JobState } from '../api/jobs.js';
 import { DIRECTIONS, TRAFFIC_CLASSES } from '../traffic.js';
 import type { InternalCall } from './call.js';
+import { SiteReport } from './sites.js';
 
 /** The state of the whole installation, for metrics. */
 export const Figures = z.object({
@@ -23,6 +24,7 @@ export const Figures = z.object({
   bytesPerSecond: z.record(z.enum(DIRECTIONS), z.number()),
   queued: z.array(z.object({ direction: z.enum(DIRECTIONS), class: z.enum(TRAFFIC_CLASSES), count: z.int() })),
   jobs: z.array(z.object({ state: JobState, count: z.int(), oldestSeconds: z.number() })),
+  sites: z.array(z.object({ name: z.string(), isUp: z.boolean(), report: SiteReport.nullable() })).default([]),
   /** The answering control's own metrics, in Prometheus's text format. */
   controlMetrics: z.string(),
 });

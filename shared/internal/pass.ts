@@ -13,3 +13,6 @@ export const Pass = z.object({
   signingKeyId: z.string().optional(),
 });
 export type Pass = z.output<typeof Pass>;
+
+/** All that control needs to tell who is behind a pass now. */
+export type PassIds = Pick<Pass, 'keyId' | 'transferId' | 'signingKeyId'>;

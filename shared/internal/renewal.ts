@@ -55,6 +55,16 @@ export type Renewal = z.output<typeof Renewal>;
 export const PublicKey = z.object({ id: z.string(), pem: z.string() });
 export type PublicKey = z.output<typeof PublicKey>;
 
+/** What a gateway must know of a site, to believe its word on a client and to send clients there. */
+export const TrustedSite = z.object({
+  name: z.string(),
+  url: z.string().nullable(),
+  networks: z.array(z.string()),
+  /** Each key's SHA-256 in hex, and its end in milliseconds since 1970. */
+  keys: z.array(z.object({ hash: z.string(), expiresAt: z.number().nullable() })),
+});
+export type TrustedSite = z.output<typeof TrustedSite>;
+
 /** All that a gateway needs to judge a download token without control. */
 export const Trust = z.object({
   version: z.int(),
@@ -74,7 +84,7 @@ export const renew = {
     /** Keys that it is still writing, and that can no longer be committed. */
     givenUp: z.array(z.string()),
     /** Only when the gateway's version is not the current one. */
-    trust: Trust.optional(),
+    trust: Trust.extend({ sites: z.array(TrustedSite).default([]) }).optional(),
   }),
 } as const satisfies InternalCall;
 

@@ -39,36 +39,51 @@ export interface DatabaseAddress {
 
 export interface RoleSettings {
   listen: Address;
-  clusterSecret: string;
   logLevel: Variables['SLUICE_LOG_LEVEL'];
   /** How long running requests may take to finish after SIGTERM. */
   drainTimeoutMs: number;
   ca: string | undefined;
-  allowedTargets: BlockList;
   /** With it, the role listens with TLS. */
   tls: Identity | undefined;
 }
 
-export interface ControlSettings extends RoleSettings {
+/** Of the roles at the main site. */
+interface MemberSettings {
+  clusterSecret: string;
+  allowedTargets: BlockList;
+}
+
+export interface ControlSettings extends RoleSettings, MemberSettings {
   database: DatabaseAddress;
   /** With it, only a gateway with a certificate from this authority gets a connection. */
   clientCa: string | undefined;
 }
 
-export interface GatewaySettings extends RoleSettings {
-  controlUrls: string[];
-  /** What it shows to control. */
-  clientIdentity: Identity | undefined;
-  store: StoreAddress;
+/** Of any gateway, also a site's. */
+export interface ServerSettings extends RoleSettings {
   /** How long it goes on taking requests after SIGTERM, while it fails readiness. */
   drainDelayMs: number;
   publicUrl: string | undefined;
   allowedOrigins: string[];
   trustedProxies: BlockList;
-  jobConcurrency: number;
-  jobsOnly: boolean;
   sendfile: boolean;
   outageGraceMs: number;
+}
+
+export interface SiteSettings extends ServerSettings {
+  originUrl: string;
+  siteKey: string;
+  cache: string;
+  cacheSize: number | undefined;
+}
+
+export interface GatewaySettings extends ServerSettings, MemberSettings {
+  controlUrls: string[];
+  /** What it shows to control. */
+  clientIdentity: Identity | undefined;
+  store: StoreAddress;
+  jobConcurrency: number;
+  jobsOnly: boolean;
   uploadIdleTimeoutMs: number;
   uploadDeadlineMs: number;
   packageCheckWaitMs: number;
@@ -97,13 +112,15 @@ export function databaseSetting(env: Environment): DatabaseAddress {
 function roleSettings(env: Environment, listen: string): RoleSettings {
   return {
     listen: parseAddress(listen),
-    clusterSecret: setting(env, 'SLUICE_CLUSTER_SECRET'),
     logLevel: setting(env, 'SLUICE_LOG_LEVEL'),
     drainTimeoutMs: setting(env, 'SLUICE_DRAIN_TIMEOUT_MS'),
     ca: setting(env, 'SLUICE_CA_FILE'),
-    allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
     tls: identityOf(env, 'SLUICE_TLS'),
   };
+}
+
+function memberSettings(env: Environment): MemberSettings {
+  return { clusterSecret: setting(env, 'SLUICE_CLUSTER_SECRET'), allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS') };
 }
 
 export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTEN): ControlSettings {
@@ -114,23 +131,36 @@ export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTE
     clientCa,
     database: databaseSetting(env),
     ...roleSettings(env, listen),
+    ...memberSettings(env),
   };
+}
+
+function serverSettings(env: Environment, listen: string): ServerSettings {
+  return {
+    ...roleSettings(env, listen),
+    drainDelayMs: setting(env, 'SLUICE_DRAIN_DELAY_MS') ?? 0,
+    publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
+    allowedOrigins: setting(env, 'SLUICE_ALLOWED_ORIGINS'),
+    trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
+    sendfile: setting(env, 'SLUICE_SENDFILE'),
+    outageGraceMs: setting(env, 'SLUICE_OUTAGE_GRACE_MS'),
+  };
+}
+
+export function siteSettings(env: Environment, cache: Pick<SiteSettings, 'cache' | 'cacheSize'>, listen = DEFAULT_GATEWAY_LISTEN): SiteSettings {
+  const [originUrl, siteKey] = [setting(env, 'SLUICE_ORIGIN_URL'), setting(env, 'SLUICE_SITE_KEY')];
+  return { ...serverSettings(env, listen), originUrl, siteKey, cache: cache.cache, cacheSize: cache.cacheSize };
 }
 
 export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTEN): GatewaySettings {
   return {
     controlUrls: setting(env, 'SLUICE_CONTROL_URL'),
-    ...roleSettings(env, listen),
+    ...serverSettings(env, listen),
+    ...memberSettings(env),
     clientIdentity: identityOf(env, 'SLUICE_CLIENT'),
     store: storeSetting(env),
-    drainDelayMs: setting(env, 'SLUICE_DRAIN_DELAY_MS') ?? 0,
-    publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
-    allowedOrigins: setting(env, 'SLUICE_ALLOWED_ORIGINS'),
-    trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),
-    sendfile: setting(env, 'SLUICE_SENDFILE'),
     jobsOnly: setting(env, 'SLUICE_JOBS_ONLY'),
-    outageGraceMs: setting(env, 'SLUICE_OUTAGE_GRACE_MS'),
     uploadIdleTimeoutMs: setting(env, 'SLUICE_UPLOAD_IDLE_TIMEOUT_MS'),
     uploadDeadlineMs: setting(env, 'SLUICE_UPLOAD_DEADLINE_MS'),
     packageCheckWaitMs: setting(env, 'SLUICE_PACKAGE_CHECK_WAIT_MS'),

@@ -36,7 +36,14 @@ function origin(text: string): string {
   return url.origin;
 }
 
-function networks(list: string): BlockList {
+function baseUrl(text: string): string {
+  const url = URL.parse(text);
+  if (!url || !/^https?:$/.test(url.protocol) || url.href !== url.origin + url.pathname)
+    throw new Error('give a URL such as https://sluice.example.com');
+  return url.href.replace(/\/+$/, '');
+}
+
+export function networks(list: string): BlockList {
   const result = new BlockList();
   for (const item of items(list)) {
     const [, address = '', bits] = /^([^/]+)(?:\/(\d+))?$/.exec(item) ?? [];
@@ -64,6 +71,8 @@ const variables = z.object({
   SLUICE_CLUSTER_SECRET: z.string('is not set').regex(/^[!-~]{16,}$/, 'must be at least 16 visible ASCII characters'),
   SLUICE_DATABASE_URL: z.string('is not set').regex(/^postgres(ql)?:\/\//, 'must begin with postgres://'),
   SLUICE_CONTROL_URL: variable((list) => items(list).map(origin)),
+  SLUICE_ORIGIN_URL: variable(baseUrl),
+  SLUICE_SITE_KEY: z.string('is not set').regex(/^sluice_[\w-]{43}$/, 'must be the key that "sluice site create" printed'),
   SLUICE_STORE: required,
   SLUICE_BACKUP_VAULT: required,
   SLUICE_S3_ADDRESSING: z.enum(['path', 'virtual'], 'must be path or virtual').optional(),

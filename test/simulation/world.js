@@ -1,5 +1,5 @@
 import { grantUnshaped, settle } from '#control/traffic/bandwidth/ledger.js';
-import { answerReports, newFairSharing } from '#control/traffic/fair-sharing/reports.js';
+import { answerReports, newFairSharing } from '#shared/fair-sharing/reports.js';
 import { Scheduler } from '#gateway/shaping/scheduler.js';
 import { TrafficMeter } from '#gateway/shaping/traffic-meter.js';
 import { inBothDirections, RENEWAL_MS } from '#shared/internal/budget.js';

@@ -32,6 +32,7 @@ export const RIGHTS = Object.fromEntries([
     getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
     rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook importKey listBackups requestBackup
     getPaused resumeAfterRestore
+    listSites createSite getSite updateSite deleteSite rotateSiteKey revokeSiteKey
     createImport listImports getImport listImportItems cancelImport`,
   ),
   ...each(
@@ -47,7 +48,7 @@ export const RIGHTS = Object.fromEntries([
     moveAssets moveAssetsAsync applyRetention`,
   ),
   ...each(['annotate'], 'updateProperties changeLabels'),
-  ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost'),
+  ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost requestPrefetch getPrefetch'),
   ...each(['reference'], 'addReference removeReference'),
   ...each(
     ['manage'],

@@ -40,6 +40,9 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
   const group = async () => ({
     params: { name: expectSuccess(await admin.post('/api/v1/groups', { name: uniqueName('team') })).name },
   });
+  const site = async () => ({
+    params: { name: expectSuccess(await admin.post('/api/v1/sites', { name: uniqueName('site') })).name },
+  });
   const membership = async () => ({
     params: { ...(await group()).params, principal: (await admin.principal([])).name },
   });
@@ -314,6 +317,16 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     getImport: anImport,
     listImportItems: anImport,
     cancelImport: anImport,
+
+    listSites: none,
+    createSite: () => ({ body: { name: uniqueName('site') } }),
+    getSite: site,
+    updateSite: async () => ({ ...(await site()), body: { prefetch: [`${repository}:*@prod`] } }),
+    deleteSite: site,
+    rotateSiteKey: async () => ({ ...(await site()), body: {} }),
+    revokeSiteKey: site,
+    requestPrefetch: async () => ({ params: { id: version.id }, query: { site: (await site()).params.name } }),
+    getPrefetch: () => ({ params: { id: version.id } }),
 
     listEvents: none,
     listAudit: none,

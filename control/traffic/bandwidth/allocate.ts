@@ -8,9 +8,9 @@ import {
   type Terms,
 } from '../../../shared/internal/budget.js';
 import { type Direction, DIRECTIONS } from '../../../shared/traffic.js';
-import { levelOf, shareAt, sumOf } from './max-min.js';
-import { type Policy, policyOf } from './policy.js';
-import { Shares } from './shares.js';
+import { levelOf, shareAt, sumOf } from '../../../shared/fair-sharing/max-min.js';
+import { type Policy, policyOf } from '../../../shared/fair-sharing/policy.js';
+import { Shares } from '../../../shared/fair-sharing/shares.js';
 
 /** Of what nobody asks for, this part lets running traffic speed up. The rest stays free, for a newcomer to get at once. */
 const HEADROOM_PART = 0.5;

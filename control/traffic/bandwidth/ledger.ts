@@ -12,7 +12,7 @@ import {
 } from '../../../shared/internal/budget.js';
 import { DIRECTIONS } from '../../../shared/traffic.js';
 import { allocate, type Target } from './allocate.js';
-import { type Policy, shapesNothing } from './policy.js';
+import { type Policy, shapesNothing } from '../../../shared/fair-sharing/policy.js';
 
 /** A gateway's clock may run a little slower than the ledger's. */
 const CLOCK_MARGIN = 1.02;

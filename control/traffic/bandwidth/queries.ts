@@ -4,7 +4,7 @@ import { atFloor, inBothDirections, paceOf } from '../../../shared/internal/budg
 import type { Direction } from '../../../shared/traffic.js';
 import { only, type Queries, withDefaults } from '../../platform/index.js';
 import { type LedgerEntry, FLOOR_RESERVED_MS, type Ledger, RATE_RESERVED_MS } from './ledger.js';
-import { type Policy, type PrincipalPolicy, shapesNothing } from './policy.js';
+import { type Policy, type PrincipalPolicy, shapesNothing } from '../../../shared/fair-sharing/policy.js';
 
 interface PolicyRow {
   limits: Partial<LiveLimits>;

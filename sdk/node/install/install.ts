@@ -95,6 +95,7 @@ export class Agent {
     const kept = others.length > 0 ? others.join(',') : undefined;
     const target = await this.server.api.getTarget({ ...this.#names, ...query, running, kept }, options);
     this.#staging = target.artifact?.staging;
+    if (target.stale) return target;
     const changed = asked.filter(({ id, quarantined = false }) => quarantined !== target.quarantined.includes(id));
     const mark = (each: Installed): Installed =>
       changed.some(({ id }) => id === each.id)

@@ -7,6 +7,8 @@ import { KiB } from '../../limits.js';
 /** No more than a slow download holds anyway, so that it can check the very bytes that it sends. */
 export const INDEX_BLOCK_BYTES = 64 * KiB;
 export const CHECKSUM_BYTES = 8;
+/** A block index is read by pages, each of which covers 256 MiB of its blob. */
+export const INDEX_PAGE_BYTES = 32 * KiB;
 /** A blob up to this size is read whole and checked by its SHA-256. */
 export const SMALL_BLOB_BYTES = 256 * KiB;
 

@@ -2,8 +2,8 @@ import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { damaged } from '../../errors.js';
 import type { StoredBlob } from '../../internal/call.js';
-import { KiB, MiB } from '../../limits.js';
-import { blocksIn, CHECKSUM_BYTES } from './block-index.js';
+import { MiB } from '../../limits.js';
+import { blocksIn, CHECKSUM_BYTES, INDEX_PAGE_BYTES } from './block-index.js';
 import { readSegments } from './segment-list.js';
 import type { PlacedSegment } from './segments.js';
 import type { Store } from './store.js';
@@ -11,8 +11,6 @@ import type { Store } from './store.js';
 const SMALL_CACHE_BYTES = 48 * MiB;
 const CACHE_ENTRY_BYTES = 512;
 const CACHED_SEGMENTS = 50_000;
-/** A block index is read by pages, each of which covers 256 MiB of its blob. */
-const PAGE_BYTES = 32 * KiB;
 const INDEX_CACHE_BYTES = 16 * MiB;
 
 function sizeInCache(bytes: Buffer): number {
@@ -39,7 +37,7 @@ export class BlobCache {
     maxSize: INDEX_CACHE_BYTES,
     sizeCalculation: sizeInCache,
     ignoreFetchAbort: true,
-    fetchMethod: (_key, _stale, { context }) => this.store.readSidecar(context.id, 'blocks', context.start, PAGE_BYTES),
+    fetchMethod: (_key, _stale, { context }) => this.store.readSidecar(context.id, 'blocks', context.start, INDEX_PAGE_BYTES),
   });
 
   constructor(private readonly store: Store) {}
@@ -58,11 +56,15 @@ export class BlobCache {
     return this.#small.forceFetch(blob.id, { context: blob });
   }
 
+  indexPage(id: string, start: number): Promise<Buffer> {
+    return this.#pages.forceFetch(`${id} ${start}`, { context: { id, start } });
+  }
+
   /** Throws unless the blob's index has these checksums for the blocks from `position` on. */
   async requireIndexed({ id }: StoredBlob, position: number, checksums: Uint8Array): Promise<void> {
     for (let at = blocksIn(position) * CHECKSUM_BYTES, rest = checksums; rest.length > 0;) {
-      const start = at - (at % PAGE_BYTES);
-      const page = await this.#pages.forceFetch(`${id} ${start}`, { context: { id, start } });
+      const start = at - (at % INDEX_PAGE_BYTES);
+      const page = await this.indexPage(id, start);
       const expected = page.subarray(at - start, at - start + rest.length);
       if (expected.length === 0 || !expected.equals(rest.subarray(0, expected.length))) {
         this.#pages.delete(`${id} ${start}`);
@@ -75,8 +77,8 @@ export class BlobCache {
   /** For a blob that has just matched its SHA-256: what was read of it earlier may have been damaged. */
   refresh({ id }: StoredBlob, blockIndex: Uint8Array): void {
     this.#lists.delete(id);
-    for (let start = 0; start < blockIndex.length; start += PAGE_BYTES)
-      this.#pages.set(`${id} ${start}`, Buffer.from(blockIndex.subarray(start, start + PAGE_BYTES)));
+    for (let start = 0; start < blockIndex.length; start += INDEX_PAGE_BYTES)
+      this.#pages.set(`${id} ${start}`, Buffer.from(blockIndex.subarray(start, start + INDEX_PAGE_BYTES)));
   }
 
   async #readAndVerify(blob: StoredBlob): Promise<Buffer> {

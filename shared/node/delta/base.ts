@@ -1,9 +1,13 @@
 import { type FileHandle, open, stat } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
-import { MiB } from '../../../shared/limits.js';
-import { type Chunk, chunkKey, sectionsOf } from '../../../shared/node/delta/chunk-index.js';
-import { Chunker, takeStamp } from '../../../shared/node/delta/chunker.js';
-import type { TransferOptions } from '../../options.js';
+import { MiB } from '../../limits.js';
+import { type Chunk, chunkKey, sectionsOf } from './chunk-index.js';
+import { Chunker, takeStamp } from './chunker.js';
+
+interface ScanOptions {
+  signal?: AbortSignal | undefined;
+  onProgress?: (doneBytes: number, totalBytes: number) => void;
+}
 
 /** Gives nothing unless the index describes a file of this size. */
 function sortedKeys(index: Buffer, size: number): Float64Array | undefined {
@@ -33,7 +37,7 @@ export class Base {
   }
 
   /** Reads all of the file. `index` is the chunk index of the wanted one, which has `size` bytes. */
-  static async scan(path: string, index: Buffer, size: number, options: TransferOptions): Promise<Base | undefined> {
+  static async scan(path: string, index: Buffer, size: number, options: ScanOptions): Promise<Base | undefined> {
     const keys = sortedKeys(index, size);
     const file = keys && (await open(path).catch(() => undefined));
     if (!file) return undefined;
@@ -67,7 +71,7 @@ export class Base {
     return this.file.close();
   }
 
-  async #scan({ signal, onProgress }: TransferOptions): Promise<void> {
+  async #scan({ signal, onProgress }: ScanOptions): Promise<void> {
     let start = 0;
     const chunker = new Chunker((chunk) => {
       takeStamp(chunk);
@@ -81,7 +85,7 @@ export class Base {
       signal?.throwIfAborted();
       chunker.update(buffer.subarray(0, length));
       doneBytes += length;
-      onProgress?.({ phase: 'hashing', doneBytes, totalBytes: size });
+      onProgress?.(doneBytes, size);
     }
     chunker.finish();
   }

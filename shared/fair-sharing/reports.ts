@@ -1,4 +1,4 @@
-import { inBothDirections, type PartyDemand } from '../../../shared/internal/budget.js';
+import { inBothDirections, type PartyDemand } from '../internal/budget.js';
 import {
   FAIR_LIMIT_LIFE_MS,
   type FairLimit,
@@ -6,10 +6,10 @@ import {
   type PartyTraffic,
   TRAFFIC_REPORT_MS,
   type TrafficReport,
-} from '../../../shared/internal/fair-sharing.js';
-import { type Direction, DIRECTIONS, partyKey } from '../../../shared/traffic.js';
-import type { Policy } from '../bandwidth/policy.js';
-import { Shares } from '../bandwidth/shares.js';
+} from '../internal/fair-sharing.js';
+import { type Direction, DIRECTIONS, partyKey } from '../traffic.js';
+import type { Policy } from './policy.js';
+import { Shares } from './shares.js';
 import { Controller, type Divide } from './controller.js';
 import { type Estimate, noEstimate } from './estimate.js';
 

@@ -1,16 +1,16 @@
-import { inBothDirections } from '../../../shared/internal/budget.js';
+import { inBothDirections } from '../../shared/internal/budget.js';
 import {
   FAIR_LIMIT_LIFE_MS,
   type FairLimits,
   reportTraffic,
   TRAFFIC_REPORT_MS,
   type TrafficReport,
-} from '../../../shared/internal/fair-sharing.js';
-import { SerialBatcher } from '../../../shared/node/batcher.js';
-import { DIRECTIONS } from '../../../shared/traffic.js';
-import { type Database, type GatewayHandler, gatewayHandler, only, type Queries } from '../../platform/index.js';
-import { readPolicy } from '../bandwidth/queries.js';
-import { answerReports, type FairSharing, newFairSharing, sharesFairly } from './reports.js';
+} from '../../shared/internal/fair-sharing.js';
+import { SerialBatcher } from '../../shared/node/batcher.js';
+import { DIRECTIONS } from '../../shared/traffic.js';
+import { type Database, type GatewayHandler, gatewayHandler, only, type Queries } from '../platform/index.js';
+import { readPolicy } from './bandwidth/queries.js';
+import { answerReports, type FairSharing, newFairSharing, sharesFairly } from '../../shared/fair-sharing/reports.js';
 
 /** A batch costs in proportion to the whole cluster, however few it answers. So a large cluster gets fewer batches. */
 const BATCH_GAP = { leastMs: 100, ofDuration: 5, mostMs: FAIR_LIMIT_LIFE_MS / 3 };

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { levelOf, shareAt, sumOf } from '#control/traffic/bandwidth/max-min.js';
+import { levelOf, shareAt, sumOf } from '#shared/fair-sharing/max-min.js';
 import { holds } from '#test/property.js';
 
 const claims = fc.array(

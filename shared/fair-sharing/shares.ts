@@ -1,6 +1,6 @@
-import type { Budgets, Demand } from '../../../shared/internal/budget.js';
-import { GiB } from '../../../shared/limits.js';
-import { byClass, type Direction, TRAFFIC_CLASSES, type TrafficClass } from '../../../shared/traffic.js';
+import type { Budgets, Demand } from '../internal/budget.js';
+import { GiB } from '../limits.js';
+import { byClass, type Direction, TRAFFIC_CLASSES, type TrafficClass } from '../traffic.js';
 import { levelOf, shareAt, sumOf } from './max-min.js';
 import { type Policy, policyOf } from './policy.js';
 

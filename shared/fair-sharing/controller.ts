@@ -1,7 +1,7 @@
-import { type PartyTraffic, TRAFFIC_WINDOW_MS } from '../../../shared/internal/fair-sharing.js';
-import { KiB } from '../../../shared/limits.js';
-import { partyKey } from '../../../shared/traffic.js';
-import { sumOf } from '../bandwidth/max-min.js';
+import { type PartyTraffic, TRAFFIC_WINDOW_MS } from '../internal/fair-sharing.js';
+import { KiB } from '../limits.js';
+import { partyKey } from '../traffic.js';
+import { sumOf } from './max-min.js';
 import type { ByParty, Estimate, Finding, Holding, Raise, Trial } from './estimate.js';
 
 /** Lighter traffic fills no link that is worth sharing, and says little about it. */

@@ -1,5 +1,5 @@
-import type { Limited } from '../../../shared/internal/budget.js';
-import type { Direction, TrafficClass } from '../../../shared/traffic.js';
+import type { Limited } from '../internal/budget.js';
+import type { Direction, TrafficClass } from '../traffic.js';
 
 /** A ceiling that is not set is infinite. */
 export interface PrincipalPolicy extends Record<Direction, number> {

@@ -1,0 +1,168 @@
+// An artifact's bytes as they come over the link. None is given out before it has matched the main site's block index.
+import { hash } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { byteOperations } from '../../shared/api/bytes.js';
+import { NO_CREDENTIAL } from '../../shared/credentials.js';
+import { SluiceError } from '../../shared/errors.js';
+import { siteBlocks } from '../../shared/internal/sites.js';
+import { MAX_CHUNK_INDEX_BYTES } from '../../shared/limits.js';
+import type { FairQueue } from '../../shared/node/fair-queue.js';
+import {
+  blocksIn,
+  CHECKSUM_BYTES,
+  checksumsOf,
+  INDEX_BLOCK_BYTES,
+  INDEX_PAGE_BYTES,
+  needsBlockIndex,
+  startOfBlock,
+} from '../../shared/node/store/block-index.js';
+import { CLASS_HEADER } from '../../shared/traffic.js';
+import type { ByteRange } from '../downloads/range.js';
+import { type Link, type LinkUser, PREFETCH } from './link.js';
+import { type Origin, originUnreachable, refusalIn } from './origin.js';
+
+/** The head may wait for a slot, or for an index. */
+const SILENCE_MS = { head: 45_000, body: 15_000 };
+const RETRY_MS = { first: 100, longest: 3000 };
+const PAGE_COVERS = (INDEX_PAGE_BYTES / CHECKSUM_BYTES) * INDEX_BLOCK_BYTES;
+
+/** An artifact, and the content that it stands for. */
+export interface Source {
+  repository: string;
+  id: string;
+  sha256: string;
+  size: number;
+}
+
+export interface RemoteParts {
+  origin: Origin;
+  downlink: Link;
+  /** For a connection over the link, by user. */
+  connections: FairQueue<string>;
+}
+
+interface Page {
+  firstKey: string;
+  checksums: Buffer;
+}
+
+/** Whether the same request may succeed later. */
+export function isPassing(error: unknown): error is SluiceError {
+  return error instanceof SluiceError && [429, 503].includes(error.status) && error.reason !== 'site_refused';
+}
+
+export async function pauseAfter(failures: number, signal: AbortSignal): Promise<void> {
+  await sleep(Math.min(RETRY_MS.first * 2 ** failures, RETRY_MS.longest), undefined, { signal }).catch(() => undefined);
+}
+
+/** Waits for a turn, and gives the function that ends it. */
+export function takeTurn(queue: FairQueue<string>, key: string, signal: AbortSignal): Promise<() => void> {
+  return new Promise((resolve, reject) => {
+    queue.run(key, () => new Promise<void>((end) => resolve(end)), signal).catch(reject);
+  });
+}
+
+/** The end of the block in which a range ends. A small blob is checked only as a whole. */
+export function coveringBlocks({ start, end }: ByteRange, size: number): ByteRange {
+  if (!needsBlockIndex(size)) return { start: 0, end: size };
+  return { start: startOfBlock(start), end: Math.min(size, blocksIn(end) * INDEX_BLOCK_BYTES) };
+}
+
+export class RemoteBlob {
+  #page: { number: number; reading: Promise<Page> } | undefined;
+
+  constructor(
+    private readonly parts: RemoteParts,
+    private readonly source: Source,
+    private readonly userOf: () => LinkUser,
+    private readonly signal: AbortSignal,
+    private readonly credential = parts.origin.key,
+  ) {}
+
+  /** The bytes of rising ranges, one after another, and not yet checked. */
+  readonly ranges = (ranges: readonly ByteRange[]): AsyncGenerator<Buffer, void> =>
+    this.#get(byteOperations.downloadRanges.path, `?bytes=${ranges.map(({ start, end }) => `${start}-${end - 1}`).join('_')}`);
+
+  /** Gives nothing if the main site has none. */
+  async chunkIndex(): Promise<Buffer | undefined> {
+    const pieces: Buffer[] = [];
+    let size = 0;
+    try {
+      for await (const piece of this.#get(byteOperations.downloadChunkIndex.path)) {
+        if ((size += piece.length) > MAX_CHUNK_INDEX_BYTES) return undefined;
+        pieces.push(piece);
+      }
+      return Buffer.concat(pieces);
+    } catch (error) {
+      if (error instanceof SluiceError && error.reason === 'no_chunk_index') return undefined;
+      throw error;
+    }
+  }
+
+  /** Gives a range of whole blocks, some at a time. `unchecked` has that range's bytes. */
+  async *blocks(range: ByteRange, unchecked: AsyncIterable<Buffer> = this.ranges([range])): AsyncGenerator<Buffer, void> {
+    const isIndexed = needsBlockIndex(this.source.size);
+    // It comes while the first bytes do.
+    if (isIndexed) this.#pageAt(range.start).catch(() => undefined);
+    let [position, held]: [number, Buffer] = [range.start, Buffer.alloc(0)];
+    for await (const chunk of unchecked) {
+      held = held.length === 0 ? chunk : Buffer.concat([held, chunk]);
+      const isLast = position + held.length >= range.end;
+      const length = isLast ? range.end - position : isIndexed ? startOfBlock(held.length) : 0;
+      if (length === 0) continue;
+      const blocks = held.subarray(0, length);
+      if (!(isIndexed ? await this.#matchIndex(position, blocks) : hash('sha256', blocks) === this.source.sha256))
+        throw new SluiceError('origin_unreachable', 'The link to the main site gave wrong bytes. Try again shortly.');
+      yield blocks;
+      [position, held] = [position + length, held.subarray(length)];
+    }
+    if (position < range.end) throw originUnreachable();
+  }
+
+  async #matchIndex(start: number, blocks: Buffer): Promise<boolean> {
+    for (let position = start, rest = blocks; rest.length > 0; ) {
+      const { firstKey, checksums } = await this.#pageAt(position);
+      const inPage = rest.subarray(0, PAGE_COVERS - (position % PAGE_COVERS));
+      const [found, at] = [checksumsOf(firstKey, position, inPage), blocksIn(position % PAGE_COVERS) * CHECKSUM_BYTES];
+      if (!found.equals(checksums.subarray(at, at + found.length))) return false;
+      [position, rest] = [position + inPage.length, rest.subarray(inPage.length)];
+    }
+    return true;
+  }
+
+  #pageAt(position: number): Promise<Page> {
+    const { source, credential } = this;
+    const page = Math.floor(position / PAGE_COVERS);
+    if (this.#page?.number !== page) {
+      const question = { credential, repository: source.repository, selector: { by: 'id', id: source.id } as const, page };
+      const reading = this.parts.origin.call(siteBlocks, question, SILENCE_MS.head);
+      this.#page = { number: page, reading: reading.then(({ firstKey, checksums }) => ({ firstKey, checksums: Buffer.from(checksums, 'base64') })) };
+    }
+    return this.#page.reading;
+  }
+
+  async *#get(route: string, query = ''): AsyncGenerator<Buffer, void> {
+    const { parts, source, credential, signal } = this;
+    const endTurn = await takeTurn(parts.connections, this.userOf().key, signal);
+    try {
+      const answer = await parts.origin.request({
+        method: 'GET',
+        path: route.replace('{repository}', source.repository).replace('{id}', source.id) + query,
+        headers: {
+          authorization: credential === NO_CREDENTIAL ? undefined : `Bearer ${credential}`,
+          [CLASS_HEADER]: this.userOf() === PREFETCH ? 'background' : undefined,
+        },
+        headersTimeout: SILENCE_MS.head,
+        bodyTimeout: SILENCE_MS.body,
+        signal,
+      });
+      if (answer.statusCode !== 200) throw await refusalIn(answer);
+      // With a client's own credential, that client's limits at the main site may be what keeps it waiting.
+      yield* parts.downlink.carry(answer.body, this.userOf, credential === parts.origin.key);
+    } catch (error) {
+      throw error instanceof SluiceError ? error : originUnreachable(error);
+    } finally {
+      endTurn();
+    }
+  }
+}
