@@ -4,6 +4,7 @@ import { Content } from '#bench/load/content.js';
 import { Growth, parseSamples } from '#bench/probes/metrics.js';
 import { bottleneckOf } from '#bench/sizing/bottleneck.js';
 import { planFor } from '#bench/sizing/model.js';
+import { sitePlanFor } from '#bench/sizing/sites.js';
 import { parseSize } from '#shared/sizes.js';
 import { duration, percentage, rate, size } from '#cli/quantities.js';
 import { LiveLimits } from '#shared/api/admin.js';
@@ -62,6 +63,24 @@ t.test('a worked example', async (t) => {
     backupBytes: 12_000 * GiB,
   });
   t.equal(Math.round(plan.disk.totalBytes / GiB), 32_300);
+});
+
+t.test('a site takes one copy over its link, and a prefetch takes that out of the window', async (t) => {
+  const given = {
+    sites: 3,
+    siteAgents: 50,
+    packageBytes: 900 * MiB,
+    siteLinkBytesPerSecond: 10 * MiB,
+    linkBytesPerSecond: 1000 * MiB,
+  };
+  const planIn = (windowSeconds, more) =>
+    sitePlanFor({ ...given, windowSeconds, ...more }, { downloadBytesPerSecond: 2000 * MiB });
+  t.has(planIn(200), { copySeconds: 100, localSeconds: 45, withoutSiteSeconds: 5000, mainBytesPerSecond: 27 * MiB });
+  t.same(
+    [200, 100, 50].map((seconds) => planIn(seconds).fitsWindow),
+    ['always', 'after a prefetch', 'never'],
+  );
+  t.equal(planIn(200, { sites: 0 }), null);
 });
 
 t.test('the caps lie below the link and below what was measured', (t) =>

@@ -115,9 +115,14 @@ export function createProgram(args: string[]): Command {
     addIssuerCommands,
   ].forEach((add) => add(program));
   program.commandsGroup('Transfers and traffic:');
-  [addTokenCommands, addTransferCommands, addMonitorCommands, addSiteCommands, addClassCommands, addSigningKeyCommands].forEach((add) =>
-    add(program),
-  );
+  [
+    addTokenCommands,
+    addTransferCommands,
+    addMonitorCommands,
+    addSiteCommands,
+    addClassCommands,
+    addSigningKeyCommands,
+  ].forEach((add) => add(program));
   program.commandsGroup('Upkeep and history:');
   [addUpkeepCommands, addRetentionCommands, addEventsCommand, addWebhookCommands, addAuditCommand].forEach((add) =>
     add(program),

@@ -52,7 +52,9 @@ export class Context {
   #noteStale(seconds: number): void {
     if (performance.now() - this.#staleNotedAt < STALE_NOTE_MS) return;
     this.#staleNotedAt = performance.now();
-    this.status.note(`This site last heard from the main site ${formatDuration(seconds * 1000)} ago, so its answers may be out of date.`);
+    this.status.note(
+      `This site last heard from the main site ${formatDuration(seconds * 1000)} ago, so its answers may be out of date.`,
+    );
   }
 
   get printsJson(): boolean {

@@ -23,5 +23,7 @@ export function parsePrefetchRule(text: string): PrefetchRule | undefined {
   if (!isName(repository)) return undefined;
   if (mark === ':') return packageRule(repository, rest);
   const prefix = rest === '' ? '' : PathPrefix.safeParse(rest).data;
-  return prefix === undefined || prefix.includes('*') ? undefined : { kind: 'asset', repository, key: rootOf(prefix, 'asset') };
+  return prefix === undefined || prefix.includes('*')
+    ? undefined
+    : { kind: 'asset', repository, key: rootOf(prefix, 'asset') };
 }

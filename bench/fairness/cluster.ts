@@ -6,7 +6,7 @@ import { SluiceClient } from '../../sdk/node/client.js';
 import { API } from '../../shared/api/fields.js';
 import type { GatewayStatus } from '../../shared/api/monitor.js';
 import { MiB } from '../../shared/limits.js';
-import { ONE_GATEWAY, SLUICE, startInstance } from '../instance.js';
+import { ONE_GATEWAY, SLUICE, startInstance } from '../../ops/instance.js';
 import { freePort, startServer } from '../../ops/processes/programs.js';
 import { call, LARGE_FILE, REPOSITORY } from './load.js';
 import type { CappedCluster, TwoGateways } from './trials.js';

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { shell } from '../../ops/processes/programs.js';
 import { MiB } from '../../shared/limits.js';
-import { type Instance, SLUICE } from '../instance.js';
+import { type Instance, SLUICE } from '../../ops/instance.js';
 
 const MODULES = fileURLToPath(new URL('../../../node_modules', import.meta.url));
 const EDITED_SHARE = 0.02;

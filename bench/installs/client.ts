@@ -4,7 +4,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Section } from '../../ops/figures.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
-import { SLUICE, startInstance } from '../instance.js';
+import { SLUICE, startInstance } from '../../ops/instance.js';
 import { median } from '../statistics.js';
 import { copyModules, logText, publish, type Script, scriptFor, secondsOf } from './builds.js';
 import { type Result, sectionOf } from './results.js';

@@ -6,7 +6,7 @@ import { type Section, table, verdict } from '../../ops/figures.js';
 import { freePort } from '../../ops/processes/programs.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { formatBytes } from '../../shared/sizes.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 import { copyModules, editSome, logText, publish, type Script, scriptFor } from './builds.js';
 
 const LARGE_MIB = 2048;

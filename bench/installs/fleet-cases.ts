@@ -6,8 +6,8 @@ import { type Server, shell, startServer } from '../../ops/processes/programs.js
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { POLL_SECONDS } from '../../sdk/http/api.js';
 import { SluiceClient } from '../../sdk/node/index.js';
-import { SLUICE, startInstance } from '../instance.js';
-import { buildNetwork, HOSTS, setLinkSpeed } from '../links/network.js';
+import { SLUICE, startInstance } from '../../ops/instance.js';
+import { buildNetwork, HOSTS, setLinkSpeed } from '../../ops/network.js';
 import { copyModules, editSome, publish, scriptFor, secondsOf } from './builds.js';
 import type { Result } from './results.js';
 

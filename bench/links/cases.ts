@@ -11,7 +11,7 @@ import { withTwoGateways } from '../fairness/cluster.js';
 import type { TwoGateways } from '../fairness/trials.js';
 import { Clients, ratesOf } from './clients.js';
 import { type Figures, LINK_BITS_PER_SECOND, NETWORKS } from './figures.js';
-import { buildNetwork, type Host, HOSTS, LOOPBACK_HOSTS, setLinkSpeed } from './network.js';
+import { buildNetwork, type Host, HOSTS, LOOPBACK_HOSTS, setLinkSpeed } from '../../ops/network.js';
 
 const WARM_UP_SECONDS = 3;
 const FULL_SPEED_PART = 0.95;

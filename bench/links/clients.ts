@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { shell } from '../../ops/processes/programs.js';
 import type { Direction } from '../../shared/traffic.js';
 import { type Destination, LARGE_FILE } from '../fairness/load.js';
-import type { Host } from './network.js';
+import type { Host } from '../../ops/network.js';
 
 const SOCKET = /^\S+\s+\S+\s+(\S+\s+\S+)\s+(.*)$/gm;
 const DOWNLOAD = 'exec wrk -t 1 -c "$CONNECTIONS" -d 10m -H "$AUTH" "$URL"';

@@ -7,7 +7,7 @@ import { SampleStates } from '../../ops/sample-states.js';
 import { type Api, SluiceClient } from '../../sdk/node/index.js';
 import { API } from '../../shared/api/fields.js';
 import { MAX_QUEUED } from '../../shared/limits.js';
-import { ONE_GATEWAY, startInstance } from '../instance.js';
+import { ONE_GATEWAY, startInstance } from '../../ops/instance.js';
 import { Processes } from '../probes/processes.js';
 import { type MockServer, startMockServer } from './mock-server.js';
 import { Neighbour, SMALL_FILE } from './neighbour.js';

@@ -4,7 +4,7 @@ import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js'
 import { fillCatalog, SAMPLE, samplePackage, sampleWord } from '../../ops/sample-catalog.js';
 import { type Api, SluiceClient } from '../../sdk/node/index.js';
 import { DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE } from '../../shared/limits.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 
 const SIZES = [100_000, 1_000_000] as const;
 const REQUESTS = 400;

@@ -1,6 +1,6 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { SLUICE } from '../instance.js';
+import { SLUICE } from '../../ops/instance.js';
 import { shell } from '../../ops/processes/programs.js';
 import { type Comparison, mibPerSecond } from './comparison.js';
 import { expect, timeUpload } from './large-files.js';

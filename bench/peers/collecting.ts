@@ -9,7 +9,7 @@ import { PORT, readPostmaster } from '../../ops/postgres/postmaster.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
 import { KiB } from '../../shared/limits.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 import { Timings } from '../load/client-stats.js';
 import { shell } from '../../ops/processes/programs.js';
 import { median } from '../statistics.js';

@@ -3,7 +3,7 @@ import { type Section, table, verdict } from '../../ops/figures.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { type Api, type Grant, SluiceClient } from '../../sdk/node/index.js';
 import { eachAtOnce } from '../../shared/each.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 import { median } from '../statistics.js';
 import { RELEASES } from './setup.js';
 import { eachPathInTurn, requestsPerSecond } from './wrk.js';

@@ -9,7 +9,7 @@ import { isolated, shell } from '../../ops/processes/programs.js';
 import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
-import { SLUICE, startInstance } from '../instance.js';
+import { SLUICE, startInstance } from '../../ops/instance.js';
 import { expect } from './large-files.js';
 import { writeLargeFile } from './setup.js';
 

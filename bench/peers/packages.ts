@@ -2,7 +2,7 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { shell } from '../../ops/processes/programs.js';
-import { SLUICE } from '../instance.js';
+import { SLUICE } from '../../ops/instance.js';
 import { type Comparison, mibPerSecond, once } from './comparison.js';
 import { curl, expect } from './large-files.js';
 import { type PeerSetup, withScratch } from './setup.js';

@@ -5,7 +5,7 @@ import { type Section, table, verdict } from '../../ops/figures.js';
 import { shell } from '../../ops/processes/programs.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { MiB } from '../../shared/limits.js';
-import { SLUICE } from '../instance.js';
+import { SLUICE } from '../../ops/instance.js';
 import { median } from '../statistics.js';
 
 const ROUNDS = 5;

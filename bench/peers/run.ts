@@ -6,6 +6,7 @@ import { deltas } from '../installs/deltas.js';
 import { fleet } from '../installs/fleet.js';
 import { links } from '../links/index.js';
 import { neighbours } from '../neighbours/index.js';
+import { SITES } from '../sites/index.js';
 import { catalog } from './catalog.js';
 import { collecting } from './collecting.js';
 import { footprint } from './footprint.js';
@@ -29,6 +30,7 @@ const SECTIONS = new Map<string, () => Promise<Section>>(
     deltas,
     installing,
     fleet,
+    ...SITES,
     collecting,
     migration,
     neighbours,

@@ -4,7 +4,7 @@ import type { Section } from '../../ops/figures.js';
 import { shell } from '../../ops/processes/programs.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { GiB } from '../../shared/limits.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 import { compare, mibPerSecond } from './comparison.js';
 import { expect } from './large-files.js';
 import { ROUNDS, sectionOf } from './peers.js';

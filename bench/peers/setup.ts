@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
 import { GiB, MiB } from '../../shared/limits.js';
-import { type Instance, SLUICE, startInstance } from '../instance.js';
+import { type Instance, SLUICE, startInstance } from '../../ops/instance.js';
 import { freePort, type Server, shell, startServer } from '../../ops/processes/programs.js';
 import { type Certificate, type Nginx, startNginx } from './nginx.js';
 

@@ -7,7 +7,7 @@ import type { Measured, Report } from './report.js';
 import { type Block, type Section, sectionsOf } from './sections.js';
 
 /** A page is read from the top, and a terminal from the bottom. */
-const FIRST: Section['id'][] = ['sizing', 'run', 'extrapolated', 'disk'];
+const FIRST: Section['id'][] = ['sizing', 'sites', 'run', 'extrapolated', 'disk'];
 
 const STYLE = new Markup(`
 :root { color-scheme: light; --ink: #1b1f24; --soft: #57606a; --paper: #fff; --panel: #f3f5f7; --rule: #d5dae0;

@@ -3,6 +3,7 @@ import type { Percentiles } from '../load/client-stats.js';
 import type { Bounds, Cell } from '../matrix.js';
 import type { Bottleneck } from '../sizing/bottleneck.js';
 import type { Capacity, Needs, Plan } from '../sizing/model.js';
+import type { SitePlan } from '../sizing/sites.js';
 
 /** A figure that could not be seen is null. */
 export interface Measured extends Cell {
@@ -40,6 +41,7 @@ export interface Sizing {
   basis: { download: Measured; upload: Measured | null };
   capacity: Capacity;
   plan: Plan;
+  sitePlan: SitePlan | null;
   extrapolated: string[];
 }
 

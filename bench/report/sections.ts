@@ -1,7 +1,8 @@
 import { MiB } from '../../shared/limits.js';
 import { nameOf } from '../matrix.js';
 import { BOTTLENECKS } from '../sizing/bottleneck.js';
-import { DISK_SHARE } from '../sizing/model.js';
+import { DISK_SHARE, type Needs } from '../sizing/model.js';
+import { CACHED_PACKAGES, type SitePlan } from '../sizing/sites.js';
 import { formatLink, formatNumber, formatRate, formatSeconds, formatShare, formatSize } from '../format.js';
 import type { Measured, Report, Sizing } from './report.js';
 
@@ -12,7 +13,7 @@ export type Block =
 
 /** The report's words and figures, for the terminal and the page alike. */
 export interface Section {
-  id: 'run' | 'sizing' | 'disk' | 'extrapolated' | 'speed' | 'cost' | 'waiting' | 'fairness' | 'left-out';
+  id: 'run' | 'sizing' | 'sites' | 'disk' | 'extrapolated' | 'speed' | 'cost' | 'waiting' | 'fairness' | 'left-out';
   title: string;
   blocks: Block[];
 }
@@ -54,7 +55,34 @@ function aboutRun({ target, generator, profile, startedAt, seconds, cells }: Rep
   return { id: 'run', title: 'The run', blocks };
 }
 
-function aboutSizing({ needs, assumed, basis, capacity, plan, extrapolated }: Sizing): Section[] {
+function aboutSites({ sites, siteAgents, siteLinkBytesPerSecond }: Needs, plan: SitePlan): Section {
+  const verdicts = {
+    always: 'That fits the window, even with no prefetch.',
+    'after a prefetch': 'That fits the window only if the package is prefetched.',
+    never: 'That misses the window even after a prefetch, so give the site a faster machine or network, or divide it.',
+  };
+  const rows = [
+    ['Cap on the link', formatRate(plan.capBytesPerSecond), `A little below ${formatLink(siteLinkBytesPerSecond)}`],
+    ['Cache', formatSize(plan.cacheBytes), `${CACHED_PACKAGES} packages`],
+    ['Load on the main site', formatRate(plan.mainBytesPerSecond), `While all ${sites} fetch at once`],
+  ];
+  const blocks: Block[] = [
+    text(
+      `A whole package crosses the link once, in ${formatSeconds(plan.copySeconds)}, and a delta sooner.`,
+      `The site's gateway gives it to ${siteAgents} agents in ${formatSeconds(plan.localSeconds)}, if it is as fast as the one measured here.`,
+      verdicts[plan.fitsWindow],
+      `With no gateway there, they would need ${formatSeconds(plan.withoutSiteSeconds)}.`,
+    ),
+    { kind: 'table', header: ['What', 'Advice', 'Why'], rows },
+    {
+      kind: 'command',
+      text: `sluice site create NAME --bytes-per-second ${plan.capBytesPerSecond} --prefetch 'REPO:*@STAGE'`,
+    },
+  ];
+  return { id: 'sites', title: 'Each other site', blocks };
+}
+
+function aboutSizing({ needs, assumed, basis, capacity, plan, sitePlan, extrapolated }: Sizing): Section[] {
   const { disk, limits } = plan;
   const rollout = `${needs.agents} agents fetch ${formatSize(needs.packageBytes)} each in ${formatSeconds(plan.rolloutSeconds)} over ${formatLink(needs.linkBytesPerSecond)}`;
   const window = formatSeconds(needs.windowSeconds);
@@ -105,6 +133,7 @@ function aboutSizing({ needs, assumed, basis, capacity, plan, extrapolated }: Si
   const rows = space.map(([what, bytes, why]) => [what, formatSize(bytes), why]);
   return [
     { id: 'sizing', title: 'Recommendation', blocks: recommendation },
+    ...(sitePlan ? [aboutSites(needs, sitePlan)] : []),
     { id: 'disk', title: 'Disk', blocks: [{ kind: 'table', header: ['For', 'Space', 'How'], rows }] },
     { id: 'extrapolated', title: 'What was extrapolated', blocks: [{ kind: 'list', items: extrapolated }] },
   ];

@@ -3,6 +3,7 @@ import { formatRate, formatSize } from '../format.js';
 import type { Measured, Report, Sizing } from './report.js';
 import { BOTTLENECKS, understates } from '../sizing/bottleneck.js';
 import { type Needs, planFor, STREAMS_PER_GATEWAY } from '../sizing/model.js';
+import { sitePlanFor } from '../sizing/sites.js';
 
 /** A package file is a little larger than its payload. */
 const ALIKE = 1.1;
@@ -55,6 +56,13 @@ export function sizingFor(
     uploadBytesPerSecond: upload?.bytesPerSecond ?? null,
     memory: download.memory,
   };
-  const sizing = { needs, assumed, basis: { download, upload }, capacity, plan: planFor(needs, capacity) };
+  const sizing = {
+    needs,
+    assumed,
+    basis: { download, upload },
+    capacity,
+    plan: planFor(needs, capacity),
+    sitePlan: sitePlanFor(needs, capacity),
+  };
   return { ...sizing, extrapolated: extrapolations(sizing, target) };
 }

@@ -29,6 +29,10 @@ export interface Needs {
   growthPerYear: number;
   years: number;
   backups: number;
+  /** Other sites, each with so many further agents behind such a link. */
+  sites: number;
+  siteAgents: number;
+  siteLinkBytesPerSecond: number;
 }
 
 export interface Capacity {

@@ -2,7 +2,7 @@ import { chmod, mkdtemp, open, readFile, rm, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { SluiceClient } from '../../sdk/node/client.js';
-import { startInstance } from '../instance.js';
+import { startInstance } from '../../ops/instance.js';
 
 const TMPFS_MAGIC = 0x01021994;
 

@@ -5,6 +5,7 @@ import { type Command, Option } from 'commander';
 import type { Block, Section } from '../../bench/report/sections.js';
 import type { Needs } from '../../bench/sizing/model.js';
 import type { Installation } from '../../bench/targets/target.js';
+import { MAX_SITES } from '../../shared/limits.js';
 import { countUpTo } from '../arguments.js';
 import { chooseServer, variable } from '../connect.js';
 import { CliError, EXIT, usageError } from '../exit.js';
@@ -43,6 +44,9 @@ const NEEDS = {
   growthPerYear: ['--growth <percent>', percentage, '25%', 'growth in a year'],
   years: ['--years <count>', zeroTo(MAX_YEARS), '3', 'how far to plan'],
   backups: ['--backups <count>', zeroTo(MAX_COPIES), '1', 'full backups to keep'],
+  sites: ['--sites <count>', zeroTo(MAX_SITES), '0', 'other sites, each with a gateway of its own'],
+  siteAgents: ['--site-agents <count>', upTo(MAX_AGENTS), '50', 'further agents at each of them'],
+  siteLinkBytesPerSecond: ['--site-link <rate>', rate, '100Mbit', 'the speed of the link to each of them'],
 } satisfies Record<keyof Needs, [string, Parser, string, string]>;
 
 interface Flags {
@@ -64,7 +68,7 @@ function needsOf(given: Record<string, string | undefined>): { needs: Needs; ass
     const [flags, parser, usual] = NEEDS[name];
     const option = new Option(flags);
     const [flag, text] = [`--${option.name()}`, given[option.attributeName()]];
-    if (text === undefined) assumed.push(`${flag} ${usual}`);
+    if (text === undefined && (given.sites !== undefined || !name.startsWith('site'))) assumed.push(`${flag} ${usual}`);
     return parser(flag)(text ?? usual);
   }
   const needs = {
@@ -78,7 +82,12 @@ function needsOf(given: Record<string, string | undefined>): { needs: Needs; ass
     growthPerYear: read('growthPerYear'),
     years: read('years'),
     backups: read('backups'),
+    sites: read('sites'),
+    siteAgents: read('siteAgents'),
+    siteLinkBytesPerSecond: read('siteLinkBytesPerSecond'),
   };
+  if (needs.sites === 0 && (given.siteAgents ?? given.siteLink) !== undefined)
+    throw usageError('--site-agents and --site-link go with --sites.');
   return { needs, assumed, linkIsKnown: given.link !== undefined };
 }
 

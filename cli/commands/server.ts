@@ -106,7 +106,13 @@ export function addServerCommands(program: Command): void {
   addRole('control', "run one replica of a cluster's control", DEFAULT_CONTROL_LISTEN);
   addRole('gateway', 'run one gateway of a cluster, or that of another site', DEFAULT_GATEWAY_LISTEN)
     .option('--jobs-only', 'run background jobs, and answer only health checks and /metrics')
-    .addOption(new Option('--site', 'serve another site, with SLUICE_ORIGIN_URL and SLUICE_SITE_KEY').conflicts('jobsOnly'))
+    .addOption(
+      new Option('--site', 'serve another site, with SLUICE_ORIGIN_URL and SLUICE_SITE_KEY').conflicts('jobsOnly'),
+    )
     .option('--cache <dir>', "the folder for the site's cache", parsePath)
-    .option('--cache-size <size>', 'the most that the cache holds, such as 500GB (default: 80% of the room on its disk)', size('--cache-size'));
+    .option(
+      '--cache-size <size>',
+      'the most that the cache holds, such as 500GB (default: 80% of the room on its disk)',
+      size('--cache-size'),
+    );
 }

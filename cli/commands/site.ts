@@ -42,7 +42,9 @@ function settingsOf(flags: SiteFlags): z.input<typeof SiteSettings> {
 
 function lagOf({ status }: Site): string {
   if (!status) return '-';
-  return status.pendingArtifacts === 0 ? 'none' : `${formatDuration(status.lagSeconds * 1000)}, ${formatBytes(status.pendingBytes)}`;
+  return status.pendingArtifacts === 0
+    ? 'none'
+    : `${formatDuration(status.lagSeconds * 1000)}, ${formatBytes(status.pendingBytes)}`;
 }
 
 function hitRateOf({ status }: Site): string {
@@ -72,7 +74,10 @@ function shown(site: Site): Outcome {
       ['Cache', cacheOf(site)],
       ['Now', `${counted(status.downloads, 'download')}, ${formatRate(status.linkBytesPerSecond)} over the link`],
       ['Hit rate', `${hitRateOf(site)} since ${formatTime(status.countedSince)}`],
-      ['Bytes', `${formatBytes(status.servedBytes)} served, ${formatBytes(status.linkBytes)} fetched, ${formatBytes(status.savedBytes)} saved`],
+      [
+        'Bytes',
+        `${formatBytes(status.servedBytes)} served, ${formatBytes(status.linkBytes)} fetched, ${formatBytes(status.savedBytes)} saved`,
+      ],
       ['Problem', status.problem ?? '-'],
     );
   return { value: site, lines: table(rows) };
@@ -94,7 +99,9 @@ async function create(context: Context, name: string, flags: SiteFlags): Promise
   const body = { name, ...settingsOf(flags) };
   const { api } = await context.connect();
   const site = await api.createSite({ body }, { ...context.patiently, idempotencyKey: randomUUID() });
-  context.status.note(`Created the site ${name}. Give its gateway this key as SLUICE_SITE_KEY. It is shown only this once.`);
+  context.status.note(
+    `Created the site ${name}. Give its gateway this key as SLUICE_SITE_KEY. It is shown only this once.`,
+  );
   return { value: site, lines: [site.secret] };
 }
 
@@ -105,7 +112,8 @@ async function show(context: Context, name: string): Promise<Outcome> {
 
 async function set(context: Context, name: string, flags: SiteFlags): Promise<Outcome> {
   const body = settingsOf(flags);
-  if (Object.values(body).every((value) => value === undefined)) throw usageError('Give at least one setting to change.');
+  if (Object.values(body).every((value) => value === undefined))
+    throw usageError('Give at least one setting to change.');
   const { api } = await context.connect();
   return shown(await api.updateSite({ name, body }, { signal: context.signal }));
 }
@@ -114,7 +122,10 @@ async function rotate(context: Context, name: string, { overlap }: { overlap: st
   const overlapSeconds = secondsOf('--overlap', overlap);
   const { api } = await context.connect();
   if (overlapSeconds === 0) await context.confirm(`End the present key of ${name} at once`);
-  const site = await api.rotateSiteKey({ name, body: { overlapSeconds } }, { ...context.patiently, idempotencyKey: randomUUID() });
+  const site = await api.rotateSiteKey(
+    { name, body: { overlapSeconds } },
+    { ...context.patiently, idempotencyKey: randomUUID() },
+  );
   context.status.note(`Restart the gateway of ${name} with this key. It is shown only this once.`);
   return { value: site, lines: [site.secret] };
 }
@@ -123,31 +134,54 @@ async function revoke(context: Context, name: string): Promise<Outcome> {
   const { api } = await context.connect();
   await context.confirm(`Revoke the key of ${name}, which stops its gateway from serving`);
   await api.revokeSiteKey({ name }, { signal: context.signal });
-  return { value: { name, revoked: true }, lines: [`Revoked the key of ${name}. "sluice site rotate ${name}" makes a new one.`] };
+  return {
+    value: { name, revoked: true },
+    lines: [`Revoked the key of ${name}. "sluice site rotate ${name}" makes a new one.`],
+  };
 }
 
 async function remove(context: Context, name: string): Promise<Outcome> {
   const { api } = await context.connect();
   await context.confirm(`Delete the site ${name} and its key`);
   await api.deleteSite({ name }, { signal: context.signal });
-  return { value: { name, deleted: true }, lines: [`Deleted the site ${name}. Its cache stays on its disk until you delete that folder.`] };
+  return {
+    value: { name, deleted: true },
+    lines: [`Deleted the site ${name}. Its cache stays on its disk until you delete that folder.`],
+  };
 }
 
-async function prefetch(context: Context, text: string, flags: { site?: string; wait?: boolean; timeout: number }): Promise<Outcome> {
+async function prefetch(
+  context: Context,
+  text: string,
+  flags: { site?: string; wait?: boolean; timeout: number },
+): Promise<Outcome> {
   const { client, artifact } = await openArtifact(context, text, { chosen: true });
   const summary = ({ sites }: Prefetch): string => sites.map(({ site, state }) => `${site}: ${state}`).join(', ');
   let noted = '';
   function onProgress(status: Prefetch): void {
     if (summary(status) !== noted) context.status.note((noted = summary(status)));
   }
-  const options = { ...context.patiently, site: flags.site, timeoutMs: flags.wait ? flags.timeout * 1000 : 0, onProgress };
+  const options = {
+    ...context.patiently,
+    site: flags.site,
+    timeoutMs: flags.wait ? flags.timeout * 1000 : 0,
+    onProgress,
+  };
   const value = await client.prefetch(artifact.repository, artifact.id, options);
-  if (value.sites.length === 0) return { value, lines: [`No site reads ${artifact.repository}, so there is nothing to prefetch.`] };
-  const rows = value.sites.map(({ site, state, doneBytes, problem }) => [site, state, `${formatBytes(doneBytes)} of ${formatBytes(artifact.size)}`, problem ?? '-']);
+  if (value.sites.length === 0)
+    return { value, lines: [`No site reads ${artifact.repository}, so there is nothing to prefetch.`] };
+  const rows = value.sites.map(({ site, state, doneBytes, problem }) => [
+    site,
+    state,
+    `${formatBytes(doneBytes)} of ${formatBytes(artifact.size)}`,
+    problem ?? '-',
+  ]);
   const lines = table([['SITE', 'STATE', 'HAS', 'PROBLEM'], ...rows]);
   if (!flags.wait || value.ready) return { value, lines };
   const hasFailed = value.sites.some(({ state }) => state === 'failed');
-  const verdict = hasFailed ? `A site has failed to fetch ${nameOf(artifact)}.` : `${nameOf(artifact)} has not reached every site within ${flags.timeout} s.`;
+  const verdict = hasFailed
+    ? `A site has failed to fetch ${nameOf(artifact)}.`
+    : `${nameOf(artifact)} has not reached every site within ${flags.timeout} s.`;
   return { value, lines: [...lines, verdict], exitCode: hasFailed ? EXIT.other : EXIT.temporary };
 }
 
@@ -155,7 +189,11 @@ function withSettings(command: Command): Command {
   const repeated = (text: string, earlier: string[] = []): string[] => [...earlier, text];
   return command
     .option('--prefetch <rule>', 'what it fetches ahead; may be repeated', repeated)
-    .option('--repository <name>', 'what its key reads, or *; may be repeated (default: those it prefetches, or else all)', repeated)
+    .option(
+      '--repository <name>',
+      'what its key reads, or *; may be repeated (default: those it prefetches, or else all)',
+      repeated,
+    )
     .option('--bytes-per-second <size>', 'the cap on its link, in each direction')
     .option('--offline <span>', 'how long it serves known keys while it is cut off, such as 12h or 7d')
     .option('--url <url>', 'where clients reach its gateway')
@@ -169,10 +207,19 @@ export function addSiteCommands(program: Command): void {
     .description('manage other sites, and what they fetch ahead')
     .addHelpText(
       'after',
-      examples("sluice site create berlin --bytes-per-second 10MB --prefetch 'releases:*@prod'", 'sluice site prefetch releases:web/shop@1.5.0 --wait'),
+      examples(
+        "sluice site create berlin --bytes-per-second 10MB --prefetch 'releases:*@prod'",
+        'sluice site prefetch releases:web/shop@1.5.0 --wait',
+      ),
     );
-  site.command('list', { isDefault: true }).alias('ls').description("list each site's state, lag, hit rate and bytes saved").action(action(list));
-  withSettings(site.command('create <name>')).description('create a site, and print its key alone on stdout').action(action(create));
+  site
+    .command('list', { isDefault: true })
+    .alias('ls')
+    .description("list each site's state, lag, hit rate and bytes saved")
+    .action(action(list));
+  withSettings(site.command('create <name>'))
+    .description('create a site, and print its key alone on stdout')
+    .action(action(create));
   site.command('show <name>').description('show a site').action(action(show));
   withSettings(site.command('set <name>'))
     .description('change a site; a repeated flag replaces its whole list, and "none" clears a setting')

@@ -43,7 +43,11 @@ export async function ownRelations(): Promise<Record<'tables' | 'views' | 'funct
     (await filesIn(MIGRATIONS)).map((file) => readFile(new URL(file, MIGRATIONS), 'utf8')),
   );
   const named = (statement: RegExp): string[] => texts.join('\n').match(statement) ?? [];
-  return { tables: named(/(?<=^create (?:unlogged )?table )\w+/gm), views: named(/(?<=^create view )\w+/gm), functions: named(/(?<=^create function )\w+(?=\()/gm) };
+  return {
+    tables: named(/(?<=^create (?:unlogged )?table )\w+/gm),
+    views: named(/(?<=^create view )\w+/gm),
+    functions: named(/(?<=^create function )\w+(?=\()/gm),
+  };
 }
 
 /** For a backup, which must know every table. Gives the number of the last migration. */

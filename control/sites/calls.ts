@@ -3,7 +3,16 @@ import type { z } from 'zod';
 import { isTransferToken } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import type { PassIds } from '../../shared/internal/pass.js';
-import { handedOn, type KeyRights, type SiteConfig, siteHeartbeat, siteKeys, siteRefused, siteWanted, type Touched } from '../../shared/internal/sites.js';
+import {
+  handedOn,
+  type KeyRights,
+  type SiteConfig,
+  siteHeartbeat,
+  siteKeys,
+  siteRefused,
+  siteWanted,
+  type Touched,
+} from '../../shared/internal/sites.js';
 import { openSeal } from '../../shared/node/seals.js';
 import { TokenVerifier } from '../../shared/node/tokens.js';
 import { authenticatePasses, type Caller, downloadedArtifacts, hashSecret, publicKeys } from '../identity/index.js';
@@ -17,7 +26,10 @@ type Heartbeat = z.output<typeof siteHeartbeat.request>;
 type Reply = z.output<typeof siteHeartbeat.response>;
 
 const EVENTS_AT_ONCE = 500;
-const UNPROVEN = new SluiceError('credential_invalid', 'The site can no longer vouch for this request. Send it again.').toFailure();
+const UNPROVEN = new SluiceError(
+  'credential_invalid',
+  'The site can no longer vouch for this request. Send it again.',
+).toFailure();
 
 const verifier = new TokenVerifier();
 
@@ -31,7 +43,12 @@ async function siteOfKey(sql: Queries, key: string): Promise<SiteRow> {
 }
 
 /** A token is its own proof, since a site that was cut off has no seal for it. */
-async function passesOf(sql: Queries, clusterSecret: string, site: SiteRow, proofs: readonly string[]): Promise<(PassIds | undefined)[]> {
+async function passesOf(
+  sql: Queries,
+  clusterSecret: string,
+  site: SiteRow,
+  proofs: readonly string[],
+): Promise<(PassIds | undefined)[]> {
   const keys = proofs.some(isTransferToken) ? await publicKeys(sql) : [];
   const passes = [];
   for (const proof of proofs) {
@@ -41,7 +58,11 @@ async function passesOf(sql: Queries, clusterSecret: string, site: SiteRow, proo
   return passes;
 }
 
-async function streamsToStop(sql: Queries, streams: Heartbeat['streams'], passes: (PassIds | undefined)[]): Promise<Reply['stop']> {
+async function streamsToStop(
+  sql: Queries,
+  streams: Heartbeat['streams'],
+  passes: (PassIds | undefined)[],
+): Promise<Reply['stop']> {
   const judged = streams.flatMap((stream, index) => {
     const pass = passes[index];
     return pass ? { ...stream, id: String(index), direction: 'download' as const, object: '', pass } : [];
@@ -63,25 +84,40 @@ async function saveReport(sql: Queries, site: SiteRow, { gateway, report, delive
 
 async function noteDownloads(sql: Queries, site: SiteRow, ids: readonly string[]): Promise<void> {
   if (ids.length === 0) return;
-  const rows = await sql<{ id: string }[]>`select id from artifacts where id = any(${ids}::uuid[]) and ${isReadBy(sql, site, sql`repository_id`)}`;
+  const rows = await sql<
+    { id: string }[]
+  >`select id from artifacts where id = any(${ids}::uuid[]) and ${isReadBy(sql, site, sql`repository_id`)}`;
   for (const { id } of rows) downloadedArtifacts.note(id);
 }
 
 /** What the feed says of the site's repositories, between its position and `end`. */
-async function readNews(sql: Queries, site: SiteRow, position: number | undefined, end: number): Promise<Pick<Reply, 'touched' | 'isWantedStale'>> {
+async function readNews(
+  sql: Queries,
+  site: SiteRow,
+  position: number | undefined,
+  end: number,
+): Promise<Pick<Reply, 'touched' | 'isWantedStale'>> {
   if (position === end) return { touched: [], isWantedStale: false };
-  if (position === undefined || position > end || end - position > EVENTS_AT_ONCE) return { touched: null, isWantedStale: true };
+  if (position === undefined || position > end || end - position > EVENTS_AT_ONCE)
+    return { touched: null, isWantedStale: true };
   const events = await sql<(Touched & { type: string })[]>`
     select type, repository, object as key, artifact_id from events
     where id > ${position} and id <= ${end} and ${isReadBy(sql, site, sql`repository_id`)}`;
   const withPaths = new Set(rulesOf(site).flatMap(({ kind, repository }) => (kind === 'asset' ? repository : [])));
   return {
     touched: site.offlineSeconds > 0 ? events.map(({ type, ...touched }) => touched) : [],
-    isWantedStale: events.some(({ type, repository }) => !/^artifact\.(published|annotated)$/.test(type) || withPaths.has(repository)),
+    isWantedStale: events.some(
+      ({ type, repository }) => !/^artifact\.(published|annotated)$/.test(type) || withPaths.has(repository),
+    ),
   };
 }
 
-async function answerHeartbeat(sql: Queries, clusterSecret: string, site: SiteRow, heartbeat: Heartbeat): Promise<Reply> {
+async function answerHeartbeat(
+  sql: Queries,
+  clusterSecret: string,
+  site: SiteRow,
+  heartbeat: Heartbeat,
+): Promise<Reply> {
   const { streams, completed } = heartbeat;
   const [hasDeliveries, policy, passes, { feedPosition, accessTag, requestedAt }] = await Promise.all([
     saveReport(sql, site, heartbeat),
@@ -96,11 +132,16 @@ async function answerHeartbeat(sql: Queries, clusterSecret: string, site: SiteRo
     ...{ name, repositories, bytesPerSecond, offlineSeconds },
     fairSharing: policy.fairSharing,
     classWeights: policy.classWeights,
-    weights: [...policy.principals].flatMap(([id, { weight }]): SiteConfig['weights'] => (weight === 1 ? [] : [[id, weight]])),
+    weights: [...policy.principals].flatMap(([id, { weight }]): SiteConfig['weights'] =>
+      weight === 1 ? [] : [[id, weight]],
+    ),
     wantedVersion: tagOf([site.version, requestedAt]),
   };
   const configTag = tagOf(config);
-  await countAsSent(sql, passes.slice(streams.length).flatMap((pass) => pass?.transferId ?? []));
+  await countAsSent(
+    sql,
+    passes.slice(streams.length).flatMap((pass) => pass?.transferId ?? []),
+  );
   await noteDownloads(sql, site, heartbeat.downloaded);
   return {
     ...{ configTag, feedPosition, accessTag: tagOf(accessTag), hasDeliveries },
@@ -111,14 +152,23 @@ async function answerHeartbeat(sql: Queries, clusterSecret: string, site: SiteRo
   };
 }
 
-async function rightsOfKeys(sql: Queries, site: SiteRow, passes: (PassIds | undefined)[]): Promise<(KeyRights | null)[]> {
+async function rightsOfKeys(
+  sql: Queries,
+  site: SiteRow,
+  passes: (PassIds | undefined)[],
+): Promise<(KeyRights | null)[]> {
   const known = passes.filter((pass) => pass !== undefined);
   const [callerOf, keys, repositories] = await Promise.all([
     authenticatePasses(sql, known, [], 'starting'),
-    sql<{ id: string; expiresAt: Date | null }[]>`select id, expires_at from api_keys where id = any(${known.map(({ keyId }) => keyId)}::uuid[])`,
+    sql<
+      { id: string; expiresAt: Date | null }[]
+    >`select id, expires_at from api_keys where id = any(${known.map(({ keyId }) => keyId)}::uuid[])`,
     sql<{ id: number; name: string }[]>`select id, name from repositories where ${isReadBy(sql, site, sql`id`)}`,
   ]);
-  const names = new Map<number | null, string | null>([[null, null], ...repositories.map(({ id, name }) => [id, name] as const)]);
+  const names = new Map<number | null, string | null>([
+    [null, null],
+    ...repositories.map(({ id, name }) => [id, name] as const),
+  ]);
   function rightsOf({ admin, grants, keyId, keyKind, transfer }: Caller): KeyRights | null {
     if (transfer || keyKind === 'anonymous') return null;
     const held = grants.flatMap(({ repositoryId, actions, pathPrefix }) => {
@@ -128,7 +178,9 @@ async function rightsOfKeys(sql: Queries, site: SiteRow, passes: (PassIds | unde
     const expiresAt = keys.find(({ id }) => id === keyId)?.expiresAt?.getTime() ?? null;
     return { grants: admin ? [{ repository: null, pathPrefix: null }] : held, expiresAt };
   }
-  const verdicts = await Promise.all(passes.map((pass) => answer(() => Promise.resolve(pass ? rightsOf(callerOf(pass)) : null))));
+  const verdicts = await Promise.all(
+    passes.map((pass) => answer(() => Promise.resolve(pass ? rightsOf(callerOf(pass)) : null))),
+  );
   return verdicts.map((verdict) => ('value' in verdict ? verdict.value : null));
 }
 
@@ -147,7 +199,9 @@ export function siteCallHandlers(clusterSecret: string): GatewayHandler[] {
 
     gatewayHandler(handedOn(siteKeys), async ({ siteKey, request }, database) => {
       const site = await siteOfKey(database.reads, siteKey);
-      return database.read('sites', async (sql) => rightsOfKeys(sql, site, await passesOf(sql, clusterSecret, site, request)));
+      return database.read('sites', async (sql) =>
+        rightsOfKeys(sql, site, await passesOf(sql, clusterSecret, site, request)),
+      );
     }),
   ];
 }

@@ -15,11 +15,16 @@ export function isStillRequested(sql: Queries): PendingQuery<Row[]> {
   return sql`requested_at > now() - make_interval(days => ${REQUESTED_PREFETCH_DAYS})`;
 }
 
-async function sitesFor(sql: Queries, { repositoryId, repository }: ArtifactRow, name: string | undefined): Promise<SiteRow[]> {
+async function sitesFor(
+  sql: Queries,
+  { repositoryId, repository }: ArtifactRow,
+  name: string | undefined,
+): Promise<SiteRow[]> {
   const reads = ({ repositoryIds }: SiteRow): boolean => repositoryIds?.includes(repositoryId) ?? true;
   if (name === undefined) return (await readSites(sql)).filter((site) => site.state !== 'revoked' && reads(site));
   const site = await getSite(sql, name);
-  if (!reads(site)) throw new SluiceError('invalid_request', `The site ${name} does not read ${repository}. An admin can add it.`);
+  if (!reads(site))
+    throw new SluiceError('invalid_request', `The site ${name} does not read ${repository}. An admin can add it.`);
   return [site];
 }
 
@@ -30,13 +35,23 @@ async function showPrefetch(sql: Queries, { id }: ArtifactRow, sites: readonly S
   const shown = sites.map((site): Prefetch['sites'][number] => {
     const row = rows.find(({ siteId }) => siteId === site.id);
     const { state = 'waiting', doneBytes = 0, problem = null } = row?.delivery ?? {};
-    return { site: site.name, state: !row ? 'unrequested' : site.state === 'up' ? state : 'silent', doneBytes: String(doneBytes), problem };
+    return {
+      site: site.name,
+      state: !row ? 'unrequested' : site.state === 'up' ? state : 'silent',
+      doneBytes: String(doneBytes),
+      problem,
+    };
   });
   return { ready: shown.every(({ state }) => state === 'ready'), sites: shown };
 }
 
 /** A repeat within the hour changes nothing. A principal with too many requests loses its own oldest. */
-async function insertRequests(sql: Queries, principalId: number, artifactId: string, siteIds: number[]): Promise<number> {
+async function insertRequests(
+  sql: Queries,
+  principalId: number,
+  artifactId: string,
+  siteIds: number[],
+): Promise<number> {
   const { count } = await sql`
     insert into prefetches as p (site_id, artifact_id, principal_id) select id, ${artifactId}, ${principalId} from unnest(${siteIds}::int[]) id
     on conflict (site_id, artifact_id) do update set requested_at = excluded.requested_at where p.requested_at < now() - interval '1 hour'`;
@@ -56,9 +71,24 @@ export const prefetchHandlers: Handler[] = [
     const { repository, row } = await openArtifact(sql, call, ['promote']);
     if (row.status === 'quarantined') throw quarantined(row);
     const sites = await sitesFor(sql, row, query.site);
-    if ((await insertRequests(sql, caller.id, row.id, sites.map(({ id }) => id))) > 0) {
+    if (
+      (await insertRequests(
+        sql,
+        caller.id,
+        row.id,
+        sites.map(({ id }) => id),
+      )) > 0
+    ) {
       const data = { sites: sites.map(({ name }) => name) };
-      tx.record({ actor, type: 'artifact.prefetch-requested', repository, object: row.id, artifactId: row.id, data, auditOnly: true });
+      tx.record({
+        actor,
+        type: 'artifact.prefetch-requested',
+        repository,
+        object: row.id,
+        artifactId: row.id,
+        data,
+        auditOnly: true,
+      });
     }
     return showPrefetch(sql, row, sites);
   }),

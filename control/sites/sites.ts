@@ -9,12 +9,23 @@ import { sitePrincipal, type SiteReport } from '../../shared/internal/sites.js';
 import { MAX_SITES, SITE_SILENT_SECONDS } from '../../shared/limits.js';
 import { parsePrefetchRule, type PrefetchRule } from '../../shared/prefetch-rules.js';
 import { findRepositories } from '../catalog/index.js';
-import { changeTrust, type Handler, hashSecret, newKeySecret, readHandler, requireAdmin, writeHandler } from '../identity/index.js';
+import {
+  changeTrust,
+  type Handler,
+  hashSecret,
+  newKeySecret,
+  readHandler,
+  requireAdmin,
+  writeHandler,
+} from '../identity/index.js';
 import { decimalOrNull, decodeCursor, only, pageFrom, patched, type Queries } from '../platform/index.js';
 
 type Changes = z.output<typeof SiteSettings>;
 
-export interface SiteRow extends Pick<Site, 'name' | 'url' | 'networks' | 'repositories' | 'prefetch' | 'offlineSeconds' | 'version'> {
+export interface SiteRow extends Pick<
+  Site,
+  'name' | 'url' | 'networks' | 'repositories' | 'prefetch' | 'offlineSeconds' | 'version'
+> {
   id: number;
   repositoryIds: number[] | null;
   hasOwnRepositories: boolean;
@@ -47,7 +58,15 @@ export function rulesOf({ prefetch }: Pick<SiteRow, 'prefetch'>): PrefetchRule[]
 
 function settingsOf(site: SiteRow): Omit<Site, 'state' | 'status' | 'createdAt' | 'version'> {
   const { name, url, networks, repositories, prefetch, offlineSeconds } = site;
-  return { name, url, networks, repositories, prefetch, bytesPerSecond: decimalOrNull(site.bytesPerSecond), offlineSeconds };
+  return {
+    name,
+    url,
+    networks,
+    repositories,
+    prefetch,
+    bytesPerSecond: decimalOrNull(site.bytesPerSecond),
+    offlineSeconds,
+  };
 }
 
 function showSite(site: SiteRow): Site {
@@ -69,7 +88,11 @@ function showSite(site: SiteRow): Site {
 }
 
 /** They are kept by id, so a repository that is made anew under an old name is not read unasked. */
-async function repositoriesOf(sql: Queries, site: SiteRow, changes: Changes): Promise<Pick<SiteRow, 'repositoryIds' | 'hasOwnRepositories'>> {
+async function repositoriesOf(
+  sql: Queries,
+  site: SiteRow,
+  changes: Changes,
+): Promise<Pick<SiteRow, 'repositoryIds' | 'hasOwnRepositories'>> {
   if (!changes.repositories && !changes.prefetch) return site;
   const own = changes.repositories ?? (site.hasOwnRepositories ? (site.repositories ?? ['*']) : undefined);
   const hasOwnRepositories = changes.repositories ? changes.repositories.length > 0 : site.hasOwnRepositories;
@@ -81,7 +104,10 @@ async function repositoriesOf(sql: Queries, site: SiteRow, changes: Changes): Pr
   if (read.includes('*')) return { repositoryIds: null, hasOwnRepositories };
   const unread = prefetched.find((name) => !read.includes(name));
   if (unread !== undefined)
-    throw new SluiceError('invalid_request', `The site cannot prefetch from ${unread}, which is not among its repositories.`);
+    throw new SluiceError(
+      'invalid_request',
+      `The site cannot prefetch from ${unread}, which is not among its repositories.`,
+    );
   return { repositoryIds: [...found.values()].map(({ id }) => id).sort((a, b) => a - b), hasOwnRepositories };
 }
 
@@ -121,7 +147,8 @@ async function insertSite(sql: Queries, name: string): Promise<SiteRow> {
     with principal as (
       insert into principals (name, kind, class) values (${sitePrincipal(name)}, 'service', 'deploy') on conflict do nothing returning id)
     insert into sites (id, name) select id, ${name} from principal`;
-  if (inserted.count === 0) throw new SluiceError('name_taken', `The site ${name} exists already. Choose another name.`);
+  if (inserted.count === 0)
+    throw new SluiceError('name_taken', `The site ${name} exists already. Choose another name.`);
   return getSite(sql, name);
 }
 
@@ -150,7 +177,9 @@ export const siteHandlers: Handler[] = [
     const current = await getSite(tx.sql, params.name);
     expectVersion(current);
     const site = await applyChanges(tx.sql, current, body);
-    const isSame = isDeepStrictEqual(settingsOf(site), settingsOf(current)) && site.hasOwnRepositories === current.hasOwnRepositories;
+    const isSame =
+      isDeepStrictEqual(settingsOf(site), settingsOf(current)) &&
+      site.hasOwnRepositories === current.hasOwnRepositories;
     if (isSame) return showSite(site);
     await tx.sql`update sites set version = version + 1 where id = ${site.id}`;
     await changeTrust(tx.sql);

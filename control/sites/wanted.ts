@@ -11,7 +11,12 @@ import { rulesOf, type SiteRow } from './sites.js';
 const MAX_STAGED = 2 * MAX_PREFETCHED;
 
 type Reasons = Omit<WantedArtifact, 'artifact'>;
-type StagedRow = WantedArtifact['stages'][number] & { id: string; sha256: string; modified: number | null; isPrefetched: boolean };
+type StagedRow = WantedArtifact['stages'][number] & {
+  id: string;
+  sha256: string;
+  modified: number | null;
+  isPrefetched: boolean;
+};
 
 export function tagOf(value: unknown): string {
   return hash('sha256', JSON.stringify(value), 'base64url').slice(0, 16);
@@ -73,14 +78,19 @@ export async function readWanted(sql: Queries, site: SiteRow): Promise<WantedBuc
     if (isPrefetched) want(id, modified).stages.push({ stage, staging, isRollout });
   for (const { id, modified } of await currentFiles(sql, site)) want(id, modified).isCurrent = true;
 
-  const buckets = Array.from({ length: WANTED_BUCKETS }, (): Omit<WantedBucket, 'tag'> => ({ prefetch: [], staged: [] }));
-  const bucketOf = (sha256: string): (typeof buckets)[number] | undefined => buckets[parseInt(sha256.slice(0, 2), 16) % WANTED_BUCKETS];
+  const buckets = Array.from({ length: WANTED_BUCKETS }, (): Omit<WantedBucket, 'tag'> => ({
+    prefetch: [],
+    staged: [],
+  }));
+  const bucketOf = (sha256: string): (typeof buckets)[number] | undefined =>
+    buckets[parseInt(sha256.slice(0, 2), 16) % WANTED_BUCKETS];
   const rows = await findArtifacts(sql, [...reasons.keys()]);
   for (const row of rows.toSorted((a, b) => a.position - b.position)) {
     const why = reasons.get(row.id);
     if (!why || row.status === 'quarantined' || site.repositoryIds?.includes(row.repositoryId) === false) continue;
     bucketOf(row.sha256)?.prefetch.push({ ...why, artifact: showArtifact({ ...row, labels: [], statusReason: null }) });
   }
-  for (const sha256 of new Set(staged.flatMap((row) => (reasons.has(row.id) ? [] : row.sha256)))) bucketOf(sha256)?.staged.push(sha256);
+  for (const sha256 of new Set(staged.flatMap((row) => (reasons.has(row.id) ? [] : row.sha256))))
+    bucketOf(sha256)?.staged.push(sha256);
   return buckets.map((bucket) => ({ ...bucket, tag: tagOf(bucket) }));
 }

@@ -70,7 +70,9 @@ export const transferHandlers: Handler[] = [
     // A refusal is left to the transaction, which may find a saved result in its place.
     const plan = await answer(() => database.read(caller.id, (sql) => planTransfer(sql, call)));
     const newcomer =
-      'value' in plan && !isAtSite(body) ? { ...plan.value, id, direction: body.action, principalId: caller.id } : undefined;
+      'value' in plan && !isAtSite(body)
+        ? { ...plan.value, id, direction: body.action, principalId: caller.id }
+        : undefined;
     return withAdmission(database, newcomer, (admission) =>
       commit(async (tx) => {
         const transfer = await createTransfer(tx, call, id, await planTransfer(tx.sql, call), admission);

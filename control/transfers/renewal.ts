@@ -2,7 +2,14 @@ import type { Guarded, Scope } from '../../shared/api/grant-scope.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
 import { isLater, nextMark } from '../../shared/internal/marks.js';
 import type { PassIds } from '../../shared/internal/pass.js';
-import { identify, leave, renew, type StreamReport, type Trust, type TrustedSite } from '../../shared/internal/renewal.js';
+import {
+  identify,
+  leave,
+  renew,
+  type StreamReport,
+  type Trust,
+  type TrustedSite,
+} from '../../shared/internal/renewal.js';
 import { findRepositories, visibleRepository } from '../catalog/index.js';
 import {
   authenticatePasses,
@@ -27,7 +34,10 @@ interface Stop {
   failure: Failure;
 }
 
-type JudgedStream = Pick<StreamReport, 'id' | 'direction' | 'repository' | 'object' | 'uploadId' | 'artifactId' | 'inspecting'> & { pass: PassIds };
+type JudgedStream = Pick<
+  StreamReport,
+  'id' | 'direction' | 'repository' | 'object' | 'uploadId' | 'artifactId' | 'inspecting'
+> & { pass: PassIds };
 
 async function byId<Row extends { id: string }>(query: PromiseLike<Row[]>): Promise<Map<string, Row>> {
   return new Map((await query).map((row) => [row.id, row]));

@@ -43,7 +43,9 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
     bytesPerSecond: { download: rate('download'), upload: rate('upload') },
     queued,
     jobs,
-    sites: sites.flatMap(({ name, state, report }) => (state === 'revoked' ? [] : { name, isUp: state === 'up', report })),
+    sites: sites.flatMap(({ name, state, report }) =>
+      state === 'revoked' ? [] : { name, isUp: state === 'up', report },
+    ),
   };
 }
 

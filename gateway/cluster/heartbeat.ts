@@ -1,6 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { type Failure, SluiceError } from '../../shared/errors.js';
-import { type GatewayReport, IDLE_RENEWAL_MS, leave, type PublicKey, renew, type TrustedSite } from '../../shared/internal/renewal.js';
+import {
+  type GatewayReport,
+  IDLE_RENEWAL_MS,
+  leave,
+  type PublicKey,
+  renew,
+  type TrustedSite,
+} from '../../shared/internal/renewal.js';
 import type { KeyRegistration } from '../../shared/internal/writes.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';

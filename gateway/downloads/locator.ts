@@ -24,7 +24,11 @@ function asksFor({ repository, selector }: Question, { artifact }: NonNullable<T
 
 /** Whether control could not be asked. One whose database is behind has answered, and a site's key is no outage. */
 export function isOutage(error: unknown): boolean {
-  return error instanceof SluiceError && error.code === 'unavailable' && !['database_behind', 'site_refused'].includes(error.reason);
+  return (
+    error instanceof SluiceError &&
+    error.code === 'unavailable' &&
+    !['database_behind', 'site_refused'].includes(error.reason)
+  );
 }
 
 /** Control is asked whenever it can be. Only in an outage does a token speak for itself. */
@@ -33,7 +37,10 @@ export class TokenLocator {
 
   constructor(private readonly trust: TokenTrust) {}
 
-  async locate<Answer>(question: Question, ask: (owner: string | undefined) => Promise<Answer>): Promise<Answer | Located> {
+  async locate<Answer>(
+    question: Question,
+    ask: (owner: string | undefined) => Promise<Answer>,
+  ): Promise<Answer | Located> {
     // A token whose signing key is newer than our last renewal is left to control.
     const claims = await this.#verifier.verify(question.credential, this.trust.publicKeys);
     if (claims) requireUnexpired(claims);
@@ -42,7 +49,9 @@ export class TokenLocator {
         ? { ...claims.download, pass: claims.pass }
         : undefined;
     try {
-      return (this.trust.isCutOff ? vouched() : undefined) ?? (await ask(claims && principalOwner(claims.pass.principal)));
+      return (
+        (this.trust.isCutOff ? vouched() : undefined) ?? (await ask(claims && principalOwner(claims.pass.principal)))
+      );
     } catch (error) {
       const located = isOutage(error) ? vouched() : undefined;
       if (located) return located;

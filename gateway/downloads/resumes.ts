@@ -4,11 +4,7 @@ import { LRUCache } from 'lru-cache';
 import { SluiceError } from '../../shared/errors.js';
 import type { Answer } from '../../shared/internal/call.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
-import {
-  type DownloadStep,
-  type NamedDownload,
-  UNCERTAIN_TAIL_BYTES,
-} from '../../shared/internal/resumes.js';
+import { type DownloadStep, type NamedDownload, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
 import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';

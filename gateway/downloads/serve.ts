@@ -72,7 +72,12 @@ async function waitForRecheck(exchange: Exchange, recheck: Promise<void>): Promi
 }
 
 /** Opens the artifact's blob, for reading up to `end`. */
-export function openLocated({ open }: DownloadParts, exchange: Exchange, { blob, pass }: Located, end: number): CheckedBlob {
+export function openLocated(
+  { open }: DownloadParts,
+  exchange: Exchange,
+  { blob, pass }: Located,
+  end: number,
+): CheckedBlob {
   const waitFor = (recheck: Promise<void>): Promise<void> => waitForRecheck(exchange, recheck);
   return open(blob, { principalId: pass.principalId, end, waitFor });
 }

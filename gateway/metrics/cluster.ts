@@ -29,12 +29,36 @@ function siteMetrics(sites: Figures['sites']): (Gauge | Counter)[] {
     return metric;
   }
   return [
-    gauge('sluice_site_up', "Whether a site's gateway is reporting.", sites.map(({ name, isUp }) => [{ site: name }, Number(isUp)])),
-    gauge('sluice_site_problem', 'Whether a site has trouble with its cache or a prefetch.', series(({ problem }) => Number(problem !== null))),
-    gauge('sluice_site_lag_seconds', 'How long the oldest artifact that a site has yet to prefetch has waited.', series(({ lagSeconds }) => lagSeconds)),
-    gauge('sluice_site_pending_bytes', 'What a site has yet to prefetch.', series(({ pendingBytes }) => pendingBytes)),
-    gauge('sluice_site_cached_bytes', "The room that is taken in a site's cache.", series(({ cachedBytes }) => cachedBytes)),
-    gauge('sluice_site_cache_size_bytes', "The size of a site's cache.", series(({ cacheSize }) => cacheSize)),
+    gauge(
+      'sluice_site_up',
+      "Whether a site's gateway is reporting.",
+      sites.map(({ name, isUp }) => [{ site: name }, Number(isUp)]),
+    ),
+    gauge(
+      'sluice_site_problem',
+      'Whether a site has trouble with its cache or a prefetch.',
+      series(({ problem }) => Number(problem !== null)),
+    ),
+    gauge(
+      'sluice_site_lag_seconds',
+      'How long the oldest artifact that a site has yet to prefetch has waited.',
+      series(({ lagSeconds }) => lagSeconds),
+    ),
+    gauge(
+      'sluice_site_pending_bytes',
+      'What a site has yet to prefetch.',
+      series(({ pendingBytes }) => pendingBytes),
+    ),
+    gauge(
+      'sluice_site_cached_bytes',
+      "The room that is taken in a site's cache.",
+      series(({ cachedBytes }) => cachedBytes),
+    ),
+    gauge(
+      'sluice_site_cache_size_bytes',
+      "The size of a site's cache.",
+      series(({ cacheSize }) => cacheSize),
+    ),
     counter('sluice_site_hits_total', 'Downloads at a site that needed no fetch of their own.', 'hits'),
     counter('sluice_site_misses_total', 'Downloads at a site that began a fetch.', 'misses'),
     counter('sluice_site_served_bytes_total', "Objects' bytes that a site has sent to its clients.", 'servedBytes'),

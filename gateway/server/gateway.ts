@@ -109,7 +109,10 @@ export class Gateway implements Service {
     this.indexes = new IndexBuilder({ store, storeWatch, cache, workers, log }, this.verifier);
     this.incrementalHashes = new IncrementalHashes(store, this.workers);
     this.admission = new Admission(control, this.id, log);
-    this.guards = new Guards((batch) => control.post(checkCredentials, batch, CHECK_DEADLINE_MS), settings.trustedProxies);
+    this.guards = new Guards(
+      (batch) => control.post(checkCredentials, batch, CHECK_DEADLINE_MS),
+      settings.trustedProxies,
+    );
     const { shaper } = this;
     const openStreams = (): readonly Stream[] => this.streams.open;
     this.metrics = new Metrics(this.id, { storeWatch, unproven: this.guards.unproven, shaper, openStreams });

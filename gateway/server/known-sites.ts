@@ -27,10 +27,14 @@ interface Index {
 function indexOf(sites: readonly TrustedSite[]): Index {
   const bits = (network: string): number => Number(network.split('/')[1] ?? 128);
   const bound = sites
-    .flatMap(({ url, networks: all, keys }) => (url === null || keys.length === 0 ? [] : all.map((text) => ({ text, url }))))
+    .flatMap(({ url, networks: all, keys }) =>
+      url === null || keys.length === 0 ? [] : all.map((text) => ({ text, url })),
+    )
     .sort((a, b) => bits(b.text) - bits(a.text))
     .map(({ text, url }) => ({ network: networks(text), url }));
-  const byHash = new Map(sites.flatMap(({ name, keys }) => keys.map((key) => [key.hash, { name, expiresAt: key.expiresAt }])));
+  const byHash = new Map(
+    sites.flatMap(({ name, keys }) => keys.map((key) => [key.hash, { name, expiresAt: key.expiresAt }])),
+  );
   const urls = new LRUCache<string, string>({
     maxSize: REMEMBERED_ADDRESSES,
     sizeCalculation: () => 1,
@@ -81,7 +85,9 @@ export class KnownSites {
 
   async #believe(exchange: Exchange, key: string): Promise<void> {
     const name = await this.nameOf(key);
-    const [address = '', origin = '', requestId] = [VIA_SITE.address, VIA_SITE.origin, VIA_SITE.requestId].map((header) => exchange.header(header));
+    const [address = '', origin = '', requestId] = [VIA_SITE.address, VIA_SITE.origin, VIA_SITE.requestId].map(
+      (header) => exchange.header(header),
+    );
     exchange.site = { name, origin: URL.parse(origin)?.origin };
     if (isIP(address)) exchange.address = address;
     exchange.requestId = Id.safeParse(requestId).data ?? exchange.requestId;

@@ -45,7 +45,12 @@ export function inputReader<O extends Routable>(
 
 export function bytes<Parts extends Pick<DownloadParts, 'publicTurns'>, O extends ByteOperation>(
   operation: O,
-  serve: (parts: Parts, exchange: Exchange, params: z.output<O['params']>, query: z.output<O['query']>) => Promise<void>,
+  serve: (
+    parts: Parts,
+    exchange: Exchange,
+    params: z.output<O['params']>,
+    query: z.output<O['query']>,
+  ) => Promise<void>,
 ): Route<Parts> {
   const readInput = inputReader(operation);
   return {
@@ -86,7 +91,10 @@ export const LIVENESS: Route<unknown> = {
 };
 
 /** Names the exchange's operation after the route that it finds. */
-export function findRoute<Parts>(routes: readonly Route<Parts>[], exchange: Exchange): [Route<Parts>, RegExpExecArray] | undefined {
+export function findRoute<Parts>(
+  routes: readonly Route<Parts>[],
+  exchange: Exchange,
+): [Route<Parts>, RegExpExecArray] | undefined {
   const method = exchange.req.method === 'HEAD' ? 'GET' : exchange.req.method;
   for (const route of routes) {
     const match = route.method === method && route.pattern.exec(exchange.path);
@@ -99,6 +107,8 @@ export function findRoute<Parts>(routes: readonly Route<Parts>[], exchange: Exch
 
 /** For a request that has found no route. */
 export function refuseOtherMethod<Parts>(routes: readonly Route<Parts>[], { path }: Exchange): void {
-  const allowed = routes.filter(({ pattern }) => pattern.test(path)).map(({ method }) => (method === 'GET' ? 'GET, HEAD' : method));
+  const allowed = routes
+    .filter(({ pattern }) => pattern.test(path))
+    .map(({ method }) => (method === 'GET' ? 'GET, HEAD' : method));
   if (allowed.length > 0) throw methodNotAllowed(allowed);
 }

@@ -4,7 +4,17 @@ import { SluiceError } from '../../shared/errors.js';
 import { parseInput } from '../../shared/input.js';
 import type { Answer } from '../../shared/internal/call.js';
 import { Question } from '../../shared/internal/lookup.js';
-import { handedOn, siteBlocks, type SiteCall, siteCheck, siteHeartbeat, siteKeys, siteLookup, sitePrincipal, siteWanted } from '../../shared/internal/sites.js';
+import {
+  handedOn,
+  siteBlocks,
+  type SiteCall,
+  siteCheck,
+  siteHeartbeat,
+  siteKeys,
+  siteLookup,
+  sitePrincipal,
+  siteWanted,
+} from '../../shared/internal/sites.js';
 import { MiB } from '../../shared/limits.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import { sealOf } from '../../shared/node/seals.js';
@@ -33,7 +43,9 @@ async function readJson(gateway: Gateway, exchange: Exchange): Promise<unknown> 
   const chunks: Buffer[] = [];
   await readBody(exchange, gateway.settings, (chunk) => {
     chunks.push(chunk);
-    return exchange.received > MAX_CALL_BYTES ? Promise.reject(new SluiceError('too_large', 'The call is too large.')) : undefined;
+    return exchange.received > MAX_CALL_BYTES
+      ? Promise.reject(new SluiceError('too_large', 'The call is too large.'))
+      : undefined;
   });
   try {
     return JSON.parse(Buffer.concat(chunks).toString());
@@ -64,10 +76,15 @@ function siteRoute<C extends SiteCall>(
 
 function toControl(call: SiteCall): Route<Gateway> {
   const target = { path: handedOn(call).path, response: z.unknown() };
-  return siteRoute(call, ({ control }, request, { key }) => control.post(target, JSON.stringify({ siteKey: key, request }), CONTROL_DEADLINE_MS));
+  return siteRoute(call, ({ control }, request, { key }) =>
+    control.post(target, JSON.stringify({ siteKey: key, request }), CONTROL_DEADLINE_MS),
+  );
 }
 
-function answerEach<Item, Value>(items: readonly Item[], work: (item: Item) => Promise<Value>): Promise<Answer<Value>[]> {
+function answerEach<Item, Value>(
+  items: readonly Item[],
+  work: (item: Item) => Promise<Value>,
+): Promise<Answer<Value>[]> {
   return Promise.all(
     items.map((item) =>
       work(item).then(
@@ -87,7 +104,8 @@ async function pageOfIndex(
   const { blob, pass } = await locator.locate(question, JSON.stringify(question), owner);
   const start = page * INDEX_PAGE_BYTES;
   const length = Math.min(INDEX_PAGE_BYTES, blocksIn(blob.size) * CHECKSUM_BYTES - start);
-  if (length <= 0 || !needsBlockIndex(blob.size)) throw new SluiceError('invalid_request', 'The block index has no such page.');
+  if (length <= 0 || !needsBlockIndex(blob.size))
+    throw new SluiceError('invalid_request', 'The block index has no such page.');
   let checksums = await store.readSidecar(blob.id, 'blocks', start, length);
   if (checksums.length < length) {
     await verifier.recheck(blob, pass.principalId);

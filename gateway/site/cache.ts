@@ -79,7 +79,10 @@ export class Cache {
     private readonly givenSize: number | undefined,
     private readonly log: Logger,
   ) {
-    this.store = new LocalStore({ address: { kind: 'local', directory, name: directory }, installationId: '' }, directory);
+    this.store = new LocalStore(
+      { address: { kind: 'local', directory, name: directory }, installationId: '' },
+      directory,
+    );
   }
 
   pathOf({ key }: Pick<Entry, 'key'>, suffix = ''): string {
@@ -130,7 +133,8 @@ export class Cache {
   baseFor({ lineage, size }: Facts): Entry | undefined {
     if (size < LEAST_DELTA_BYTES) return undefined;
     let base: Entry | undefined;
-    for (const entry of this.#entries.values()) if (entry.lineage === lineage && entry.isWhole && entry.size >= LEAST_DELTA_BYTES) base = entry;
+    for (const entry of this.#entries.values())
+      if (entry.lineage === lineage && entry.isWhole && entry.size >= LEAST_DELTA_BYTES) base = entry;
     return base;
   }
 
@@ -222,14 +226,19 @@ export class Cache {
     await mkdir(this.directory, { recursive: true, mode: 0o700 });
     const names = (await readdir(this.directory)).filter((name) => name !== 'lost+found');
     if (names.length > 0 && !names.includes(MARK_FILE))
-      throw new SettingsError(`${this.directory} is not empty, and is no cache of a site. Give --cache a folder of its own.`);
+      throw new SettingsError(
+        `${this.directory} is not empty, and is no cache of a site. Give --cache a folder of its own.`,
+      );
     await this.#claim();
   }
 
   async #claim(): Promise<void> {
     // It is empty, so that it fits on a disk that is full.
     await writeFile(join(this.directory, MARK_FILE), '');
-    this.#lock = await lockFolder(join(this.directory, 'lock'), (holder) => new SettingsError(`${holder} uses the cache ${this.directory}.`));
+    this.#lock = await lockFolder(
+      join(this.directory, 'lock'),
+      (holder) => new SettingsError(`${holder} uses the cache ${this.directory}.`),
+    );
     await this.store.prepare();
   }
 
@@ -252,9 +261,17 @@ export class Cache {
       if (!saved) continue;
       const [{ mtimeMs }, { size, blocks }] = await Promise.all([stat(`${path}.json`), stat(path)]);
       if (size !== saved.size) continue;
-      found.push({ ...saved, key, storedBytes: Math.min(size, 512 * blocks), usedAt: mtimeMs, users: 0, isDropped: false });
+      found.push({
+        ...saved,
+        key,
+        storedBytes: Math.min(size, 512 * blocks),
+        usedAt: mtimeMs,
+        users: 0,
+        isDropped: false,
+      });
       kept.add(key);
     }
-    for (const name of names) if (!kept.has(name.replace(/\.\w+$/, ''))) await rm(join(folder, name), { recursive: true });
+    for (const name of names)
+      if (!kept.has(name.replace(/\.\w+$/, ''))) await rm(join(folder, name), { recursive: true });
   }
 }

@@ -88,18 +88,25 @@ export class SiteDownload implements Reader {
     this.#entry = null;
   }
 
-  readonly open = (_: unknown, { principalId, end = this.source.size, waitFor = (work) => work }: OpenOptions): CheckedBlob => {
+  readonly open = (
+    _: unknown,
+    { principalId, end = this.source.size, waitFor = (work) => work }: OpenOptions,
+  ): CheckedBlob => {
     const verifier = { recheck: () => Promise.reject(damaged("the site's copy does not match its index")) };
     const credential = this.#isForSite ? undefined : this.exchange.credential;
-    const connect = (signal: AbortSignal): RemoteBlob => new RemoteBlob(this.parts, this.source, () => this.user, signal, credential);
+    const connect = (signal: AbortSignal): RemoteBlob =>
+      new RemoteBlob(this.parts, this.source, () => this.user, signal, credential);
     const through = new StreamedBlob(connect, { size: this.source.size, end }, waitFor, () => this.#patienceMs);
     let cached: { entry: Entry; blob: CheckedBlob } | undefined;
 
     /** Gives nothing unless the entry is whole and sound. */
-    const fromCache = async <Value>(read: (blob: CheckedBlob) => Promise<Value> | undefined): Promise<Value | undefined> => {
+    const fromCache = async <Value>(
+      read: (blob: CheckedBlob) => Promise<Value> | undefined,
+    ): Promise<Value | undefined> => {
       const entry = this.whole;
       if (!entry) return undefined;
-      if (cached?.entry !== entry) cached = { entry, blob: openBlob({ ...this.parts.reading, verifier }, blobOf(entry), { principalId, end }) };
+      if (cached?.entry !== entry)
+        cached = { entry, blob: openBlob({ ...this.parts.reading, verifier }, blobOf(entry), { principalId, end }) };
       try {
         return await read(cached.blob);
       } catch (error) {
@@ -159,7 +166,8 @@ export class SiteDownload implements Reader {
   /** The kernel queues a file's own pages, so a response is cut if its file has changed since it began to send from it. */
   async #replace(entry: Entry): Promise<void> {
     const { blobs, log } = this.parts;
-    if (!entry.isDropped) log.warn({ artifactId: this.source.id }, 'a cached file is damaged or gone, and is fetched again');
+    if (!entry.isDropped)
+      log.warn({ artifactId: this.source.id }, 'a cached file is damaged or gone, and is fetched again');
     blobs.drop(entry);
     const reader = blobs.store.read([{ key: entry.key, size: entry.size, start: 0 }]);
     const extent = await reader.extentAt?.(0).catch(() => undefined);
@@ -185,7 +193,8 @@ export class SiteDownload implements Reader {
       await wait(fill.waitFor(this, range));
     } catch (error) {
       // The artifact that it was filled from may be gone, while this one is not.
-      const isOthers = fill.hasEnded && error instanceof SluiceError && error.status < 500 && fill.source.id !== this.source.id;
+      const isOthers =
+        fill.hasEnded && error instanceof SluiceError && error.status < 500 && fill.source.id !== this.source.id;
       if (!(error instanceof CacheFailure) && !isOthers) throw error;
       await fill.done.catch(() => undefined);
       this.#reopen();

@@ -1,28 +1,43 @@
 // A fill brings one entry of the cache to its whole. Its pass fetches the missing blocks in order, as a delta where it
 // has a base. A reader that is far ahead of that gets a run of its own, into the same file.
+import { createHash } from 'node:crypto';
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { damaged, SluiceError } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { assemble } from '../../shared/node/delta/assemble.js';
 import { Base } from '../../shared/node/delta/base.js';
+import { MAX_SECTION_BYTES } from '../../shared/node/delta/chunk-index.js';
 import type { FairQueue } from '../../shared/node/fair-queue.js';
-import { blocksIn, CHECKSUM_BYTES, checksumsOf, INDEX_BLOCK_BYTES, needsBlockIndex } from '../../shared/node/store/block-index.js';
+import {
+  blocksIn,
+  CHECKSUM_BYTES,
+  checksumsOf,
+  INDEX_BLOCK_BYTES,
+  needsBlockIndex,
+} from '../../shared/node/store/block-index.js';
 import { PagedSidecar, writePagedSidecar } from '../../shared/node/store/paged-sidecar.js';
 import type { ByteRange } from '../downloads/range.js';
-import type { Workers } from '../workers/workers.js';
 import { blobOf, type Cache, type Entry } from './cache.js';
 import { type LinkUser, PREFETCH } from './link.js';
-import { coveringBlocks, isPassing, pauseAfter, RemoteBlob, type RemoteParts, type Source, takeTurn } from './remote-blob.js';
+import {
+  coveringBlocks,
+  isPassing,
+  pauseAfter,
+  RemoteBlob,
+  type RemoteParts,
+  type Source,
+  takeTurn,
+} from './remote-blob.js';
 
 /** A reader waits for a run that is this close behind it, or that will have got there within this time. */
 const NEAR = { bytes: 4 * MiB, seconds: 5 };
 /** Readers wait so long for a delta to begin, since its base must be read first. */
 const DELTA_START_MS = 20_000;
 const WAKE_MS = 1000;
+const HASHED_AT_ONCE = 4 * INDEX_BLOCK_BYTES;
 
 export interface FillParts extends RemoteParts {
   cache: Cache;
-  workers: Workers;
   /** For a delta, which keeps its index and its base's chunks in memory. */
   deltas: FairQueue<string>;
 }
@@ -67,6 +82,8 @@ export class Fill {
   readonly #ending = new AbortController();
   readonly #checksums: Buffer;
   readonly #files: Promise<{ data: FileHandle; blocks: FileHandle }>;
+  readonly #hash = createHash('sha256');
+  #hashedBytes = 0;
   #waiters: (() => void)[] = [];
   #chunkIndex: Promise<boolean> | undefined;
 
@@ -117,7 +134,9 @@ export class Fill {
     const position = first * INDEX_BLOCK_BYTES;
     const bytes = buffer.subarray(0, Math.min(last * INDEX_BLOCK_BYTES, this.entry.size) - position);
     await onDisk(data.read(bytes, 0, bytes.length, position));
-    return this.#forgetWrong(first, checksumsOf(this.entry.key, position, bytes)) ? undefined : bytes.subarray(start - position, end - position);
+    return this.#forgetWrong(first, checksumsOf(this.entry.key, position, bytes))
+      ? undefined
+      : bytes.subarray(start - position, end - position);
   }
 
   /** Sees to it that these bytes are on their way, and resolves when something has happened. Throws why it has ended. */
@@ -128,7 +147,9 @@ export class Fill {
     if (this.#has(Math.floor(range.start / INDEX_BLOCK_BYTES))) return;
     if (![...this.#runs].some((run) => this.#willReach(run, start))) {
       const gapEnd = this.#nextBlock(block, true) * INDEX_BLOCK_BYTES;
-      void this.#runAhead(this.#addRun(reader, { start, end: needsBlockIndex(this.entry.size) ? Math.min(end, gapEnd) : end }));
+      void this.#runAhead(
+        this.#addRun(reader, { start, end: needsBlockIndex(this.entry.size) ? Math.min(end, gapEnd) : end }),
+      );
     }
     await new Promise<void>((resolve) => this.#waiters.push(resolve));
   }
@@ -172,7 +193,8 @@ export class Fill {
     const expected = this.#checksums.subarray(first * CHECKSUM_BYTES, first * CHECKSUM_BYTES + found.length);
     if (expected.equals(found)) return false;
     for (let at = 0; at < found.length; at += CHECKSUM_BYTES)
-      if (expected.compare(found, at, at + CHECKSUM_BYTES, at, at + CHECKSUM_BYTES) !== 0) expected.fill(0, at, at + CHECKSUM_BYTES);
+      if (expected.compare(found, at, at + CHECKSUM_BYTES, at, at + CHECKSUM_BYTES) !== 0)
+        expected.fill(0, at, at + CHECKSUM_BYTES);
     return true;
   }
 
@@ -191,7 +213,15 @@ export class Fill {
 
   #addRun(reader: Reader | undefined, { start, end }: ByteRange): Run {
     const expectedUntil = !reader && this.base ? performance.now() + DELTA_START_MS : 0;
-    const run = { reader, position: start, end, from: undefined, expectedUntil, attempt: new AbortController(), isBackground: false };
+    const run = {
+      reader,
+      position: start,
+      end,
+      from: undefined,
+      expectedUntil,
+      attempt: new AbortController(),
+      isBackground: false,
+    };
     this.#runs.add(run);
     return run;
   }
@@ -203,7 +233,8 @@ export class Fill {
 
   async #openFiles(): Promise<{ data: FileHandle; blocks: FileHandle }> {
     const { cache } = this.parts;
-    const openFile = (suffix: string): Promise<FileHandle> => open(cache.pathOf(this.entry, suffix), constants.O_RDWR | constants.O_CREAT, 0o600);
+    const openFile = (suffix: string): Promise<FileHandle> =>
+      open(cache.pathOf(this.entry, suffix), constants.O_RDWR | constants.O_CREAT, 0o600);
     await cache.save(this.entry);
     const data = await openFile('');
     try {
@@ -224,9 +255,12 @@ export class Fill {
     try {
       await this.#files;
       do {
-        for (let block; (block = this.#nextBlock(0, false)) < blocksIn(this.entry.size); ) {
+        for (let block; (block = this.#nextBlock(0, false)) < blocksIn(this.entry.size);) {
           this.#ending.signal.throwIfAborted();
-          const gap = { start: block * INDEX_BLOCK_BYTES, end: this.base ? Infinity : this.#nextBlock(block, true) * INDEX_BLOCK_BYTES };
+          const gap = {
+            start: block * INDEX_BLOCK_BYTES,
+            end: this.base ? Infinity : this.#nextBlock(block, true) * INDEX_BLOCK_BYTES,
+          };
           const range = coveringBlocks(gap, this.entry.size);
           for (const run of this.#runs) if (run === pass || run.position === range.start) this.#endRun(run);
           await this.#run((pass = this.#addRun(undefined, range)));
@@ -241,38 +275,48 @@ export class Fill {
     }
   }
 
+  /** A thread of its own would cost 20 MiB. */
+  #addToHash(position: number, bytes: Buffer): void {
+    if (position > this.#hashedBytes || position + bytes.length <= this.#hashedBytes) return;
+    this.#hash.update(bytes.subarray(this.#hashedBytes - position));
+    this.#hashedBytes = position + bytes.length;
+  }
+
   #letGoOfBase(): void {
     if (this.base) this.parts.cache.release(this.base);
     this.base = undefined;
   }
 
-  /** Reads the file back, and says whether it is whole. */
+  /** Hashes what did not come in order, and says whether the entry is whole. */
   async #finish(): Promise<boolean> {
     const { entry, parts } = this;
     const { data, blocks } = await this.#files;
-    const segments = [{ key: entry.key, size: entry.size, start: 0 }];
-    if (needsBlockIndex(entry.size)) {
-      const { signal } = this.#ending;
-      const hashing = onDisk(parts.workers.hash(segments, { principalId: 0, unshaped: true, signal }));
-      const { sha256, blockIndex } = await hashing.finally(() => signal.throwIfAborted());
-      if (this.#forgetWrong(0, blockIndex)) return false;
-      if (sha256 !== entry.sha256) throw damaged("they match the main site's block index, and not their SHA-256");
-      await onDisk(Promise.all([data.datasync(), blocks.datasync()]));
+    for (let buffer; this.#hashedBytes < entry.size;) {
+      const start = this.#hashedBytes;
+      const bytes = await this.read((buffer ??= Buffer.allocUnsafeSlow(HASHED_AT_ONCE)), { start, end: entry.size });
+      this.#ending.signal.throwIfAborted();
+      if (!bytes) return false;
+      this.#addToHash(start, bytes);
     }
+    if (this.#hash.digest('hex') !== entry.sha256)
+      throw damaged("they match the main site's block index, and not their SHA-256");
+    if (needsBlockIndex(entry.size)) await onDisk(Promise.all([data.datasync(), blocks.datasync()]));
     await onDisk(parts.cache.save({ ...entry, isWhole: true }));
     return (entry.isWhole = true);
   }
 
   /** What ends it for good ends the fill, so that its reader hears of it. */
   async #runAhead(run: Run): Promise<void> {
-    await this.#run(run).catch((error: unknown) => this.stop(error instanceof Error ? error : new Error(String(error))));
+    await this.#run(run).catch((error: unknown) =>
+      this.stop(error instanceof Error ? error : new Error(String(error))),
+    );
     this.#endRun(run);
     this.#wake();
   }
 
   /** Goes on through cuts and wrong bytes, until it has got to its end or to a block that another run has fetched. */
   async #run(run: Run): Promise<void> {
-    for (let failures = 0; this.#runs.has(run); ) {
+    for (let failures = 0; this.#runs.has(run);) {
       const { signal } = (run.attempt = new AbortController());
       const userOf = (): LinkUser => run.reader?.user ?? this.#user;
       const start = run.position;
@@ -302,7 +346,12 @@ export class Fill {
     try {
       const index = (await this.storeChunkIndex()) ? await this.#readChunkIndex() : undefined;
       base = index && (await Base.scan(cache.pathOf({ key }), index, this.entry.size, { signal }));
-      if (index && base) await this.#store(run, remote.blocks({ start: run.position, end: run.end }, bytesOf(assemble(index, base, run.position, remote.ranges))), true);
+      if (index && base)
+        await this.#store(
+          run,
+          remote.blocks({ start: run.position, end: run.end }, assembled(index, base, run.position, remote)),
+          true,
+        );
       this.#letGoOfBase();
     } finally {
       endTurn();
@@ -314,7 +363,8 @@ export class Fill {
     try {
       const index = await PagedSidecar.open(this.parts.cache.store, blobOf(this.entry), 'chunks');
       const pages: Buffer[] = [];
-      for (let position = 0; position < index.length; position += pages.at(-1)?.length ?? 0) pages.push(await index.bytesFrom(position));
+      for (let position = 0; position < index.length; position += pages.at(-1)?.length ?? 0)
+        pages.push(await index.bytesFrom(position));
       return Buffer.concat(pages);
     } catch {
       return undefined;
@@ -330,8 +380,10 @@ export class Fill {
       if (wasPresent && !passesOverPresent && needsBlockIndex(this.entry.size)) return;
       const checksums = checksumsOf(this.entry.key, run.position, bytes);
       await onDisk(writeAt(data, bytes, run.position).then(() => writeAt(blocks, checksums, block * CHECKSUM_BYTES)));
+      this.#addToHash(run.position, bytes);
       checksums.copy(this.#checksums, block * CHECKSUM_BYTES);
-      if (!wasPresent) this.parts.cache.noteStored(this.entry, Math.min(bytes.length, this.entry.size - this.entry.storedBytes));
+      if (!wasPresent)
+        this.parts.cache.noteStored(this.entry, Math.min(bytes.length, this.entry.size - this.entry.storedBytes));
       this.movedAt = performance.now();
       if (!run.from) {
         run.from = { position: run.position, at: this.movedAt };
@@ -344,10 +396,14 @@ export class Fill {
   }
 }
 
-async function* bytesOf(sections: AsyncIterable<{ bytes: Buffer }>): AsyncGenerator<Buffer, void> {
-  for await (const { bytes } of sections) yield bytes;
+/** All sections go through one buffer. With one each, the garbage reached 30 MiB. */
+async function* assembled(index: Buffer, base: Base, offset: number, remote: RemoteBlob): AsyncGenerator<Buffer, void> {
+  const buffer = Buffer.allocUnsafeSlow(MAX_SECTION_BYTES);
+  for await (const { bytes } of assemble(index, base, offset, remote.ranges, (length) => buffer.subarray(0, length)))
+    yield bytes;
 }
 
 async function writeAt(file: FileHandle, bytes: Buffer, position: number): Promise<void> {
-  for (let done = 0; done < bytes.length; ) done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
+  for (let done = 0; done < bytes.length;)
+    done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
 }

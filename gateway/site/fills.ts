@@ -15,7 +15,8 @@ const TROUBLE_SHOWN_MS = 60_000;
 /** Files whose paths differ only in their numbers count as versions of one. */
 export function factsOf(artifact: Artifact): Facts {
   const { repository, id, sha256 } = artifact;
-  const name = artifact.kind === 'package' ? `:${packageKey(artifact)}` : `/${artifact.path.replace(/[\da-f]*\d[\da-f]*/g, '#')}`;
+  const name =
+    artifact.kind === 'package' ? `:${packageKey(artifact)}` : `/${artifact.path.replace(/[\da-f]*\d[\da-f]*/g, '#')}`;
   return { repository, id, sha256, size: Number(artifact.size), lineage: repository + name };
 }
 
@@ -72,7 +73,8 @@ export class Fills {
 
   /** Ends the fills whose files have been deleted. */
   stopDropped(): void {
-    for (const [entry, { fill }] of this.#running) if (entry.isDropped) fill.stop(new CacheFailure('The cache was deleted'));
+    for (const [entry, { fill }] of this.#running)
+      if (entry.isDropped) fill.stop(new CacheFailure('The cache was deleted'));
   }
 
   #mayBegin(user: LinkUser): boolean {
@@ -94,7 +96,10 @@ export class Fills {
         const cause = error instanceof CacheFailure ? error.cause : error;
         this.log.warn({ artifactId: fill.source.id, cause: messageOf(cause) }, 'a fill has failed');
         if (error instanceof CacheFailure)
-          this.#failure = { problem: `The cache cannot use its disk (${codeOf(cause) ?? 'error'}).`, at: performance.now() };
+          this.#failure = {
+            problem: `The cache cannot use its disk (${codeOf(cause) ?? 'error'}).`,
+            at: performance.now(),
+          };
         // With a new key the site can go on where it was.
         if (!(error instanceof SluiceError && error.reason === 'site_refused')) this.parts.cache.drop(entry);
       },

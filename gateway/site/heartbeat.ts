@@ -127,7 +127,8 @@ export class SiteHeartbeat {
     for (const proof of completed) this.#completed.delete(proof);
     for (const id of downloaded) this.#downloaded.delete(id);
     for (const { index, failure } of reply.stop)
-      for (const stream of groups[index]?.streams ?? []) if (!stream.exchange.res.writableEnded) stream.interrupt(SluiceError.fromFailure(failure));
+      for (const stream of groups[index]?.streams ?? [])
+        if (!stream.exchange.res.writableEnded) stream.interrupt(SluiceError.fromFailure(failure));
     onReply(reply);
   }
 }

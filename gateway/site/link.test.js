@@ -16,7 +16,9 @@ async function partsOf(link, source, users, total) {
       moved[index] += length;
     }
   }
-  await Promise.all(users.flatMap(([each, connections], index) => Array.from({ length: connections }, () => read(each, index))));
+  await Promise.all(
+    users.flatMap(([each, connections], index) => Array.from({ length: connections }, () => read(each, index))),
+  );
   return moved.map((bytes) => bytes / sum());
 }
 
@@ -25,14 +27,22 @@ async function* plenty() {
 }
 
 function near(t, parts, expected) {
-  t.ok(parts.every((part, index) => Math.abs(part - expected[index]) < 0.08), `${parts.map((part) => part.toFixed(2))} is about ${expected}`);
+  t.ok(
+    parts.every((part, index) => Math.abs(part - expected[index]) < 0.08),
+    `${parts.map((part) => part.toFixed(2))} is about ${expected}`,
+  );
 }
 
 t.test('a cap holds, and is shared by classes and weights, whatever the connections', async (t) => {
   const link = new Link();
   const startedAt = performance.now();
   link.setCap(8 * MiB);
-  const users = [[user('a'), 8], [user('b', 3), 1], [user('c', 1, 'deploy', 1), 1], [PREFETCH, 4]];
+  const users = [
+    [user('a'), 8],
+    [user('b', 3), 1],
+    [user('c', 1, 'deploy', 1), 1],
+    [PREFETCH, 4],
+  ];
   near(t, await partsOf(link, plenty, users, 16 * MiB), [0.125, 0.375, 0.5, 0]);
   t.ok(performance.now() - startedAt > 1900);
   near(t, await partsOf(link, plenty, [[PREFETCH, 1]], MiB), [1]);
@@ -46,5 +56,18 @@ t.test('with no cap, a full link is shared between users and not between connect
   async function* scarce() {
     for (;;) yield await new Promise((resolve) => waiting.push(resolve));
   }
-  near(t, await partsOf(new Link(), scarce, [[user('a'), 8], [user('b'), 1], [PREFETCH, 4]], 12 * MiB), [0.5, 0.5, 0]);
+  near(
+    t,
+    await partsOf(
+      new Link(),
+      scarce,
+      [
+        [user('a'), 8],
+        [user('b'), 1],
+        [PREFETCH, 4],
+      ],
+      12 * MiB,
+    ),
+    [0.5, 0.5, 0],
+  );
 });

@@ -53,7 +53,11 @@ export class Link {
    * Gives the chunks of `source` as their user's turns come. With no cap, a user that waits for the network holds back
    * those that are ahead of it. That is right only if the link alone keeps it waiting, which `isLinkBound` says.
    */
-  async *carry(source: AsyncIterable<Buffer>, userOf: () => LinkUser, isLinkBound = false): AsyncGenerator<Buffer, void> {
+  async *carry(
+    source: AsyncIterable<Buffer>,
+    userOf: () => LinkUser,
+    isLinkBound = false,
+  ): AsyncGenerator<Buffer, void> {
     const read = { since: 0 };
     let account: Account | undefined;
     const beginRead = (): void => {
@@ -81,7 +85,14 @@ export class Link {
   }
 
   #accountOf(user: LinkUser, now: number): Account {
-    const account = this.#accounts.get(user.key) ?? { user, turn: 0, activeAt: now, waiters: [], reading: new Set(), hungryUntil: 0 };
+    const account = this.#accounts.get(user.key) ?? {
+      user,
+      turn: 0,
+      activeAt: now,
+      waiters: [],
+      reading: new Set(),
+      hungryUntil: 0,
+    };
     this.#accounts.set(user.key, account);
     account.user = user;
     account.activeAt = now;
@@ -116,12 +127,17 @@ export class Link {
     for (const [key, { waiters, reading, activeAt }] of this.#accounts)
       if (waiters.length + reading.size === 0 && now - activeAt > FORGET_AFTER_MS) this.#accounts.delete(key);
     const demand = [...this.#accounts.values()].filter(({ user }) => user !== PREFETCH);
-    for (let account, waiter; (account = this.#next(demand, now)) && (waiter = account.waiters.shift()); ) {
+    for (let account, waiter; (account = this.#next(demand, now)) && (waiter = account.waiters.shift());) {
       this.#bucket.spend(waiter.bytes, now);
       account.activeAt = now;
       if (account.user !== PREFETCH) {
         this.#clock = Math.max(this.#clock, account.turn);
-        account.turn += waiter.bytes / this.#shareOf(account.user, demand.map(({ user }) => user));
+        account.turn +=
+          waiter.bytes /
+          this.#shareOf(
+            account.user,
+            demand.map(({ user }) => user),
+          );
       }
       waiter.go();
     }

@@ -40,7 +40,10 @@ export class SiteLocator {
         lane.sentAt = performance.now();
         return this.#send(batch).finally(() => (lane.sentAt = -Infinity));
       };
-      const lane: Lane = { batcher: new Batcher(send, { ownerOf: ({ credential }) => ownerOf(credential) }), sentAt: -Infinity };
+      const lane: Lane = {
+        batcher: new Batcher(send, { ownerOf: ({ credential }) => ownerOf(credential) }),
+        sentAt: -Infinity,
+      };
       return lane;
     });
   }
@@ -75,6 +78,8 @@ export class SiteLocator {
   #ask(question: Question, key: string, owner?: string): Promise<SiteLocated> {
     const { outage } = this.standing;
     if (outage) return Promise.reject(outage);
-    return this.#lanes.reduce((best, lane) => (lane.sentAt < best.sentAt ? lane : best)).batcher.ask(question, key, owner);
+    return this.#lanes
+      .reduce((best, lane) => (lane.sentAt < best.sentAt ? lane : best))
+      .batcher.ask(question, key, owner);
   }
 }

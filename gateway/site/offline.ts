@@ -12,7 +12,15 @@ import { ERRORS, SluiceError } from '../../shared/errors.js';
 import { MAX_BATCH_ITEMS } from '../../shared/internal/call.js';
 import { Located, Question, type Selector } from '../../shared/internal/lookup.js';
 import { Pass } from '../../shared/internal/pass.js';
-import { KeyRights, MAX_JUDGED_KEYS, siteKeys, type SiteLocated, siteLookup, type Touched, type WantedArtifact } from '../../shared/internal/sites.js';
+import {
+  KeyRights,
+  MAX_JUDGED_KEYS,
+  siteKeys,
+  type SiteLocated,
+  siteLookup,
+  type Touched,
+  type WantedArtifact,
+} from '../../shared/internal/sites.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import type { Origin } from './origin.js';
 import { SavedState } from './saved.js';
@@ -45,10 +53,17 @@ function nameOf({ repository, selector }: Omit<Question, 'credential'>): string 
 function isNamedBy(selector: Selector, { artifact, isCurrent, stages }: WantedArtifact): boolean {
   if (selector.by === 'id') return artifact.id === selector.id.toLowerCase();
   if (selector.by === 'path')
-    return artifact.kind === 'asset' && artifact.path === selector.path && (selector.revision === undefined ? isCurrent : selector.revision === artifact.revision);
-  if (artifact.kind !== 'package' || packageKey(artifact) !== packageKey(selector) || selector.range !== undefined) return false;
+    return (
+      artifact.kind === 'asset' &&
+      artifact.path === selector.path &&
+      (selector.revision === undefined ? isCurrent : selector.revision === artifact.revision)
+    );
+  if (artifact.kind !== 'package' || packageKey(artifact) !== packageKey(selector) || selector.range !== undefined)
+    return false;
   const isServed = stages.some(({ stage, isRollout }) => stage === selector.stage && !isRollout);
-  return selector.version === undefined ? isServed : selector.version === artifact.version && (isServed || selector.stage === undefined);
+  return selector.version === undefined
+    ? isServed
+    : selector.version === artifact.version && (isServed || selector.stage === undefined);
 }
 
 export class OfflineMemory {
@@ -67,7 +82,10 @@ export class OfflineMemory {
     private readonly wanted: Wanted,
     directory: string,
   ) {
-    this.saved = new SavedState(join(directory, 'known.json'), Saved, () => ({ keys: [...this.#keys].reverse(), names: [...this.#names.values()].reverse() }));
+    this.saved = new SavedState(join(directory, 'known.json'), Saved, () => ({
+      keys: [...this.#keys].reverse(),
+      names: [...this.#names.values()].reverse(),
+    }));
   }
 
   async load(): Promise<void> {
@@ -86,7 +104,12 @@ export class OfflineMemory {
       this.#doubtedKeys.add(digest);
     }
     const name = nameOf(question);
-    if (!standing.reads(artifact.repository) || artifact.status === 'quarantined' || this.#names.get(name)?.artifact.id === artifact.id) return;
+    if (
+      !standing.reads(artifact.repository) ||
+      artifact.status === 'quarantined' ||
+      this.#names.get(name)?.artifact.id === artifact.id
+    )
+      return;
     this.#names.set(name, { ...question, artifact, modified });
     // The news of a change may have overtaken this answer.
     this.#doubtedNames.add(name);
@@ -104,9 +127,15 @@ export class OfflineMemory {
       [this.#accessTag, this.#keysDoubtedAt] = [accessTag, performance.now()];
     }
     if (touched?.length === 0) return;
-    const marks = new Set(touched?.flatMap(({ repository, key, artifactId }) => [`${repository} ${key ?? ''}`, artifactId]));
+    const marks = new Set(
+      touched?.flatMap(({ repository, key, artifactId }) => [`${repository} ${key ?? ''}`, artifactId]),
+    );
     for (const [name, { repository, artifact }] of this.#names.entries())
-      if (!touched || [`${repository} `, `${repository} ${objectOf(artifact).key}`, artifact.id].some((mark) => marks.has(mark))) this.#doubtedNames.add(name);
+      if (
+        !touched ||
+        [`${repository} `, `${repository} ${objectOf(artifact).key}`, artifact.id].some((mark) => marks.has(mark))
+      )
+        this.#doubtedNames.add(name);
   }
 
   /** Asks the main site about all that is in doubt. */
@@ -120,7 +149,11 @@ export class OfflineMemory {
     const found: Found | undefined =
       this.#prefetched(question.repository).find((each) => isNamedBy(question.selector, each)) ??
       this.#names.get(nameOf(question)) ??
-      [...this.#names.values()].find(({ artifact }) => artifact.repository === question.repository && isNamedBy(question.selector, { artifact, isRequested: false, isCurrent: false, stages: [] }));
+      [...this.#names.values()].find(
+        ({ artifact }) =>
+          artifact.repository === question.repository &&
+          isNamedBy(question.selector, { artifact, isRequested: false, isCurrent: false, stages: [] }),
+      );
     const key = found && this.#keyThatReads(credential, found.artifact);
     if (!key) return undefined;
     const { artifact, modified } = found;
@@ -129,18 +162,29 @@ export class OfflineMemory {
   }
 
   /** A rollout gains no host meanwhile, and loses none. */
-  target(credential: string, repository: string, query: { group: string; name: string; stage: string; running?: string | undefined }): { target: Target; principal: string } | undefined {
+  target(
+    credential: string,
+    repository: string,
+    query: { group: string; name: string; stage: string; running?: string | undefined },
+  ): { target: Target; principal: string } | undefined {
     const candidates = this.#prefetched(repository).flatMap(({ artifact, stages }) =>
       artifact.kind === 'package' && packageKey(artifact) === packageKey(query)
         ? stages.filter(({ stage }) => stage === query.stage).map((staged) => ({ artifact, ...staged }))
         : [],
     );
-    const chosen = candidates.find(({ artifact }) => artifact.id === query.running) ?? candidates.find(({ isRollout }) => !isRollout);
+    const chosen =
+      candidates.find(({ artifact }) => artifact.id === query.running) ??
+      candidates.find(({ isRollout }) => !isRollout);
     const key = chosen && this.#keyThatReads(credential, chosen.artifact);
     if (!key) return undefined;
     const { artifact, staging } = chosen;
     const { id, version, size, sha256 } = artifact;
-    const target: Target = { artifact: { id, version, size, sha256, staging }, quarantined: [], stale: true, cursor: `stale-${staging}` };
+    const target: Target = {
+      artifact: { id, version, size, sha256, staging },
+      quarantined: [],
+      stale: true,
+      cursor: `stale-${staging}`,
+    };
     return { target, principal: key.pass.principal };
   }
 
@@ -152,7 +196,10 @@ export class OfflineMemory {
     const key = this.#keys.get(hash('sha256', credential));
     if (!key?.rights || !this.standing.isWithinWindow || !this.standing.reads(artifact.repository)) return undefined;
     const { grants, expiresAt } = key.rights;
-    const mayRead = grants.some(({ repository, pathPrefix }) => (repository ?? artifact.repository) === artifact.repository && covers(pathPrefix, objectOf(artifact)));
+    const mayRead = grants.some(
+      ({ repository, pathPrefix }) =>
+        (repository ?? artifact.repository) === artifact.repository && covers(pathPrefix, objectOf(artifact)),
+    );
     return mayRead && Date.now() < (expiresAt ?? Infinity) ? key : undefined;
   }
 
@@ -161,7 +208,11 @@ export class OfflineMemory {
       const key = this.#keys.peek(digest);
       return key ? { digest, key } : [];
     });
-    const verdicts = await this.origin.call(siteKeys, keys.map(({ key }) => key.proof), DEADLINE_MS);
+    const verdicts = await this.origin.call(
+      siteKeys,
+      keys.map(({ key }) => key.proof),
+      DEADLINE_MS,
+    );
     for (const [index, { digest, key }] of keys.entries()) {
       const rights = verdicts[index];
       if (JSON.stringify(rights) !== JSON.stringify(key.rights)) this.saved.isDirty = true;
@@ -176,7 +227,8 @@ export class OfflineMemory {
     const answers = await this.origin.call(siteLookup, questions, DEADLINE_MS);
     for (const [index, name] of known.entries()) {
       const answer = answers[index];
-      if (answer && 'value' in answer) Object.assign(name, { artifact: answer.value.artifact, modified: answer.value.modified });
+      if (answer && 'value' in answer)
+        Object.assign(name, { artifact: answer.value.artifact, modified: answer.value.modified });
       else if (answer && ERRORS[answer.failure.reason][1] === 503) throw SluiceError.fromFailure(answer.failure);
       else this.#names.delete(nameOf(name));
       this.saved.isDirty = true;
@@ -186,7 +238,7 @@ export class OfflineMemory {
 
 /** Takes the items out as it goes, and puts those of a failed batch back. */
 async function inBatches(items: Set<string>, size: number, work: (batch: string[]) => Promise<void>): Promise<void> {
-  for (const all = [...items]; all.length > 0; ) {
+  for (const all = [...items]; all.length > 0;) {
     const batch = all.splice(0, size);
     for (const item of batch) items.delete(item);
     await work(batch).catch((error: unknown) => {

@@ -23,7 +23,10 @@ export function originUnreachable(cause?: unknown): SluiceError {
 export async function refusalIn({ statusCode, body }: Dispatcher.ResponseData): Promise<SluiceError> {
   const failure = FailureBody.safeParse(await body.json().catch(() => undefined)).data;
   if (failure) return SluiceError.fromFailure(failure);
-  return new SluiceError('origin_unreachable', `The main site's address answers with the status ${statusCode}, and not as Sluice does.`);
+  return new SluiceError(
+    'origin_unreachable',
+    `The main site's address answers with the status ${statusCode}, and not as Sluice does.`,
+  );
 }
 
 /** The main site, as a site's gateway reaches it: over outgoing HTTP alone. */
@@ -54,7 +57,11 @@ export class Origin {
     }
   }
 
-  call<C extends SiteCall>(call: C, request: z.input<C['request']>, deadlineMs: number): Promise<z.output<C['response']>> {
+  call<C extends SiteCall>(
+    call: C,
+    request: z.input<C['request']>,
+    deadlineMs: number,
+  ): Promise<z.output<C['response']>> {
     return this.post<C['response']>(call, JSON.stringify(request), deadlineMs);
   }
 

@@ -36,13 +36,18 @@ export class Prefetcher {
   ) {}
 
   get report(): Pick<SiteReport, 'lagSeconds' | 'pendingArtifacts' | 'pendingBytes'> & { problem: string | undefined } {
-    const pending = [...this.#pending.values()].filter(({ facts, isLeftover }) => !isLeftover && !this.cache.peek(facts.sha256)?.isWhole);
+    const pending = [...this.#pending.values()].filter(
+      ({ facts, isLeftover }) => !isLeftover && !this.cache.peek(facts.sha256)?.isWhole,
+    );
     const now = performance.now();
     const problem = pending.find((each) => each.problem !== undefined)?.problem;
     return {
       lagSeconds: Math.floor(pending.reduce((most, { since }) => Math.max(most, now - since), 0) / 1000),
       pendingArtifacts: pending.length,
-      pendingBytes: pending.reduce((sum, { facts }) => sum + facts.size - (this.cache.peek(facts.sha256)?.storedBytes ?? 0), 0),
+      pendingBytes: pending.reduce(
+        (sum, { facts }) => sum + facts.size - (this.cache.peek(facts.sha256)?.storedBytes ?? 0),
+        0,
+      ),
       problem: problem && `A prefetch has failed. ${problem}`.slice(0, MAX_PROBLEM_LENGTH),
     };
   }
@@ -66,7 +71,8 @@ export class Prefetcher {
       if (!pending.has(facts.sha256)) pending.set(facts.sha256, Object.assign(before, { facts, lane, isLeftover }));
     };
     for (const { artifact, isRequested, stages } of this.wanted.artifacts)
-      if (!this.cache.peek(artifact.sha256)?.isWhole) add(factsOf(artifact), isRequested || stages.length > 0 ? 'releases' : 'others');
+      if (!this.cache.peek(artifact.sha256)?.isWhole)
+        add(factsOf(artifact), isRequested || stages.length > 0 ? 'releases' : 'others');
     for (const entry of this.cache.unfinished()) if (!this.fills.of(entry)) add(entry, 'others', true);
     this.#pending = pending;
     this.#beginNext();
@@ -81,7 +87,8 @@ export class Prefetcher {
       if (free.others <= 0 && (free.releases <= 0 || lane === 'others')) return;
       if (free[lane] <= 0 || now < retryAt || this.#running.has(facts.sha256)) continue;
       // The other version will be this one's base.
-      if (facts.size >= LEAST_DELTA_BYTES && !this.cache.peek(facts.sha256) && this.fills.isFilling(facts.lineage)) continue;
+      if (facts.size >= LEAST_DELTA_BYTES && !this.cache.peek(facts.sha256) && this.fills.isFilling(facts.lineage))
+        continue;
       free[lane] -= Number(this.#begin(pending));
     }
   }
@@ -89,7 +96,10 @@ export class Prefetcher {
   #begin(pending: Pending): boolean {
     const { facts, lane } = pending;
     const fail = (problem: string): void => {
-      pending.problem = problem.replace(/\p{Cc}/gu, ' ').slice(0, MAX_PROBLEM_LENGTH).toWellFormed();
+      pending.problem = problem
+        .replace(/\p{Cc}/gu, ' ')
+        .slice(0, MAX_PROBLEM_LENGTH)
+        .toWellFormed();
       pending.retryAt = performance.now() + RETRY_MS;
     };
     const entry = this.fills.open(facts, PREFETCH);

@@ -22,8 +22,24 @@ const SILENCE_MS = 45_000;
 /** An agent's report must not wait behind uploads. */
 const UNSHAPED_BYTES = 4 * KiB;
 
-const HOP_HEADERS = ['connection', 'keep-alive', 'transfer-encoding', 'upgrade', 'te', 'trailer', 'proxy-authorization', 'x-request-id'];
-const OWN_REQUEST_HEADERS = new Set([...HOP_HEADERS, 'host', 'expect', 'origin', 'forwarded', ...Object.values(VIA_SITE)]);
+const HOP_HEADERS = [
+  'connection',
+  'keep-alive',
+  'transfer-encoding',
+  'upgrade',
+  'te',
+  'trailer',
+  'proxy-authorization',
+  'x-request-id',
+];
+const OWN_REQUEST_HEADERS = new Set([
+  ...HOP_HEADERS,
+  'host',
+  'expect',
+  'origin',
+  'forwarded',
+  ...Object.values(VIA_SITE),
+]);
 const OWN_ANSWER_HEADERS = new Set([...HOP_HEADERS, 'date', PRINCIPAL_HEADER]);
 
 export interface RelayParts {
@@ -36,7 +52,9 @@ export interface RelayParts {
 }
 
 function without(headers: IncomingHttpHeaders, own: ReadonlySet<string>): IncomingHttpHeaders {
-  return Object.fromEntries(Object.entries(headers).filter(([name]) => !own.has(name) && !name.startsWith('x-forwarded-')));
+  return Object.fromEntries(
+    Object.entries(headers).filter(([name]) => !own.has(name) && !name.startsWith('x-forwarded-')),
+  );
 }
 
 /** Holds the last chunk back until all have this SHA-256. */
@@ -62,18 +80,26 @@ export class Relay {
   /** `fallback` may answer in place of an outage, and says whether it has. */
   async pass(exchange: Exchange, fallback?: () => Promise<boolean>): Promise<void> {
     const owner = this.parts.guards.ownerOf(exchange.credentialIfAny() ?? '') ?? exchange.address;
-    if (!this.#open.take(owner, 1)) throw new SluiceError('overloaded', 'Too many of your calls are under way. Try again shortly.');
-    const user: LinkUser = { key: owner, weight: 1, class: 'interactive', classWeight: this.parts.standing.config?.classWeights.interactive ?? 1 };
+    if (!this.#open.take(owner, 1))
+      throw new SluiceError('overloaded', 'Too many of your calls are under way. Try again shortly.');
+    const user: LinkUser = {
+      key: owner,
+      weight: 1,
+      class: 'interactive',
+      classWeight: this.parts.standing.config?.classWeights.interactive ?? 1,
+    };
     const request = new AbortController();
     exchange.res.once('close', () => exchange.res.writableFinished || request.abort(new ClientGone()));
     try {
       const answer = await this.#ask(exchange, user, request).catch(async (error: unknown) => {
-        if (error instanceof SluiceError && error.reason === 'origin_unreachable' && (await fallback?.())) return undefined;
+        if (error instanceof SluiceError && error.reason === 'origin_unreachable' && (await fallback?.()))
+          return undefined;
         request.signal.throwIfAborted();
         throw error;
       });
       if (!answer) return;
-      if (/^(control|database)_unavailable$/.test(String(answer.headers['x-error-reason'])) && (await fallback?.())) return await answer.body.dump();
+      if (/^(control|database)_unavailable$/.test(String(answer.headers['x-error-reason'])) && (await fallback?.()))
+        return await answer.body.dump();
       await this.#answer(exchange, user, answer);
     } finally {
       this.#waits.delete(request);
@@ -104,7 +130,9 @@ export class Relay {
         [VIA_SITE.origin]: originOf(exchange, settings),
         [VIA_SITE.requestId]: exchange.requestId,
       },
-      body: hasBody ? Readable.from(this.#bodyOf(exchange, req.method === 'PUT' ? uplink : undefined, user), { objectMode: false }) : null,
+      body: hasBody
+        ? Readable.from(this.#bodyOf(exchange, req.method === 'PUT' ? uplink : undefined, user), { objectMode: false })
+        : null,
       headersTimeout: SILENCE_MS + (isRead ? MAX_POLL_SECONDS * 1000 : COMPLETE_WAIT_MS),
       bodyTimeout: SILENCE_MS,
       signal: request.signal,
@@ -114,13 +142,19 @@ export class Relay {
   /** Destroying the request would lose a refusal that comes before the body's end. */
   async *#bodyOf(exchange: Exchange, link: Link | undefined, user: LinkUser): AsyncGenerator<Buffer, void> {
     const chunks: AsyncIterable<Buffer> = exchange.req.iterator({ destroyOnReturn: false });
-    for await (const chunk of link && (exchange.declaredSize ?? Infinity) > UNSHAPED_BYTES ? link.carry(chunks, () => user) : chunks) {
+    for await (const chunk of link && (exchange.declaredSize ?? Infinity) > UNSHAPED_BYTES
+      ? link.carry(chunks, () => user)
+      : chunks) {
       exchange.received += chunk.length;
       yield chunk;
     }
   }
 
-  async #answer(exchange: Exchange, user: LinkUser, { statusCode, headers, body }: Dispatcher.ResponseData): Promise<void> {
+  async #answer(
+    exchange: Exchange,
+    user: LinkUser,
+    { statusCode, headers, body }: Dispatcher.ResponseData,
+  ): Promise<void> {
     const { req, res } = exchange;
     const { [PRINCIPAL_HEADER]: principal, 'x-error-reason': reason, 'x-checksum-sha256': sha256 } = headers;
     exchange.principal = principal?.toString();
@@ -134,9 +168,11 @@ export class Relay {
     const carried = isContent ? this.parts.downlink.carry(body, () => user) : body;
     exchange.writeHead(statusCode, passed);
     res.setTimeout(STALLED_READER_MS, () => res.destroy());
-    await pipeline(isContent && typeof sha256 === 'string' ? verified(carried, sha256) : carried, res).catch((error: unknown) => {
-      throw exchange.gone ? new ClientGone() : originUnreachable(error);
-    });
+    await pipeline(isContent && typeof sha256 === 'string' ? verified(carried, sha256) : carried, res).catch(
+      (error: unknown) => {
+        throw exchange.gone ? new ClientGone() : originUnreachable(error);
+      },
+    );
     if (isContent) exchange.sent = Number(headers['content-length'] ?? 0);
   }
 }

@@ -68,6 +68,33 @@ export function coveringBlocks({ start, end }: ByteRange, size: number): ByteRan
   return { start: startOfBlock(start), end: Math.min(size, blocksIn(end) * INDEX_BLOCK_BYTES) };
 }
 
+/** Gives `length` bytes in whole blocks, of which the last may be short. It keeps no chunk, so their source may reuse them. */
+export async function* inBlocks(
+  chunks: AsyncIterable<Buffer>,
+  length: number,
+  blockBytes: number,
+): AsyncGenerator<Buffer, void> {
+  let [left, filled] = [length, 0];
+  let block: Buffer | undefined;
+  for await (const chunk of chunks) {
+    for (let rest = chunk.subarray(0, left - filled); rest.length > 0;) {
+      const whole = filled > 0 ? 0 : rest.length === left ? left : rest.length - (rest.length % blockBytes);
+      if (whole > 0) {
+        yield rest.subarray(0, whole);
+        [rest, left] = [rest.subarray(whole), left - whole];
+        continue;
+      }
+      block ??= Buffer.allocUnsafeSlow(Math.min(blockBytes, left));
+      const wanted = Math.min(block.length, left);
+      const copied = rest.copy(block, filled, 0, wanted - filled);
+      [rest, filled] = [rest.subarray(copied), filled + copied];
+      if (filled < wanted) break;
+      yield block.subarray(0, filled);
+      [left, filled] = [left - filled, 0];
+    }
+  }
+}
+
 export class RemoteBlob {
   #page: { number: number; reading: Promise<Page> } | undefined;
 
@@ -81,7 +108,10 @@ export class RemoteBlob {
 
   /** The bytes of rising ranges, one after another, and not yet checked. */
   readonly ranges = (ranges: readonly ByteRange[]): AsyncGenerator<Buffer, void> =>
-    this.#get(byteOperations.downloadRanges.path, `?bytes=${ranges.map(({ start, end }) => `${start}-${end - 1}`).join('_')}`);
+    this.#get(
+      byteOperations.downloadRanges.path,
+      `?bytes=${ranges.map(({ start, end }) => `${start}-${end - 1}`).join('_')}`,
+    );
 
   /** Gives nothing if the main site has none. */
   async chunkIndex(): Promise<Buffer | undefined> {
@@ -99,28 +129,26 @@ export class RemoteBlob {
     }
   }
 
-  /** Gives a range of whole blocks, some at a time. `unchecked` has that range's bytes. */
-  async *blocks(range: ByteRange, unchecked: AsyncIterable<Buffer> = this.ranges([range])): AsyncGenerator<Buffer, void> {
+  /** Gives a range of whole blocks, some at a time, each good until the next. `unchecked` has that range's bytes. */
+  async *blocks(
+    range: ByteRange,
+    unchecked: AsyncIterable<Buffer> = this.ranges([range]),
+  ): AsyncGenerator<Buffer, void> {
     const isIndexed = needsBlockIndex(this.source.size);
     // It comes while the first bytes do.
     if (isIndexed) this.#pageAt(range.start).catch(() => undefined);
-    let [position, held]: [number, Buffer] = [range.start, Buffer.alloc(0)];
-    for await (const chunk of unchecked) {
-      held = held.length === 0 ? chunk : Buffer.concat([held, chunk]);
-      const isLast = position + held.length >= range.end;
-      const length = isLast ? range.end - position : isIndexed ? startOfBlock(held.length) : 0;
-      if (length === 0) continue;
-      const blocks = held.subarray(0, length);
+    let position = range.start;
+    for await (const blocks of inBlocks(unchecked, range.end - range.start, isIndexed ? INDEX_BLOCK_BYTES : Infinity)) {
       if (!(isIndexed ? await this.#matchIndex(position, blocks) : hash('sha256', blocks) === this.source.sha256))
         throw new SluiceError('origin_unreachable', 'The link to the main site gave wrong bytes. Try again shortly.');
       yield blocks;
-      [position, held] = [position + length, held.subarray(length)];
+      position += blocks.length;
     }
     if (position < range.end) throw originUnreachable();
   }
 
   async #matchIndex(start: number, blocks: Buffer): Promise<boolean> {
-    for (let position = start, rest = blocks; rest.length > 0; ) {
+    for (let position = start, rest = blocks; rest.length > 0;) {
       const { firstKey, checksums } = await this.#pageAt(position);
       const inPage = rest.subarray(0, PAGE_COVERS - (position % PAGE_COVERS));
       const [found, at] = [checksumsOf(firstKey, position, inPage), blocksIn(position % PAGE_COVERS) * CHECKSUM_BYTES];
@@ -134,9 +162,17 @@ export class RemoteBlob {
     const { source, credential } = this;
     const page = Math.floor(position / PAGE_COVERS);
     if (this.#page?.number !== page) {
-      const question = { credential, repository: source.repository, selector: { by: 'id', id: source.id } as const, page };
+      const question = {
+        credential,
+        repository: source.repository,
+        selector: { by: 'id', id: source.id } as const,
+        page,
+      };
       const reading = this.parts.origin.call(siteBlocks, question, SILENCE_MS.head);
-      this.#page = { number: page, reading: reading.then(({ firstKey, checksums }) => ({ firstKey, checksums: Buffer.from(checksums, 'base64') })) };
+      this.#page = {
+        number: page,
+        reading: reading.then(({ firstKey, checksums }) => ({ firstKey, checksums: Buffer.from(checksums, 'base64') })),
+      };
     }
     return this.#page.reading;
   }

@@ -9,7 +9,10 @@ import { writeSecretFile } from '../../shared/node/files.js';
 
 const KEPT = 50_000;
 
-const Line = z.tuple([z.string(), z.object({ sha256: z.string(), size: z.int(), responseId: z.string(), received: z.boolean() })]);
+const Line = z.tuple([
+  z.string(),
+  z.object({ sha256: z.string(), size: z.int(), responseId: z.string(), received: z.boolean() }),
+]);
 type Named = z.output<typeof Line>[1];
 
 /**
@@ -39,7 +42,9 @@ export class ResumeLog {
   /** Calls must not overlap. Downloads go on when the log cannot be written. */
   readonly track = async (batch: string): Promise<Answer<boolean>[]> => {
     const changed = new Map<string, Named>();
-    const answers = trackDownloads.request.parse(JSON.parse(batch)).map((step) => ({ value: this.#apply(step, changed) }));
+    const answers = trackDownloads.request
+      .parse(JSON.parse(batch))
+      .map((step) => ({ value: this.#apply(step, changed) }));
     await this.#write(changed).catch(() => (this.lines = Infinity));
     return answers;
   };
@@ -50,7 +55,8 @@ export class ResumeLog {
     const known = this.#records.get(name);
     if (step.step === 'received' && known?.responseId !== responseId) return true;
     if (step.step === 'resume') {
-      const mayHoldOffset = known && step.offset <= known.size && step.offset >= (known.received ? known.size - UNCERTAIN_TAIL_BYTES : 0);
+      const mayHoldOffset =
+        known && step.offset <= known.size && step.offset >= (known.received ? known.size - UNCERTAIN_TAIL_BYTES : 0);
       if (!mayHoldOffset || known.sha256 !== sha256) return !mayHoldOffset;
     }
     const record = { sha256, size, responseId, received: step.step === 'received' };
@@ -60,7 +66,8 @@ export class ResumeLog {
   }
 
   async #write(changed: Map<string, Named>): Promise<void> {
-    const textOf = (records: Iterable<[string, Named]>): string => [...records].map((each) => `${JSON.stringify(each)}\n`).join('');
+    const textOf = (records: Iterable<[string, Named]>): string =>
+      [...records].map((each) => `${JSON.stringify(each)}\n`).join('');
     if ((this.lines += changed.size) <= 2 * KEPT) return appendFile(this.#path, textOf(changed), { mode: 0o600 });
     this.lines = this.#records.size;
     await writeSecretFile(this.#path, textOf([...this.#records].reverse()));

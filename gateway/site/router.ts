@@ -38,12 +38,18 @@ async function withDownload(
     const located = await site.locator.locate(question, key);
     download = new SiteDownload(content, exchange, located);
     site.heartbeat.located(exchange, located);
-    exchange.res.setHeader('Cache-Status', `Sluice; ${content.blobs.peek(located.blob.sha256)?.isWhole ? 'hit' : 'fwd=miss'}`);
+    exchange.res.setHeader(
+      'Cache-Status',
+      `Sluice; ${content.blobs.peek(located.blob.sha256)?.isWhole ? 'hit' : 'fwd=miss'}`,
+    );
     if (located.isStale) exchange.res.setHeader(STALE_HEADER, standing.staleSeconds);
     return located;
   }
   try {
-    await serve({ ...site.downloads, locator: { locate: locateHere }, open: (blob, options) => downloadOf().open(blob, options) }, downloadOf);
+    await serve(
+      { ...site.downloads, locator: { locate: locateHere }, open: (blob, options) => downloadOf().open(blob, options) },
+      downloadOf,
+    );
   } finally {
     download?.end();
     if (download?.isHit !== undefined) standing.counters[download.isHit ? 'hits' : 'misses']++;
@@ -67,7 +73,8 @@ function derived<Query>(
         open: (blob, options) => openBlob(reading, blob, options),
       };
       await serve(local, exchange, params, query).catch((error: unknown) => {
-        const isOwnFault = isDamage(error) || (error instanceof SluiceError && /^(store_|storage_full)/.test(error.reason));
+        const isOwnFault =
+          isDamage(error) || (error instanceof SluiceError && /^(store_|storage_full)/.test(error.reason));
         if (!isOwnFault || exchange.res.headersSent) throw error;
         return site.relay.pass(exchange);
       });
@@ -87,7 +94,12 @@ async function withChunkIndex(download: SiteDownload): Promise<Entry | undefined
 /** A call that the site passes on, and answers by itself within its offline window. */
 function answerable<O extends Operation>(
   operation: O,
-  answer: (site: Site, exchange: Exchange, params: z.output<O['params']>, query: z.output<O['query']>) => Promise<unknown> | object | undefined,
+  answer: (
+    site: Site,
+    exchange: Exchange,
+    params: z.output<O['params']>,
+    query: z.output<O['query']>,
+  ) => Promise<unknown> | object | undefined,
 ): Route<Site> {
   const readInput = inputReader(operation);
   return {
@@ -97,13 +109,19 @@ function answerable<O extends Operation>(
     serve: (site, exchange, match) =>
       site.relay.pass(exchange, async () => {
         const value = await answer(site, exchange, ...readInput(exchange, match));
-        if (value) exchange.json(200, value, { 'Cache-Control': 'no-store', [STALE_HEADER]: site.standing.staleSeconds });
+        if (value)
+          exchange.json(200, value, { 'Cache-Control': 'no-store', [STALE_HEADER]: site.standing.staleSeconds });
         return Boolean(value);
       }),
   };
 }
 
-function rememberedArtifact({ offline }: Site, exchange: Exchange, repository: string, selector: Selector): object | undefined {
+function rememberedArtifact(
+  { offline }: Site,
+  exchange: Exchange,
+  repository: string,
+  selector: Selector,
+): object | undefined {
   const located = offline.locate({ credential: exchange.credential, repository, selector });
   exchange.principal = located?.pass.principal;
   return located?.artifact;
@@ -111,24 +129,37 @@ function rememberedArtifact({ offline }: Site, exchange: Exchange, repository: s
 
 function answerReadiness({ draining, standing }: Site, exchange: Exchange): void {
   if (draining) throw new SluiceError('shutting_down', 'This gateway is finishing its transfers. Use another.');
-  if (standing.failure && !standing.isWithinGrace) throw new SluiceError(standing.failure.reason, standing.failure.message);
+  if (standing.failure && !standing.isWithinGrace)
+    throw new SluiceError(standing.failure.reason, standing.failure.message);
   exchange.json(200, { status: 'ready' });
 }
 
 const ROUTES: Route<Site>[] = [
-  ...CONTENT_ROUTES.map(
-    (route): Route<Site> => ({ ...route, serve: (site, exchange, match) => withDownload(site, exchange, (parts) => route.serve(parts, exchange, match)) }),
-  ),
+  ...CONTENT_ROUTES.map((route): Route<Site> => ({
+    ...route,
+    serve: (site, exchange, match) => withDownload(site, exchange, (parts) => route.serve(parts, exchange, match)),
+  })),
   bytes(byteOperations.downloadChunkIndex, derived(downloadChunkIndex, withChunkIndex)),
-  bytes(byteOperations.listEntries, derived(listEntries, (download) => download.whole)),
-  bytes(byteOperations.downloadEntry, derived(downloadEntry, (download) => download.whole)),
-  answerable(operations.getAsset, (site, exchange, { repository }, query) => rememberedArtifact(site, exchange, repository, { by: 'path', ...query })),
-  answerable(operations.resolvePackage, (site, exchange, { repository }, query) => rememberedArtifact(site, exchange, repository, { by: 'package', ...query })),
+  bytes(
+    byteOperations.listEntries,
+    derived(listEntries, (download) => download.whole),
+  ),
+  bytes(
+    byteOperations.downloadEntry,
+    derived(downloadEntry, (download) => download.whole),
+  ),
+  answerable(operations.getAsset, (site, exchange, { repository }, query) =>
+    rememberedArtifact(site, exchange, repository, { by: 'path', ...query }),
+  ),
+  answerable(operations.resolvePackage, (site, exchange, { repository }, query) =>
+    rememberedArtifact(site, exchange, repository, { by: 'package', ...query }),
+  ),
   answerable(operations.getTarget, async (site, exchange, { repository }, query) => {
     const found = site.offline.target(exchange.credential, repository, query);
     exchange.principal = found?.principal;
     const deadline = performance.now() + (found && found.target.cursor === query.after ? query.waitSeconds * 1000 : 0);
-    while (performance.now() < deadline && site.standing.isCutOff && !site.draining && !exchange.gone) await sleep(OUTAGE_LOOK_MS);
+    while (performance.now() < deadline && site.standing.isCutOff && !site.draining && !exchange.gone)
+      await sleep(OUTAGE_LOOK_MS);
     return found?.target;
   }),
   LIVENESS,
@@ -138,7 +169,8 @@ const ROUTES: Route<Site>[] = [
 export function route(site: Site, exchange: Exchange): Promise<void> | void {
   const found = findRoute(ROUTES, exchange);
   if (found) return found[0].serve(site, exchange, found[1]);
-  if (exchange.path === '/metrics') throw new SluiceError('route_not_found', "A site's metrics are among those of the main site.");
+  if (exchange.path === '/metrics')
+    throw new SluiceError('route_not_found', "A site's metrics are among those of the main site.");
   if (!RELAYED.test(exchange.path)) throw routeNotFound();
   return site.relay.pass(exchange);
 }

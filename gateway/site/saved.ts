@@ -3,7 +3,10 @@ import type { z } from 'zod';
 import { writeSecretFile } from '../../shared/node/files.js';
 
 /** All that a site saves can be had again, so a file that is missing or damaged gives nothing. */
-export async function readSaved<Schema extends z.ZodType>(path: string, schema: Schema): Promise<z.output<Schema> | undefined> {
+export async function readSaved<Schema extends z.ZodType>(
+  path: string,
+  schema: Schema,
+): Promise<z.output<Schema> | undefined> {
   try {
     return schema.parse(JSON.parse(await readFile(path, 'utf8')));
   } catch {

@@ -21,7 +21,10 @@ export class LocalSharing implements Pick<ControlClient, 'call'> {
   constructor(private readonly standing: Standing) {}
 
   call<C extends InternalCall>(call: C, request: z.input<C['request']>): Promise<z.output<C['response']>> {
-    const [answer] = call.path === renewBudget.path ? [UNCAPPED] : answerReports(this.#state, this.#policy, [TrafficReport.parse(request)], performance.now());
+    const [answer] =
+      call.path === renewBudget.path
+        ? [UNCAPPED]
+        : answerReports(this.#state, this.#policy, [TrafficReport.parse(request)], performance.now());
     return Promise.resolve(z.parse<C['response']>(call.response, answer));
   }
 

@@ -42,6 +42,8 @@ import type { Wanted } from './wanted.js';
 const OPEN_DOWNLOADS = 10_000;
 const LINK_CONNECTIONS = { concurrency: 64, perKey: 8 };
 const DELTAS = { concurrency: 4, perKey: 2 };
+/** Downloads leave 16 of them untouched. */
+const LARGE_BUFFERS = 28;
 const CHECK_DEADLINE_MS = 5000;
 const SECOND_MS = 1000;
 const WARM_UP_MS = 20_000;
@@ -62,7 +64,8 @@ function boundedAdmission(): ConstructorParameters<typeof Streams>[0] {
   const [quota, admitted] = [new SharedQuota(OPEN_DOWNLOADS), new WeakSet<Stream>()];
   return {
     enter(stream) {
-      if (!quota.take(stream.facts.pass.principal, 1)) throw new SluiceError('overloaded', 'Too many of your downloads are running. Try again shortly.');
+      if (!quota.take(stream.facts.pass.principal, 1))
+        throw new SluiceError('overloaded', 'Too many of your downloads are running. Try again shortly.');
       admitted.add(stream);
       return undefined;
     },
@@ -110,7 +113,7 @@ export class Site implements Service {
     const workers = new Workers(store.location, shaper, (err) => log.error({ err }, 'a worker thread failed'));
     const guards = new Guards((batch) => origin.post(siteCheck, batch, CHECK_DEADLINE_MS), settings.trustedProxies);
     const remote = { origin, downlink: new Link(), connections: new FairQueue<string>(LINK_CONNECTIONS) };
-    const fills = new Fills({ ...remote, cache, workers, deltas: new FairQueue(DELTAS) }, log);
+    const fills = new Fills({ ...remote, cache, deltas: new FairQueue(DELTAS) }, log);
     const memory = new BlobCache(store);
     const reading = { store, cache: memory, spans: new CheckedSpans(memory, workers) };
     [this.standing, this.offline, this.guards, this.#workers] = [standing, offline, guards, workers];
@@ -119,15 +122,25 @@ export class Site implements Service {
     this.locator = new SiteLocator(origin, standing, offline, (credential) => guards.batchOwnerOf(credential));
     this.relay = new Relay({ ...remote, uplink: this.#uplink, standing, guards, settings });
     this.#prefetcher = new Prefetcher(cache, fills, wanted, () => void this.heartbeat.sendSoon());
-    this.#reporter = new TrafficReporter({ gatewayId, control, scheduler: shaper.scheduler, queues, openStreams: () => streams.open, log });
+    this.#reporter = new TrafficReporter({
+      gatewayId,
+      control,
+      scheduler: shaper.scheduler,
+      queues,
+      openStreams: () => streams.open,
+      log,
+    });
     const observer = { waited: () => undefined, ended: (stream: Stream) => this.heartbeat.ended(stream) };
     const streams: Streams = new Streams(boundedAdmission(), observer, this.#reporter);
     this.downloads = {
       ...{ store, shaper, streams, sendfile, queues, publicTurns: this.publicTurns },
-      buffers: new BufferPool(),
+      buffers: new BufferPool(LARGE_BUFFERS),
       blockBuffers: new BlockBuffers(),
       resumes: new ResumeGuard(resumeLog.track, log),
-      indexes: new IndexBuilder({ store, cache: memory, workers, storeWatch: { require: () => undefined }, log }, this.verifier),
+      indexes: new IndexBuilder(
+        { store, cache: memory, workers, storeWatch: { require: () => undefined }, log },
+        this.verifier,
+      ),
     };
     this.heartbeat = new SiteHeartbeat({
       ...{ origin, standing, streams, log },
@@ -141,17 +154,39 @@ export class Site implements Service {
     };
     this.#applyCap();
     this.#loops = {
-      following: new Loop('prefetching', () => SECOND_MS, whileLinked(() => this.#follow()), log),
-      doubts: new Loop('asking about known keys and names', () => SECOND_MS, whileLinked(() => offline.settle()), log),
-      keeping: new Loop('keeping the cache', () => SECOND_MS, () => this.#keep(), log),
-      warming: new Loop('keeping connections open', () => WARM_UP_MS, () => this.locator.warmUp().catch(() => undefined), log),
+      following: new Loop(
+        'prefetching',
+        () => SECOND_MS,
+        whileLinked(() => this.#follow()),
+        log,
+      ),
+      doubts: new Loop(
+        'asking about known keys and names',
+        () => SECOND_MS,
+        whileLinked(() => offline.settle()),
+        log,
+      ),
+      keeping: new Loop(
+        'keeping the cache',
+        () => SECOND_MS,
+        () => this.#keep(),
+        log,
+      ),
+      warming: new Loop(
+        'keeping connections open',
+        () => WARM_UP_MS,
+        () => this.locator.warmUp().catch(() => undefined),
+        log,
+      ),
     };
   }
 
   async close(): Promise<void> {
     const { origin, cache } = this.state;
     await this.content.fills.stop();
-    const stopping = [this.heartbeat, ...Object.values(this.#loops), this.#reporter, this.downloads.shaper].map((each) => each.stop());
+    const stopping = [this.heartbeat, ...Object.values(this.#loops), this.#reporter, this.downloads.shaper].map(
+      (each) => each.stop(),
+    );
     await Promise.all([origin.close(), this.#workers.close(), ...stopping]);
     this.#savedAt = -Infinity;
     await this.#save().catch(() => undefined);
@@ -194,16 +229,19 @@ export class Site implements Service {
   /** The standing goes last, since its time vouches for the others. */
   async #save(): Promise<void> {
     const { wanted, offline } = this.state;
-    if (performance.now() - this.#savedAt > SAVE_MS) [this.standing.saved.isDirty, this.#savedAt] = [true, performance.now()];
+    if (performance.now() - this.#savedAt > SAVE_MS)
+      [this.standing.saved.isDirty, this.#savedAt] = [true, performance.now()];
     const failures: unknown[] = [];
     this.#count();
-    for (const { saved } of [offline, wanted, this.standing]) await saved.flush().catch((error: unknown) => failures.push(error));
+    for (const { saved } of [offline, wanted, this.standing])
+      await saved.flush().catch((error: unknown) => failures.push(error));
     if (failures.length > 0) throw failures[0];
   }
 
   #count(): void {
     const now = { servedBytes: this.downloads.streams.moved('download'), linkBytes: this.content.downlink.movedBytes };
-    for (const name of ['servedBytes', 'linkBytes'] as const) this.standing.counters[name] += now[name] - this.#counted[name];
+    for (const name of ['servedBytes', 'linkBytes'] as const)
+      this.standing.counters[name] += now[name] - this.#counted[name];
     this.#counted = now;
   }
 
@@ -226,7 +264,10 @@ export class Site implements Service {
   async #recheck({ id, size, sha256 }: StoredBlob): Promise<void> {
     const { cache } = this.state;
     const entry = cache.peek(sha256);
-    const hashing = entry?.key === id && entry.isWhole && this.#workers.hash([{ key: id, size, start: 0 }], { principalId: 0, unshaped: true });
+    const hashing =
+      entry?.key === id &&
+      entry.isWhole &&
+      this.#workers.hash([{ key: id, size, start: 0 }], { principalId: 0, unshaped: true });
     if (hashing && (await hashing.catch(() => undefined))?.sha256 === sha256) return;
     if (hashing) cache.drop(entry);
     throw damaged("the site's copy does not have its SHA-256");

@@ -33,14 +33,20 @@ async function loadState(settings: SiteSettings, log: Logger): Promise<SiteState
 
 /** It starts also while the main site is out of reach, but not with a key that is refused. */
 export async function startSite(settings: SiteSettings, log: Logger): Promise<RunningRole> {
-  const tools = { sendfile: await sendfileIfOffered(settings, log), queues: await loadSocketQueues().catch(() => UNKNOWN_QUEUES) };
+  const tools = {
+    sendfile: await sendfileIfOffered(settings, log),
+    queues: await loadSocketQueues().catch(() => UNKNOWN_QUEUES),
+  };
   const site = new Site(settings, await loadState(settings, log), tools, log);
   try {
     await site.heartbeat.sendSoon();
     const { reason } = site.standing.failure ?? {};
     if (reason === 'site_refused')
-      throw new SettingsError(`${settings.originUrl} refuses SLUICE_SITE_KEY. An admin gets a new key with "sluice site rotate".`);
-    if (reason === 'route_not_found') throw new SettingsError(`${settings.originUrl} is not the address of a main site. Check SLUICE_ORIGIN_URL.`);
+      throw new SettingsError(
+        `${settings.originUrl} refuses SLUICE_SITE_KEY. An admin gets a new key with "sluice site rotate".`,
+      );
+    if (reason === 'route_not_found')
+      throw new SettingsError(`${settings.originUrl} is not the address of a main site. Check SLUICE_ORIGIN_URL.`);
     const server = createServer(site, (exchange) => route(site, exchange));
     const address = await listen(server, settings.listen);
     return {

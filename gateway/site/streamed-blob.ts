@@ -1,10 +1,12 @@
 import type { CheckedBlob } from '../blobs/open.js';
 import { coveringBlocks, isPassing, pauseAfter, type RemoteBlob } from './remote-blob.js';
 
+const NOTHING = { start: 0, bytes: Buffer.alloc(0) };
+
 /** A blob that is read in order over the link, with no copy kept. It goes on through cuts for as long as its reader's patience. */
 export class StreamedBlob implements Pick<CheckedBlob, 'read'> {
   /** A sender may ask for the same bytes again. */
-  #held: { start: number; bytes: Buffer } = { start: 0, bytes: Buffer.alloc(0) };
+  #held: { start: number; bytes: Buffer } = NOTHING;
   #open: { blocks: AsyncGenerator<Buffer, void>; position: number } | undefined;
   #closing = new AbortController();
 
@@ -16,7 +18,8 @@ export class StreamedBlob implements Pick<CheckedBlob, 'read'> {
   ) {}
 
   async read(buffer: Buffer, position: number): Promise<Buffer> {
-    while (position < this.#held.start || position >= this.#held.start + this.#held.bytes.length) await this.wait(this.#fetch(position));
+    while (position < this.#held.start || position >= this.#held.start + this.#held.bytes.length)
+      await this.wait(this.#fetch(position));
     const { start, bytes } = this.#held;
     return buffer.subarray(0, bytes.copy(buffer, 0, position - start, this.extent.end - start));
   }
@@ -32,6 +35,7 @@ export class StreamedBlob implements Pick<CheckedBlob, 'read'> {
     const { signal } = this.#closing;
     const range = coveringBlocks({ start: position, end: this.extent.end }, this.extent.size);
     const since = performance.now();
+    this.#held = NOTHING;
     for (let failures = 0; ; failures++) {
       const open = (this.#open ??= { blocks: this.connect(signal).blocks(range), position: range.start });
       try {

@@ -58,6 +58,9 @@ export class Wanted {
     const time = ({ artifact }: WantedArtifact): number => Date.parse(artifact.createdAt);
     this.#buckets = buckets;
     this.artifacts = buckets.flatMap(({ prefetch }) => prefetch).sort((a, b) => rank(a) - rank(b) || time(b) - time(a));
-    this.#spared = new Set([...buckets.flatMap(({ staged }) => staged), ...this.artifacts.map(({ artifact }) => artifact.sha256)]);
+    this.#spared = new Set([
+      ...buckets.flatMap(({ staged }) => staged),
+      ...this.artifacts.map(({ artifact }) => artifact.sha256),
+    ]);
   }
 }

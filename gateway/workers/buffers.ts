@@ -3,8 +3,7 @@ import { INDEX_BLOCK_BYTES } from '../../shared/node/store/block-index.js';
 
 export const LARGE_BUFFER_BYTES = MiB;
 const BUFFERS = 48;
-/** In WebAssembly's pages. */
-const PAGES = (BUFFERS * LARGE_BUFFER_BYTES) / (64 * KiB);
+const WASM_PAGE_BYTES = 64 * KiB;
 
 declare const WebAssembly: {
   Memory: new (size: { initial: number; maximum: number; shared: true }) => { buffer: SharedArrayBuffer };
@@ -15,15 +14,20 @@ declare const WebAssembly: {
  * small buffer of its own, so nobody waits here.
  */
 export class BufferPool {
-  /** A plain `SharedArrayBuffer` does not begin at a page, which direct writes need. */
-  readonly #memory = new WebAssembly.Memory({ initial: PAGES, maximum: PAGES, shared: true }).buffer;
   /** A stack: the buffers that a light load never reaches are never touched, and cost no memory. */
-  readonly #free: Buffer[] = Array.from({ length: BUFFERS }, (_, index) =>
-    Buffer.from(this.#memory, index * LARGE_BUFFER_BYTES, LARGE_BUFFER_BYTES),
-  );
+  readonly #free: Buffer[];
+
+  constructor(private readonly count = BUFFERS) {
+    const pages = (count * LARGE_BUFFER_BYTES) / WASM_PAGE_BYTES;
+    // A plain `SharedArrayBuffer` does not begin at a page, which direct writes need.
+    const memory = new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true }).buffer;
+    this.#free = Array.from({ length: count }, (_, index) =>
+      Buffer.from(memory, index * LARGE_BUFFER_BYTES, LARGE_BUFFER_BYTES),
+    );
+  }
 
   get borrowed(): number {
-    return BUFFERS - this.#free.length;
+    return this.count - this.#free.length;
   }
 
   /** Gives none unless `spare` buffers stay for others. */

@@ -79,3 +79,13 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations: { summary: There is no complete backup from the last two days. }
+      - alert: SluiceSiteSilent
+        expr: max by (site) (sluice_site_up) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: 'The gateway of {{ $labels.site }} is down or cut off.' }
+      - alert: SluiceSiteBehind
+        expr: max by (site) (sluice_site_lag_seconds) > 3600 or max by (site) (sluice_site_problem) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: 'The site {{ $labels.site }} is behind with its prefetches, or cannot use its cache.' }

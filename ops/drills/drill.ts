@@ -13,7 +13,7 @@ import {
   violations,
 } from './history.js';
 import { DrillClients } from './load.js';
-import type { Site } from './site.js';
+import type { Cluster } from './cluster.js';
 import { until } from './until.js';
 
 /** In each direction. The load asks for more, so that the cap binds. */
@@ -34,8 +34,8 @@ export interface InjectedFault {
 export interface Drill {
   name: string;
   /** Runs before the load, and gives what undoes it. */
-  prepare?: (site: Site) => Promise<() => Promise<unknown>>;
-  strike: (site: Site) => Promise<InjectedFault>;
+  prepare?: (cluster: Cluster) => Promise<() => Promise<unknown>>;
+  strike: (cluster: Cluster) => Promise<InjectedFault>;
   /** What cannot be served until the repair. Its recovery counts from then. */
   stops?: readonly RecordedRequest['kind'][];
   /** How long the fault lasts at least. */
@@ -71,7 +71,7 @@ function untilServed(
 
 /** Reads the feed for what was published, and every file for its bytes. */
 async function readBack(
-  { admin, token }: Site,
+  { admin, token }: Cluster,
   load: DrillClients,
   repository: string,
   cursor: string,
@@ -94,7 +94,7 @@ async function readBack(
   return stored;
 }
 
-async function setCap({ admin }: Site, cap: number | null): Promise<void> {
+async function setCap({ admin }: Cluster, cap: number | null): Promise<void> {
   await admin.api.updateLimits({ body: { downloadBytesPerSecond: cap, uploadBytesPerSecond: cap } }, { retry: true });
   await until('every gateway knows the cap', async () =>
     (await admin.api.listGateways()).items.every(
@@ -104,25 +104,25 @@ async function setCap({ admin }: Site, cap: number | null): Promise<void> {
 }
 
 /** Applies one fault under load, repairs it, and checks what every client saw against what is stored. */
-export async function runDrill(site: Site, drill: Drill): Promise<DrillResult> {
+export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillResult> {
   const { name, stops = [], lastsMs = 0 } = drill;
-  const { api } = site.admin;
+  const { api } = cluster.admin;
   const repository = `drill-${randomBytes(4).toString('hex')}`;
-  const undo = await drill.prepare?.(site);
+  const undo = await drill.prepare?.(cluster);
   const { next: cursor } = await api.listEvents({ from: 'end' }, { retry: true });
   await api.createRepository(
     { body: { name: repository, scratch: true } },
     { retry: true, idempotencyKey: repository },
   );
-  await setCap(site, CAP);
+  await setCap(cluster, CAP);
   // Control may still show the last drill's lease for an idle gateway that has not renewed since, and so is not shaped.
   await sleep(2 * RENEWAL_MS.idle);
 
-  const load = new DrillClients(repository, site.token);
+  const load = new DrillClients(repository, cluster.token);
   await load.start();
   await sleep(WARM_UP_MS);
   const strikingAt = performance.now();
-  const fault = await drill.strike(site);
+  const fault = await drill.strike(cluster);
   const struckAt = fault.at ?? strikingAt;
   const inForceAt = performance.now();
   await sleep(lastsMs);
@@ -133,14 +133,14 @@ export async function runDrill(site: Site, drill: Drill): Promise<DrillResult> {
   );
   const repairingAt = performance.now();
   await fault.repair?.();
-  await site.whole();
+  await cluster.whole();
   if (stops.length > 0) await untilServed(load, KINDS, repairingAt);
   await load.stop();
 
   const { operations } = load;
-  await setCap(site, null);
-  const problems = violations(operations, await readBack(site, load, repository, cursor));
-  await site.sluice('verify').catch((error: unknown) => problems.push(`sluice verify: ${messageOf(error)}`));
+  await setCap(cluster, null);
+  const problems = violations(operations, await readBack(cluster, load, repository, cursor));
+  await cluster.sluice('verify').catch((error: unknown) => problems.push(`sluice verify: ${messageOf(error)}`));
   await api.deleteRepository({ repository, purge: true }, { retry: true });
   await undo?.();
 

@@ -8,7 +8,7 @@ import type { RecordedRequest } from './history.js';
 import type { Machine } from './machine.js';
 import { atMoment, FAULT_TIMINGS, type FaultTiming, type VictimRole } from './moments.js';
 import type { S3Fault } from './s3-relay.js';
-import { ENTRY, type Site } from './site.js';
+import { ENTRY, type Cluster } from './cluster.js';
 
 const OUTAGE_MS = 12_000;
 
@@ -35,10 +35,12 @@ function writesAreRefused(during: RecordedRequest[], reason: string): string[] {
 
 /** Gateways and the worker race for jobs. This leaves them all to one side. */
 function jobsOnlyOn(role: 'gateway' | 'job worker'): NonNullable<Drill['prepare']> {
-  return async (site) => {
-    const idle = role === 'gateway' ? [site.parts.worker] : site.parts.gateways;
+  return async (cluster) => {
+    const idle = role === 'gateway' ? [cluster.parts.worker] : cluster.parts.gateways;
     const restart = (SLUICE_JOB_CONCURRENCY: string): Promise<unknown> =>
-      Promise.all(idle.map((machine) => site.restart(machine, { SLUICE_JOB_CONCURRENCY }))).then(() => site.whole());
+      Promise.all(idle.map((machine) => cluster.restart(machine, { SLUICE_JOB_CONCURRENCY }))).then(() =>
+        cluster.whole(),
+      );
     await restart('0');
     return () => restart('');
   };
@@ -49,14 +51,14 @@ function killed(role: VictimRole, moment: FaultTiming): Drill {
   return {
     name: `A ${role} killed during ${moment === 'upload' ? 'an' : 'a'} ${moment}`,
     ...(role !== 'control' && needsJob && { prepare: jobsOnlyOn(role) }),
-    async strike(site) {
-      const { victim, at } = await atMoment(site, role, moment, (machine) => machine.kill());
-      return { at, repair: () => site.start(victim) };
+    async strike(cluster) {
+      const { victim, at } = await atMoment(cluster, role, moment, (machine) => machine.kill());
+      return { at, repair: () => cluster.start(victim) };
     },
   };
 }
 
-async function killDatabases({ parts: { patroni } }: Site, victims: Machine[]): Promise<InjectedFault> {
+async function killDatabases({ parts: { patroni } }: Cluster, victims: Machine[]): Promise<InjectedFault> {
   const at = performance.now();
   await Promise.all(victims.map((machine) => machine.kill()));
   return { at, repair: () => victims.forEach((machine) => patroni.start(machine)) };
@@ -91,18 +93,18 @@ export const DRILLS: Drill[] = [
   ),
   {
     name: 'The HAProxy with the entry address lost',
-    async strike(site) {
+    async strike(cluster) {
       const entry = ` ${new URL(ENTRY).hostname}/`;
-      const [first, second] = site.parts.doors;
+      const [first, second] = cluster.parts.doors;
       const door = (await first.run('ip addr')).includes(entry) ? first : second;
       await door.kill();
       await door.run(`ip addr del ${entry}24 dev eth0`);
-      return { repair: () => site.startDoor(door) };
+      return { repair: () => cluster.startDoor(door) };
     },
   },
   {
     name: 'The database primary killed',
-    strike: async (site) => killDatabases(site, [(await site.parts.patroni.whole()).primary]),
+    strike: async (cluster) => killDatabases(cluster, [(await cluster.parts.patroni.whole()).primary]),
   },
   {
     name: 'The database primary partitioned away',
@@ -115,8 +117,11 @@ export const DRILLS: Drill[] = [
   },
   {
     name: 'The synchronous standby lost',
-    async strike(site) {
-      return { ...(await killDatabases(site, [(await site.parts.patroni.whole()).synchronous])), check: readsGoOn };
+    async strike(cluster) {
+      return {
+        ...(await killDatabases(cluster, [(await cluster.parts.patroni.whole()).synchronous])),
+        check: readsGoOn,
+      };
     },
   },
   {
@@ -144,9 +149,9 @@ export const DRILLS: Drill[] = [
   {
     name: 'A gateway partitioned from control',
     lastsMs: OUTAGE_MS,
-    async strike(site) {
-      const { victim, at } = await atMoment(site, 'gateway', 'download', (machine) =>
-        machine.cutOff(...site.parts.controls),
+    async strike(cluster) {
+      const { victim, at } = await atMoment(cluster, 'gateway', 'download', (machine) =>
+        machine.cutOff(...cluster.parts.controls),
       );
       return { at, repair: () => victim.reconnect() };
     },
@@ -155,12 +160,12 @@ export const DRILLS: Drill[] = [
     name: 'A job worker frozen past its lease',
     lastsMs: 1.5 * JOB_LEASE_MS,
     prepare: jobsOnlyOn('job worker'),
-    async strike(site) {
-      const { victim, at } = await atMoment(site, 'job worker', 'verification', (machine) =>
+    async strike(cluster) {
+      const { victim, at } = await atMoment(cluster, 'job worker', 'verification', (machine) =>
         machine.signalAll('SIGSTOP'),
       );
       // Someone must take its job over.
-      await site.restart(site.parts.gateways[0]);
+      await cluster.restart(cluster.parts.gateways[0]);
       return { at, repair: () => victim.signalAll('SIGCONT') };
     },
   },
@@ -195,10 +200,10 @@ export const DRILLS: Drill[] = [
   },
   {
     name: 'A rolling update of every role, across a migration',
-    async strike(site) {
-      const { directory, controls, gateways, worker, patroni } = site.parts;
-      site.release = await nextRelease(directory);
-      for (const machine of [...controls.toReversed(), ...gateways, worker]) await site.restart(machine);
+    async strike(cluster) {
+      const { directory, controls, gateways, worker, patroni } = cluster.parts;
+      cluster.release = await nextRelease(directory);
+      for (const machine of [...controls.toReversed(), ...gateways, worker]) await cluster.restart(machine);
       const applied = await patroni.asSuperuser(
         (await patroni.whole()).primary,
         (sql) => sql`select from migrations where number = 999`,

@@ -10,7 +10,7 @@ import { API } from '../../shared/api/fields.js';
 import { messageOf } from '../../shared/errors.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import type { Arrival, RecordedRequest } from './history.js';
-import { ENTRY } from './site.js';
+import { ENTRY } from './cluster.js';
 
 const PROBE_EVERY_MS = 250;
 const PROBE_TIMEOUT_MS = 3000;

@@ -1,6 +1,6 @@
 import type { Sql } from 'postgres';
 import type { Machine } from './machine.js';
-import type { Site } from './site.js';
+import type { Cluster } from './cluster.js';
 import { until } from './until.js';
 
 export const FAULT_TIMINGS = ['upload', 'verification', 'commit', 'download'] as const;
@@ -53,12 +53,12 @@ function busyWith(sql: Sql, moment: FaultTiming): Promise<ActiveRequest[]> {
  * client's bytes, so for uploads and downloads it is hit while a gateway does.
  */
 export async function atMoment(
-  site: Site,
+  cluster: Cluster,
   role: VictimRole,
   moment: FaultTiming,
   strike: (victim: Machine) => Promise<void>,
 ): Promise<{ victim: Machine; at: number }> {
-  const { patroni, gateways, controls, worker } = site.parts;
+  const { patroni, gateways, controls, worker } = cluster.parts;
   const isOn = (machine: Machine, { gateway }: ActiveRequest): boolean => gateway.includes(`//${machine.address}:`);
   function victimOf(sighted: ActiveRequest): Machine | undefined {
     if (role === 'control') return controls.find(({ address }) => address === sighted.control);

@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { inspect } from 'node:util';
 import { table, writeSection } from '../figures.js';
 import { confined } from '../processes/confine.js';
@@ -9,11 +10,12 @@ import { withWorkspace } from '../processes/workspace.js';
 import { ROOT } from './deploy.js';
 import { type DrillResult, runDrill } from './drill.js';
 import { DRILLS } from './faults.js';
-import { Site } from './site.js';
+import { Cluster } from './cluster.js';
 
 const LONGEST_RUN = '45m';
 const PROBLEMS_SHOWN = 10;
 const LOGS = join(ROOT, '.tap', 'drills');
+const SITE_DRILLS = fileURLToPath(new URL('site-drills.js', import.meta.url));
 const HEAD = ['Fault', 'Done / failed / unknown', 'Reads back', 'Writes back', 'Slowest SDK call', 'Cap used'];
 
 function cellsOf({ name, counts, recoveryMs, stops, slowestSdkMs, capUse }: DrillResult): string[] {
@@ -34,15 +36,16 @@ function cellsOf({ name, counts, recoveryMs, stops, slowestSdkMs, capUse }: Dril
 
 async function runAll(pattern: string | undefined): Promise<boolean> {
   const drills = DRILLS.filter(({ name }) => new RegExp(pattern ?? '', 'i').test(name));
+  if (drills.length === 0) return true;
   const results: DrillResult[] = [];
   await rm(LOGS, { recursive: true, force: true });
   await mkdir(LOGS, { recursive: true });
   await withWorkspace(async (workspace) => {
-    const site = await Site.build(workspace, LOGS);
-    workspace.adopt(site);
-    await site.whole();
+    const cluster = await Cluster.build(workspace, LOGS);
+    workspace.adopt(cluster);
+    await cluster.whole();
     for (const drill of drills) {
-      const result = await runDrill(site, drill);
+      const result = await runDrill(cluster, drill);
       results.push(result);
       console.log([cellsOf(result).join('; '), ...result.problems.slice(0, PROBLEMS_SHOWN)].join('\n  '));
     }
@@ -65,9 +68,7 @@ if (process.env.DRILLS_ARE_CONFINED) {
   console.log('No drill ran: they make network namespaces, which needs root on Linux.');
   process.exitCode = 1;
 } else {
-  const { status } = spawnSync(...confined(process.argv, LONGEST_RUN), {
-    stdio: 'inherit',
-    env: { ...process.env, DRILLS_ARE_CONFINED: 'yes' },
-  });
-  process.exitCode = status ?? 1;
+  const options = { stdio: 'inherit', env: { ...process.env, DRILLS_ARE_CONFINED: 'yes' } } as const;
+  for (const command of [process.argv, [process.execPath, SITE_DRILLS, ...process.argv.slice(2)]])
+    if (spawnSync(...confined(command, LONGEST_RUN), options).status !== 0) process.exitCode = 1;
 }

@@ -34,7 +34,11 @@ async function start(role: Started, env: Environment, listen: string | undefined
 }
 
 /** Makes this process one role, until a signal has drained it. */
-export async function runRole(role: Started, listen: string | undefined, onReady: (url: string) => void): Promise<never> {
+export async function runRole(
+  role: Started,
+  listen: string | undefined,
+  onReady: (url: string) => void,
+): Promise<never> {
   const log = createLogger(typeof role === 'string' ? role : 'site', setting(process.env, 'SLUICE_LOG_LEVEL'));
   const stop = stopRequested();
   const running = await Promise.race([start(role, process.env, listen, log), stop]);

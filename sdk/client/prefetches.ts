@@ -15,13 +15,19 @@ export interface PrefetchOptions extends RetryOptions {
   onProgress?: ((prefetch: Prefetch) => void) | undefined;
 }
 
-export async function prefetch(connection: Connection, artifact: { repository: string; id: string }, options: PrefetchOptions): Promise<Prefetch> {
+export async function prefetch(
+  connection: Connection,
+  artifact: { repository: string; id: string },
+  options: PrefetchOptions,
+): Promise<Prefetch> {
   const { site, signal, onProgress, timeoutMs = Infinity } = options;
   const deadline = performance.now() + timeoutMs;
   const { requestPrefetch, getPrefetch } = siteOperations;
-  for (let operation: typeof requestPrefetch | typeof getPrefetch = requestPrefetch; ; ) {
+  for (let operation: typeof requestPrefetch | typeof getPrefetch = requestPrefetch; ;) {
     const asked = operation;
-    const status: Prefetch = await connection.budget(options).run(() => callOnce(connection, asked, { ...artifact, site }, { signal }));
+    const status: Prefetch = await connection
+      .budget(options)
+      .run(() => callOnce(connection, asked, { ...artifact, site }, { signal }));
     const states = status.sites.map(({ state }) => state);
     if (status.ready || states.includes('failed') || performance.now() >= deadline) return status;
     onProgress?.(status);

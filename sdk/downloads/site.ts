@@ -13,7 +13,12 @@ const FRESH_MS = 1000;
 
 async function isReady({ platform }: Connection, url: string, signal: AbortSignal | undefined): Promise<boolean> {
   try {
-    const reply = await attempt(platform, { method: 'GET', url: `${url}/health/ready`, headers: {}, body: undefined }, PROBE_MS, signal);
+    const reply = await attempt(
+      platform,
+      { method: 'GET', url: `${url}/health/ready`, headers: {}, body: undefined },
+      PROBE_MS,
+      signal,
+    );
     for await (const _ of reply.body);
     return reply.status === 200;
   } catch {
@@ -54,7 +59,8 @@ export class SiteRoute {
   /** Gives nothing if the main address should be asked instead. A site that is only busy is waited for, which spares the link. */
   async #sendToSite(url: string, request: ApiRequest, mayRenew = true): Promise<Reply | undefined> {
     const { connection } = this;
-    if (performance.now() - this.#answeredAt > FRESH_MS && !(await isReady(connection, url, request.signal))) return undefined;
+    if (performance.now() - this.#answeredAt > FRESH_MS && !(await isReady(connection, url, request.signal)))
+      return undefined;
     try {
       this.token ??= await this.#issueToken(request.signal);
       const reply = await connection.send({ ...request, site: { url, token: this.token } });
@@ -72,7 +78,12 @@ export class SiteRoute {
   async #issueToken(signal: AbortSignal | undefined): Promise<string | undefined> {
     const credential = await this.connection.token();
     if (credential === undefined || isTransferToken(credential)) return credential;
-    const body = { action: 'download', repository: this.artifact.repository, artifactId: this.artifact.id, atSite: true };
+    const body = {
+      action: 'download',
+      repository: this.artifact.repository,
+      artifactId: this.artifact.id,
+      atSite: true,
+    };
     return (await callOnce(this.connection, transferOperations.createTransfer, { body }, { signal })).token;
   }
 }

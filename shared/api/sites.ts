@@ -155,6 +155,14 @@ export const siteOperations = {
     response: withSecret,
   },
   revokeSiteKey: { ...onSite, ...noContent, method: 'DELETE', path: `${SITE}/key`, summary: "Revoke a site's keys" },
-  requestPrefetch: { ...onPrefetch, method: 'PUT', summary: 'Have sites fetch an artifact ahead, and keep it for a week' },
-  getPrefetch: { ...onPrefetch, method: 'GET', summary: 'Tell which sites have an artifact whose prefetch was requested' },
+  requestPrefetch: {
+    ...onPrefetch,
+    method: 'PUT',
+    summary: 'Have sites fetch an artifact ahead, and keep it for a week',
+  },
+  getPrefetch: {
+    ...onPrefetch,
+    method: 'GET',
+    summary: 'Tell which sites have an artifact whose prefetch was requested',
+  },
 } as const satisfies Record<string, Operation>;

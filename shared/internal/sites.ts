@@ -17,7 +17,12 @@ export interface SiteCall extends Omit<InternalCall, 'path'> {
 }
 
 /** A site sends these with a client's request that it passes on. Without a good key, the others count for nothing. */
-export const VIA_SITE = { key: 'x-site-key', address: 'x-site-client', origin: 'x-site-origin', requestId: 'x-site-request-id' } as const;
+export const VIA_SITE = {
+  key: 'x-site-key',
+  address: 'x-site-client',
+  origin: 'x-site-origin',
+  requestId: 'x-site-request-id',
+} as const;
 /** Of a heartbeat's streams, completed transfers and downloads. */
 export const MAX_HEARTBEAT_ITEMS = 1000;
 export const MAX_JUDGED_KEYS = 50;
@@ -29,7 +34,8 @@ export function sitePrincipal(name: string): string {
 }
 
 export function siteRefused(): SluiceError {
-  const message = 'The main site does not accept the key of this site. Use the main address, or ask an admin to run "sluice site rotate".';
+  const message =
+    'The main site does not accept the key of this site. Use the main address, or ask an admin to run "sluice site rotate".';
   return new SluiceError('site_refused', message);
 }
 
@@ -68,7 +74,13 @@ export const SiteConfig = z.object({
 });
 export type SiteConfig = z.output<typeof SiteConfig>;
 
-export const SiteCounters = z.object({ countedSince: Time, hits: Bytes, misses: Bytes, servedBytes: Bytes, linkBytes: Bytes });
+export const SiteCounters = z.object({
+  countedSince: Time,
+  hits: Bytes,
+  misses: Bytes,
+  servedBytes: Bytes,
+  linkBytes: Bytes,
+});
 export type SiteCounters = z.output<typeof SiteCounters>;
 
 const Problem = SingleLineText.max(MAX_PROBLEM_LENGTH).nullable();
@@ -88,11 +100,20 @@ export type SiteReport = z.output<typeof SiteReport>;
 export const Delivery = z.object({ id: Id, state: DeliveryState, doneBytes: Bytes, problem: Problem });
 export type Delivery = z.output<typeof Delivery>;
 
-export const SiteStream = z.object({ proof: Proof, repository: z.string(), artifactId: Id, inspecting: z.boolean().optional() });
+export const SiteStream = z.object({
+  proof: Proof,
+  repository: z.string(),
+  artifactId: Id,
+  inspecting: z.boolean().optional(),
+});
 export type SiteStream = z.output<typeof SiteStream>;
 
 /** What an event concerns. Without a key, it is the whole repository. */
-export const Touched = z.object({ repository: z.string(), key: z.string().nullable(), artifactId: z.string().nullable() });
+export const Touched = z.object({
+  repository: z.string(),
+  key: z.string().nullable(),
+  artifactId: z.string().nullable(),
+});
 export type Touched = z.output<typeof Touched>;
 
 export const siteHeartbeat = {
@@ -140,7 +161,11 @@ export const WantedArtifact = z.object({
 export type WantedArtifact = z.output<typeof WantedArtifact>;
 
 /** `staged` has the SHA-256 of each other version that a stage serves. */
-export const WantedBucket = z.object({ tag: z.string(), prefetch: z.array(WantedArtifact), staged: z.array(z.string()) });
+export const WantedBucket = z.object({
+  tag: z.string(),
+  prefetch: z.array(WantedArtifact),
+  staged: z.array(z.string()),
+});
 export type WantedBucket = z.output<typeof WantedBucket>;
 
 export const siteWanted = {
@@ -166,7 +191,11 @@ export const siteKeys = {
 /** A site's call as control gets it from a gateway. */
 export function handedOn<C extends SiteCall>(
   call: C,
-): { path: InternalCall['path']; request: z.ZodObject<{ siteKey: z.ZodString; request: C['request'] }>; response: C['response'] } {
+): {
+  path: InternalCall['path'];
+  request: z.ZodObject<{ siteKey: z.ZodString; request: C['request'] }>;
+  response: C['response'];
+} {
   const request = z.object({ siteKey: z.string(), request: call.request });
   return { path: `/internal${call.path}`, request, response: call.response };
 }

@@ -4,7 +4,11 @@ import { createHmac } from 'node:crypto';
 import type { PassIds } from '../internal/pass.js';
 import { isSameSecret } from './cluster-secret.js';
 
-export function sealOf(clusterSecret: string, site: string, { keyId, transferId = '', signingKeyId = '' }: PassIds): string {
+export function sealOf(
+  clusterSecret: string,
+  site: string,
+  { keyId, transferId = '', signingKeyId = '' }: PassIds,
+): string {
   const ids = [keyId, transferId, signingKeyId].join(' ');
   return `${ids} ${createHmac('sha256', clusterSecret).update(`seal ${site} ${ids}`).digest('base64url')}`;
 }

@@ -120,7 +120,10 @@ function roleSettings(env: Environment, listen: string): RoleSettings {
 }
 
 function memberSettings(env: Environment): MemberSettings {
-  return { clusterSecret: setting(env, 'SLUICE_CLUSTER_SECRET'), allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS') };
+  return {
+    clusterSecret: setting(env, 'SLUICE_CLUSTER_SECRET'),
+    allowedTargets: setting(env, 'SLUICE_ALLOWED_TARGETS'),
+  };
 }
 
 export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTEN): ControlSettings {
@@ -147,7 +150,11 @@ function serverSettings(env: Environment, listen: string): ServerSettings {
   };
 }
 
-export function siteSettings(env: Environment, cache: Pick<SiteSettings, 'cache' | 'cacheSize'>, listen = DEFAULT_GATEWAY_LISTEN): SiteSettings {
+export function siteSettings(
+  env: Environment,
+  cache: Pick<SiteSettings, 'cache' | 'cacheSize'>,
+  listen = DEFAULT_GATEWAY_LISTEN,
+): SiteSettings {
   const [originUrl, siteKey] = [setting(env, 'SLUICE_ORIGIN_URL'), setting(env, 'SLUICE_SITE_KEY')];
   return { ...serverSettings(env, listen), originUrl, siteKey, cache: cache.cache, cacheSize: cache.cacheSize };
 }

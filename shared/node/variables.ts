@@ -72,7 +72,9 @@ const variables = z.object({
   SLUICE_DATABASE_URL: z.string('is not set').regex(/^postgres(ql)?:\/\//, 'must begin with postgres://'),
   SLUICE_CONTROL_URL: variable((list) => items(list).map(origin)),
   SLUICE_ORIGIN_URL: variable(baseUrl),
-  SLUICE_SITE_KEY: z.string('is not set').regex(/^sluice_[\w-]{43}$/, 'must be the key that "sluice site create" printed'),
+  SLUICE_SITE_KEY: z
+    .string('is not set')
+    .regex(/^sluice_[\w-]{43}$/, 'must be the key that "sluice site create" printed'),
   SLUICE_STORE: required,
   SLUICE_BACKUP_VAULT: required,
   SLUICE_S3_ADDRESSING: z.enum(['path', 'virtual'], 'must be path or virtual').optional(),

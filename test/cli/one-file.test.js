@@ -48,6 +48,15 @@ t.test('the executable installs a package in a root file system that has no Node
   t.same(treeOf(join(root, 'opt/app/current')), treeOfBuild('1.0.0'));
 });
 
+t.test("systemd accepts the unit of a site's gateway", async (t) => {
+  const file = join(scratchDirectory(), 'sluice-site.service');
+  writeFileSync(
+    file,
+    readFileSync('ops/deploy/sluice-site.service', 'utf8').replace('/usr/local/bin/sluice', process.execPath),
+  );
+  t.has(await runToEnd('systemd-analyze', ['verify', file]), { status: 0, stderr: '' });
+});
+
 t.test('systemd accepts the unit, and its command installs with the settings that the guide shows', async (t) => {
   const folder = scratchDirectory();
   const unit = readFileSync('ops/deploy/sluice-install@.service', 'utf8');

@@ -21,3 +21,15 @@ tests:
         exp_samples:
           - { labels: '{alertname="SluiceDown"}', value: 1 }
           - { labels: '{alertname="SluiceGatewayDown"}', value: 1 }
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="sluice", instance="a"}', values: 1x9 }
+      - { series: 'sluice_site_up{site="berlin"}', values: 1 0x8 }
+      - { series: 'sluice_site_up{site="paris"}', values: 1x9 }
+      - { series: 'sluice_site_lag_seconds{site="paris"}', values: 3590+60x9 }
+    promql_expr_test:
+      - expr: count by (alertname, site) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{alertname="SluiceSiteSilent", site="berlin"}', value: 1 }
+          - { labels: '{alertname="SluiceSiteBehind", site="paris"}', value: 1 }

@@ -20,7 +20,9 @@ async function world(t, settings = () => ({}), options = {}) {
   const site = await addSite(t, cluster, settings(made.repository), options);
   const large = { url: `${made.R}/raw/large`, ...expectSuccess(await admin.put(`${made.R}/raw/large`, LARGE)) };
   const tokenFor = async ({ id }) =>
-    expectSuccess(await made.agent.post('/api/v1/transfers', { action: 'download', repository: made.repository, artifactId: id }));
+    expectSuccess(
+      await made.agent.post('/api/v1/transfers', { action: 'download', repository: made.repository, artifactId: id }),
+    );
   /** Two heartbeats from now, the site has heard and asked about all that has happened so far. */
   async function settled() {
     const beats = () => site.link.requests.filter(({ url }) => url === '/site/heartbeat').length;
@@ -33,25 +35,42 @@ async function world(t, settings = () => ({}), options = {}) {
 const isCutShort = ({ method, status, sent }) => method === 'GET' && status === 200 && sent > 0 && sent < LARGE.length;
 
 function isCut(running) {
-  return readAnswer(running).then(() => false, () => true);
+  return readAnswer(running).then(
+    () => false,
+    () => true,
+  );
 }
 
 t.test('all else passes through, under the real client and the address of the site', async (t) => {
   const { R, site, repository, here, stage } = await world(t);
   const boss = new Client(site.url, cluster.token, { localAddress: '127.0.0.7' });
-  const { id } = expectSuccess(await boss.put(`${R}/raw/up`, LARGE, { 'x-site-client': '10.9.9.9', 'x-forwarded-for': '10.9.9.9' }));
+  const { id } = expectSuccess(
+    await boss.put(`${R}/raw/up`, LARGE, { 'x-site-client': '10.9.9.9', 'x-forwarded-for': '10.9.9.9' }),
+  );
   const [{ address, actor }] = await cluster.sql`select address, actor from audit where artifact_id = ${id}`;
   t.same([address, actor], ['127.0.0.7', 'admin']);
   t.equal(outcome(await here.put(`${R}/raw/up`, LARGE)), '403 permission_missing');
-  t.match((await here.post('/api/v1/transfers', { action: 'download', repository, artifactId: id })).body.url, `${site.url}/api/`);
+  t.match(
+    (await here.post('/api/v1/transfers', { action: 'download', repository, artifactId: id })).body.url,
+    `${site.url}/api/`,
+  );
   t.match((await here.as().get('/console/')).text, /<html/);
-  t.same([await here.get('/metrics'), await here.post('/site/lookup', [])].map(outcome), ['404 route_not_found', '404 route_not_found']);
+  t.same([await here.get('/metrics'), await here.post('/site/lookup', [])].map(outcome), [
+    '404 route_not_found',
+    '404 route_not_found',
+  ]);
 
   await stage('1.0.0');
   const { start } = shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: here.token });
   const watcher = start(['install', repository, 'app', '--stage', 'prod', '--to', 'app', '--watch']);
   t.teardown(() => watcher.child.kill('SIGKILL'));
-  const rollout = (version) => shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: cluster.token }).run(['rollout', `${repository}:app@${version}`, 'prod', '--wait']);
+  const rollout = (version) =>
+    shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: cluster.token }).run([
+      'rollout',
+      `${repository}:app@${version}`,
+      'prod',
+      '--wait',
+    ]);
   t.equal((await rollout('1.0.0')).status, 0);
   await stage('2.0.0');
   t.equal((await rollout('2.0.0')).status, 0);
@@ -66,13 +85,16 @@ t.test("rights hold at a site, and a site's key opens little", async (t) => {
   const other = await releases(admin, ['1.0.0']);
   await here.get(large.url);
   const stranger = (await admin.principal([])).via(site.url);
-  t.same((await Promise.all([stranger, here.as(), here.as('wrong')].map((client) => client.get(large.url)))).map(outcome), [
-    '404 repository_not_found',
-    '401 credential_missing',
-    '401 credential_invalid',
-  ]);
+  t.same(
+    (await Promise.all([stranger, here.as(), here.as('wrong')].map((client) => client.get(large.url)))).map(outcome),
+    ['404 repository_not_found', '401 credential_missing', '401 credential_invalid'],
+  );
   const beyond = await other.agent.via(site.url).get(`${other.A('1.0.0')}/content`);
-  t.same([beyond.bytes, beyond.headers['cache-status']], [build('1.0.0'), 'Sluice; fwd=miss'], 'another repository streams through');
+  t.same(
+    [beyond.bytes, beyond.headers['cache-status']],
+    [build('1.0.0'), 'Sluice; fwd=miss'],
+    'another repository streams through',
+  );
 
   const own = admin.as(site.key);
   t.same(
@@ -93,11 +115,22 @@ t.test("rights hold at a site, and a site's key opens little", async (t) => {
   const [none, good] = expectSuccess(await own.post('/site/lookup', [question(''), question(agent.token)]));
   const { proof } = good.value;
   const forged = proof.replace(agent.keyId, (await admin.principal([], { admin: true })).keyId);
-  t.match([none.failure.reason, expectSuccess(await own.post('/site/keys', [proof, forged]))], ['credential_missing', [{ grants: [{ repository }] }, null]]);
+  t.match(
+    [none.failure.reason, expectSuccess(await own.post('/site/keys', [proof, forged]))],
+    ['credential_missing', [{ grants: [{ repository }] }, null]],
+  );
   const second = await addSite(t, cluster);
-  t.same(expectSuccess(await admin.as(second.key).post('/site/keys', [proof])), [null], "one site's proof is no good to another");
   t.same(
-    [await admin.post('/site/lookup', []), await admin.get('/api/v1/me', { 'x-site-key': cluster.token }), await admin.as().get(large.url, { 'x-site-key': site.key })].map(outcome),
+    expectSuccess(await admin.as(second.key).post('/site/keys', [proof])),
+    [null],
+    "one site's proof is no good to another",
+  );
+  t.same(
+    [
+      await admin.post('/site/lookup', []),
+      await admin.get('/api/v1/me', { 'x-site-key': cluster.token }),
+      await admin.as().get(large.url, { 'x-site-key': site.key }),
+    ].map(outcome),
     ['503 site_refused', '503 site_refused', '401 credential_missing'],
   );
 });
@@ -114,7 +147,11 @@ t.test('a quarantine and a revocation end running downloads, and so does that of
     return [await isCut(running), outcome(await client.get(large.url))];
   };
   t.same(await cutBy(here, () => setStatus('quarantined')), [true, '403 quarantined']);
-  t.equal(sha256((await admin.via(site.url).get(`${R}/artifacts/${large.id}/content`)).bytes), large.sha256, 'it can be inspected');
+  t.equal(
+    sha256((await admin.via(site.url).get(`${R}/artifacts/${large.id}/content`)).bytes),
+    large.sha256,
+    'it can be inspected',
+  );
   await setStatus('approved');
   t.same(await cutBy(here, () => admin.delete(`/api/v1/keys/${agent.keyId}`)), [true, '401 credential_invalid']);
 
@@ -129,7 +166,9 @@ t.test('a quarantine and a revocation end running downloads, and so does that of
 });
 
 t.test('while the link is down, running downloads and tokens go on, and keys do not', async (t) => {
-  const { R, site, link, here, large, tokenFor, settled } = await world(t, undefined, { variables: { SLUICE_OUTAGE_GRACE_MS: '8000' } });
+  const { R, site, link, here, large, tokenFor, settled } = await world(t, undefined, {
+    variables: { SLUICE_OUTAGE_GRACE_MS: '8000' },
+  });
   const [good, cancelled] = [await tokenFor(large), await tokenFor(large)];
   await admin.delete(`/api/v1/transfers/${cancelled.id}`);
   await here.get(large.url);
@@ -139,7 +178,10 @@ t.test('while the link is down, running downloads and tokens go on, and keys do 
   const byToken = ({ token }) => here.as(token).get(`${R}/artifacts/${large.id}/content`);
   const answer = await byToken(good);
   t.same([sha256(answer.bytes), 'x-stale-seconds' in answer.headers], [large.sha256, true]);
-  t.same([await byToken(cancelled), await here.get(large.url), await here.get('/api/v1/me')].map(outcome), Array(3).fill('503 origin_unreachable'));
+  t.same(
+    [await byToken(cancelled), await here.get(large.url), await here.get('/api/v1/me')].map(outcome),
+    Array(3).fill('503 origin_unreachable'),
+  );
   t.equal(sha256((await readAnswer(running)).bytes), large.sha256);
   await eventually('the grace is over', async () => (await here.get('/health/ready')).status === 503);
   await eventually('the site has ended it', () => site.logs.some(isCutShort));
@@ -147,25 +189,37 @@ t.test('while the link is down, running downloads and tokens go on, and keys do 
 
   link.mend();
   await eventually('it has recovered', async () => (await here.head(large.url)).status === 200);
-  await eventually('the transfer is complete', async () => (await admin.get(`/api/v1/transfers/${good.id}`)).body.state === 'completed');
+  await eventually(
+    'the transfer is complete',
+    async () => (await admin.get(`/api/v1/transfers/${good.id}`)).body.state === 'completed',
+  );
 });
 
 t.test('within an offline window, a known key gets what it could have had when the link went', async (t) => {
   const made = await world(t, (name) => ({ prefetch: [`${name}:app@prod`], offlineSeconds: 3600 }));
   const { R, A, site, link, here, large, repository, stage, quarantine, settled } = made;
   const reader = async (more) => (await admin.principal([{ repository, actions: ['read'], ...more }])).via(site.url);
-  const [narrow, unknown, narrowed] = [await reader({ pathPrefix: 'large' }), await reader(), await admin.principal([{ repository, actions: ['read'] }])];
+  const [narrow, unknown, narrowed] = [
+    await reader({ pathPrefix: 'large' }),
+    await reader(),
+    await admin.principal([{ repository, actions: ['read'] }]),
+  ];
   const revoked = await admin.principal([{ repository, actions: ['read'] }]);
   expectSuccess(await admin.patch('/api/v1/principals/anonymous', { grants: [{ repository, actions: ['read'] }] }));
   t.teardown(() => admin.patch('/api/v1/principals/anonymous', { grants: [] }));
   expectSuccess(await here.as().get(large.url));
   await admin.patch('/api/v1/principals/anonymous', { grants: [] });
-  for (const client of [here, narrow, revoked.via(site.url), narrowed.via(site.url)]) expectSuccess(await client.head(large.url));
+  for (const client of [here, narrow, revoked.via(site.url), narrowed.via(site.url)])
+    expectSuccess(await client.head(large.url));
   await admin.put(`${R}/raw/moved`, 'old');
   for (const path of [`${R}/raw/moved`, `${A('2.0.0')}/content`]) await here.get(path);
   await settled();
   await stage('1.0.0');
-  await Promise.all([quarantine('2.0.0'), admin.put(`${R}/raw/moved`, 'new'), admin.delete(`/api/v1/keys/${revoked.keyId}`)]);
+  await Promise.all([
+    quarantine('2.0.0'),
+    admin.put(`${R}/raw/moved`, 'new'),
+    admin.delete(`/api/v1/keys/${revoked.keyId}`),
+  ]);
   await admin.patch(`/api/v1/principals/${narrowed.name}`, { grants: [] });
   await settled();
 
@@ -187,7 +241,11 @@ t.test('within an offline window, a known key gets what it could have had when t
   ])
     t.equal(outcome(await client.get(path)), '503 origin_unreachable', what);
   const { run } = shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: here.token });
-  t.match(await run(['install', repository, 'app', '--stage', 'prod', '--to', 'app']), { status: 0, stdout: /Installed app@1.0.0/, stderr: /may be out of date/ });
+  t.match(await run(['install', repository, 'app', '--stage', 'prod', '--to', 'app']), {
+    status: 0,
+    stdout: /Installed app@1.0.0/,
+    stderr: /may be out of date/,
+  });
   t.equal((await run(['fetch', repository, 'app@1.0.0'])).status, 0);
 
   link.mend();
@@ -218,8 +276,14 @@ t.test("a client in a site's network takes its bytes there with a token, and fal
   const sdk = new SluiceClient(cluster.url, () => agent.token);
   await sdk.downloadFile(repository, large, join(cwd, 'c'));
   const credentials = front.seen.flatMap(({ headers }) => headers.authorization ?? []);
-  t.same([credentials.length, credentials.every((header) => header.startsWith('Bearer eyJ')), link.contentBytes], [3, true, LARGE.length]);
-  t.ok((await get('d', { SLUICE_SITES: 'false' })) && front.seen.filter(({ headers }) => headers.authorization).length === 3);
+  t.same(
+    [credentials.length, credentials.every((header) => header.startsWith('Bearer eyJ')), link.contentBytes],
+    [3, true, LARGE.length],
+  );
+  t.ok(
+    (await get('d', { SLUICE_SITES: 'false' })) &&
+      front.seen.filter(({ headers }) => headers.authorization).length === 3,
+  );
 
   let stopping;
   const onProgress = () => (stopping ??= site.stop());
@@ -230,12 +294,37 @@ t.test("a client in a site's network takes its bytes there with a token, and fal
 t.test('the command manages sites', async (t) => {
   const { repository } = await releases(admin, []);
   const { run, json } = shell({ SLUICE_BASE_URL: cluster.url, SLUICE_TOKEN: cluster.token });
-  const created = await run(['site', 'create', 'berlin', '--bytes-per-second', '10MB', '--prefetch', `${repository}:*@prod`]);
+  const created = await run([
+    'site',
+    'create',
+    'berlin',
+    '--bytes-per-second',
+    '10MB',
+    '--prefetch',
+    `${repository}:*@prod`,
+  ]);
   t.match(created.stdout, /^sluice_[\w-]{43}\n$/);
-  t.has(await json(['site', 'show', 'berlin']), { state: 'silent', bytesPerSecond: '10000000', repositories: [repository] });
+  t.has(await json(['site', 'show', 'berlin']), {
+    state: 'silent',
+    bytesPerSecond: '10000000',
+    repositories: [repository],
+  });
   t.match((await run(['site'])).stdout, /SITE +STATE +LAG +HIT RATE +SAVED[^]*berlin +silent/);
-  const flags = ['--prefetch', 'none', '--offline', '1d', '--url', 'https://Berlin.example.com/', '--network', '10.1.0.0/16'];
-  t.has(await json(['site', 'set', 'berlin', ...flags]), { repositories: null, offlineSeconds: 86_400, url: 'https://berlin.example.com' });
+  const flags = [
+    '--prefetch',
+    'none',
+    '--offline',
+    '1d',
+    '--url',
+    'https://Berlin.example.com/',
+    '--network',
+    '10.1.0.0/16',
+  ];
+  t.has(await json(['site', 'set', 'berlin', ...flags]), {
+    repositories: null,
+    offlineSeconds: 86_400,
+    url: 'https://berlin.example.com',
+  });
   for (const [args, message] of [
     [['create', 'berlin'], /exists already/],
     [['create', 'paris', '--prefetch', 'releases@prod'], /must be REPO:\*@STAGE/],

@@ -53,7 +53,9 @@ t.test('many clients share one fill, and a hit moves nothing', async (t) => {
   t.ok(await gets(await file('copy', 0, large.bytes)));
   t.same((await agent.get(large.url, { range: 'bytes=70000-70009' })).bytes, large.bytes.subarray(70000, 70010));
   t.equal(link.contentBytes, large.bytes.length);
-  const { status } = await eventually('it has reported', async () => ((found) => found.status.hits === 32 && found)(await site.show()));
+  const { status } = await eventually('it has reported', async () =>
+    ((found) => found.status.hits === 32 && found)(await site.show()),
+  );
   t.has(status, { misses: 1, linkBytes: large.size, savedBytes: String(31 * large.bytes.length + 10) });
 
   for (const size of [0, 1, 64 * KiB, 256 * KiB, 256 * KiB + 1]) {
@@ -82,11 +84,17 @@ t.test('a cut and wrong bytes on the link cost only those bytes', async (t) => {
   const faults = [(chunk) => (chunk[10] ^= 1), () => Promise.reject(new Error('cut'))];
   link.onContent = (chunk, position) => position > (3 - faults.length) * 2 * MiB && faults.shift()?.(chunk);
   t.ok((await gets(large)) && faults.length === 0);
-  t.ok(link.requests.some(({ url }) => /bytes=[1-9]/.test(url)) && !link.requests.slice(-1).some(({ url }) => url.includes('bytes=0-')));
+  t.ok(
+    link.requests.some(({ url }) => /bytes=[1-9]/.test(url)) &&
+      !link.requests.slice(-1).some(({ url }) => url.includes('bytes=0-')),
+  );
 
   link.onContent = (chunk) => (chunk[0] ^= 1);
   for (const size of [100, MiB])
-    t.match((await agent.get((await file(`other-${size}`, size)).url)).body, { reason: 'origin_unreachable', message: /wrong bytes/ });
+    t.match((await agent.get((await file(`other-${size}`, size)).url)).body, {
+      reason: 'origin_unreachable',
+      message: /wrong bytes/,
+    });
 });
 
 t.test('after a kill it goes on where it was, and checks what it had', async (t) => {
@@ -105,7 +113,11 @@ t.test('after a kill it goes on where it was, and checks what it had', async (t)
   t.ok((await gets(byId)) && link.contentBytes < 5.2 * MiB, `${link.contentBytes} bytes crossed`);
 
   await file('large', 0, noise('other', 12 * MiB));
-  t.equal(outcome(await agent.get(large.url, { range: `bytes=${MiB}-` })), '412 precondition_failed', 'a resume joins no two files');
+  t.equal(
+    outcome(await agent.get(large.url, { range: `bytes=${MiB}-` })),
+    '412 precondition_failed',
+    'a resume joins no two files',
+  );
 });
 
 t.test('damage is fetched again, and so is a deleted cache', async (t) => {
@@ -121,7 +133,10 @@ t.test('damage is fetched again, and so is a deleted cache', async (t) => {
   await cache(large);
 
   const running = await agent.startDownload(large.url);
-  flipByte(cachedFiles(site).find((path) => statSync(path).size > MiB), 19 * MiB);
+  flipByte(
+    cachedFiles(site).find((path) => statSync(path).size > MiB),
+    19 * MiB,
+  );
   const got = await readAnswer(running).catch(() => undefined);
   t.ok(!got || sha256(got.bytes) === large.sha256, 'a change during a download gives the right bytes or a cut');
 
@@ -140,24 +155,42 @@ t.test('the next version crosses as a delta, and its clients take deltas from th
   await stage('1.0.0');
   t.equal((await agent.get(`${A('1.0.0')}/entries/content?path=version`)).text, '1.0.0', 'an entry is passed on');
   await Promise.all(['a', 'b'].map(install));
-  await eventually('it is whole', async () => (await agent.head(`${A('1.0.0')}/content`)).headers['cache-status'].endsWith('hit'));
+  await eventually('it is whole', async () =>
+    (await agent.head(`${A('1.0.0')}/content`)).headers['cache-status'].endsWith('hit'),
+  );
   link.contentBytes = 0;
   await stage('2.0.0');
   const results = await Promise.all(['a', 'b', 'c'].map(install));
-  t.same(results.map(({ reusedBytes }) => Number(reusedBytes) > 7 * MiB), [true, true, false]);
+  t.same(
+    results.map(({ reusedBytes }) => Number(reusedBytes) > 7 * MiB),
+    [true, true, false],
+  );
   t.ok(link.contentBytes < 0.04 * data.length, `${link.contentBytes} bytes crossed`);
   link.requests.length = 0;
   t.equal((await agent.get(`${A('1.0.0')}/entries/content?path=version`)).text, '1.0.0');
-  t.notOk(link.requests.some(({ url }) => url.includes('entries')), 'or is read from the cache');
+  t.notOk(
+    link.requests.some(({ url }) => url.includes('entries')),
+    'or is read from the cache',
+  );
 });
 
 t.test('it keeps to its size, spares what is staged or being sent, and streams what is too large', async (t) => {
-  const { site, link, agent, file, gets, cache, isCached, publish, stage, A, repository } = await world(t, undefined, { cacheSize: 25 * MiB });
+  const { site, link, agent, file, gets, cache, isCached, publish, stage, A, repository } = await world(t, undefined, {
+    cacheSize: 25 * MiB,
+  });
   const staged = await publish('1.0.0', build('1.0.0', [{ name: 'package/large', data: noise(repository, 2 * MiB) }]));
   await stage('1.0.0');
-  await eventually('it knows what is staged', () => link.requests.filter(({ url }) => url === '/site/wanted').length > 1);
+  await eventually(
+    'it knows what is staged',
+    () => link.requests.filter(({ url }) => url === '/site/wanted').length > 1,
+  );
   const [version, sent] = [{ ...staged, url: `${A('1.0.0')}/content` }, await file('sent', 16 * MiB)];
-  const [a, b, c, d] = [await file('a', 2 * MiB), await file('b', 2 * MiB), await file('c', 2 * MiB), await file('d', 2 * MiB)];
+  const [a, b, c, d] = [
+    await file('a', 2 * MiB),
+    await file('b', 2 * MiB),
+    await file('c', 2 * MiB),
+    await file('d', 2 * MiB),
+  ];
   for (const one of [version, sent]) await cache(one);
   const running = await agent.startDownload(sent.url);
   for (const one of [a, b, c, a, d]) await cache(one);
@@ -201,18 +234,33 @@ t.test('it takes no folder that holds anything else, and no key that is refused'
 
 t.test('what a stage or a path comes to serve is delivered ahead, and CI can wait for a version', async (t) => {
   const rules = (repository) => ({ prefetch: [`${repository}:*@prod`, `${repository}/builds/`] });
-  const { site, link, repository, publish, stage, file, isCached, agent, A, artifacts } = await world(t, rules, { cacheSize: 8 * MiB });
-  for (const [version, size] of [['1.0.0', 2], ['2.0.0', 2], ['3.0.0', 9]])
+  const { site, link, repository, publish, stage, file, isCached, agent, A, artifacts } = await world(t, rules, {
+    cacheSize: 8 * MiB,
+  });
+  for (const [version, size] of [
+    ['1.0.0', 2],
+    ['2.0.0', 2],
+    ['3.0.0', 9],
+  ])
     await publish(version, build(version, [{ name: 'package/large', data: noise(repository + version, size * MiB) }]));
   const [inside, outside] = [await file('builds/a', 1000), await file('builds-old/a', 1000)];
   await stage('1.0.0');
-  await eventually('both are there', async () => (await isCached(inside)) && isCached({ url: `${A('1.0.0')}/content` }));
+  await eventually(
+    'both are there',
+    async () => (await isCached(inside)) && isCached({ url: `${A('1.0.0')}/content` }),
+  );
   t.notOk(await isCached(outside));
-  t.same(new Set(link.requests.filter(({ url }) => url.includes('/ranges')).map(({ headers }) => headers['x-traffic-class'])), new Set(['background']));
+  t.same(
+    new Set(
+      link.requests.filter(({ url }) => url.includes('/ranges')).map(({ headers }) => headers['x-traffic-class']),
+    ),
+    new Set(['background']),
+  );
 
   const ci = await admin.principal([{ repository, actions: ['promote'] }]);
   const { run } = shell({ SLUICE_BASE_URL: cluster.url, SLUICE_TOKEN: ci.token });
-  const prefetch = (version, ...more) => run(['site', 'prefetch', `${repository}:app@${version}`, '--site', site.name, '--wait', ...more]);
+  const prefetch = (version, ...more) =>
+    run(['site', 'prefetch', `${repository}:app@${version}`, '--site', site.name, '--wait', ...more]);
   const release = link.hold(MiB);
   t.match(await prefetch('2.0.0', '--timeout', '2'), { status: 7, stdout: /waiting/ });
   await eventually('it shows its lag', async () => (await site.show()).status.lagSeconds > 0);
@@ -222,9 +270,18 @@ t.test('what a stage or a path comes to serve is delivered ahead, and CI can wai
 
   await stage('2.0.0');
   link.contentBytes = 0;
-  await shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: agent.token }).json(['install', repository, 'app', '--stage', 'prod', '--to', 'app']);
+  await shell({ SLUICE_BASE_URL: site.url, SLUICE_TOKEN: agent.token }).json([
+    'install',
+    repository,
+    'app',
+    '--stage',
+    'prod',
+    '--to',
+    'app',
+  ]);
   t.equal(link.contentBytes, 0);
-  const used = async ({ id }) => (await cluster.sql`select last_downloaded_at as at from artifacts where id = ${id}`)[0].at;
+  const used = async ({ id }) =>
+    (await cluster.sql`select last_downloaded_at as at from artifacts where id = ${id}`)[0].at;
   await eventually('a download counts for retention', () => used(artifacts['2.0.0']));
   await publish('4.0.0');
   await prefetch('4.0.0');

@@ -48,7 +48,10 @@ export const RIGHTS = Object.fromEntries([
     moveAssets moveAssetsAsync applyRetention`,
   ),
   ...each(['annotate'], 'updateProperties changeLabels'),
-  ...each(['promote'], 'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost requestPrefetch getPrefetch'),
+  ...each(
+    ['promote'],
+    'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost requestPrefetch getPrefetch',
+  ),
   ...each(['reference'], 'addReference removeReference'),
   ...each(
     ['manage'],

@@ -30,7 +30,11 @@ async function startLink(t, upstream) {
     }
     // Closing with a body unread would reset the answer away.
     if (request.complete) response.end();
-    else request.unpipe().on('end', () => response.end()).resume();
+    else
+      request
+        .unpipe()
+        .on('end', () => response.end())
+        .resume();
   }
   const server = http.createServer((request, response) => {
     if (link.isCut) return request.socket.destroy();
@@ -65,7 +69,12 @@ async function startLink(t, upstream) {
 }
 
 /** A new site, with its gateway behind a link of its own. With `prefix`, even an empty one, that is a process. */
-export async function addSite(t, cluster, settings = {}, { cacheSize, variables, prefix, cache = join(scratchDirectory(), 'cache') } = {}) {
+export async function addSite(
+  t,
+  cluster,
+  settings = {},
+  { cacheSize, variables, prefix, cache = join(scratchDirectory(), 'cache') } = {},
+) {
   const { admin } = cluster;
   const { name, secret } = expectSuccess(await admin.post('/api/v1/sites', { name: uniqueName('site'), ...settings }));
   let running;
@@ -75,7 +84,18 @@ export async function addSite(t, cluster, settings = {}, { cacheSize, variables,
 
   async function spawn(env, listen) {
     const size = cacheSize ? ['--cache-size', `${cacheSize}B`] : [];
-    const [program, ...args] = [...prefix, process.execPath, SLUICE, 'gateway', '--site', '--cache', cache, '--listen', listen, ...size];
+    const [program, ...args] = [
+      ...prefix,
+      process.execPath,
+      SLUICE,
+      'gateway',
+      '--site',
+      '--cache',
+      cache,
+      '--listen',
+      listen,
+      ...size,
+    ];
     const child = launch(program, args, { env });
     const [, url] = await child.printed(/listening on (\S+)\s/);
     return { ...child, url };
@@ -83,8 +103,16 @@ export async function addSite(t, cluster, settings = {}, { cacheSize, variables,
   Object.assign(site, {
     link,
     async start() {
-      const env = { SLUICE_ORIGIN_URL: link.url, SLUICE_SITE_KEY: site.key, SLUICE_DRAIN_TIMEOUT_MS: '200', ...variables };
-      const [listen, log] = [new URL(site.url).host, pino({ level: 'info' }, { write: (line) => site.logs.push(JSON.parse(line)) })];
+      const env = {
+        SLUICE_ORIGIN_URL: link.url,
+        SLUICE_SITE_KEY: site.key,
+        SLUICE_DRAIN_TIMEOUT_MS: '200',
+        ...variables,
+      };
+      const [listen, log] = [
+        new URL(site.url).host,
+        pino({ level: 'info' }, { write: (line) => site.logs.push(JSON.parse(line)) }),
+      ];
       running = await (prefix ? spawn(env, listen) : startSite(siteSettings(env, { cache, cacheSize }, listen), log));
       Object.assign(site, { url: running.url, pid: running.pid });
     },

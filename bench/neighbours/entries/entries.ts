@@ -10,6 +10,7 @@ import { PROPERTIES } from './properties.js';
 import { RELEASES } from './releases.js';
 import { SEARCH } from './search.js';
 import { SIGN_IN } from './sign-in.js';
+import { SITE_ENTRIES } from './sites.js';
 import { TRANSFERS } from './transfers.js';
 import { TREE } from './tree.js';
 import { UPKEEP } from './upkeep.js';
@@ -31,6 +32,7 @@ export const ENTRIES: readonly Entry[] = [
   ...INSTALLS,
   ...UPLOADS,
   ...TRANSFERS,
+  ...SITE_ENTRIES,
   ...ACCESS,
   ...SIGN_IN,
   ...PEOPLE,

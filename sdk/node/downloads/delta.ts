@@ -18,7 +18,8 @@ export class Delta {
     const isWorthIt = target.size - offset >= LEAST_DELTA_BYTES && options.entry === undefined;
     const pieces = isWorthIt && (await Base.isUsable(basePath)) ? await download.chunkIndex() : undefined;
     const index = pieces && Buffer.concat(pieces.splice(0));
-    const onProgress = (doneBytes: number, totalBytes: number): void => options.onProgress?.({ phase: 'hashing', doneBytes, totalBytes });
+    const onProgress = (doneBytes: number, totalBytes: number): void =>
+      options.onProgress?.({ phase: 'hashing', doneBytes, totalBytes });
     const base = index && (await Base.scan(basePath, index, target.size, { signal, onProgress }));
     if (!base) return yield* download.remainder(offset);
     try {

@@ -20,7 +20,10 @@ interface Range {
 /** Gives the bytes of up to `MAX_RANGES` rising ranges, one after another. */
 export type FetchRanges = (ranges: readonly Range[]) => AsyncIterable<Uint8Array>;
 
-export interface Assembled {
+/** Gives the memory for a section. */
+type Allocate = (length: number) => Buffer;
+
+interface Assembled {
   start: number;
   bytes: Buffer;
   reusedBytes: number;
@@ -96,16 +99,21 @@ class RangeReader {
 }
 
 /** A section that lacks its SHA-256 is planned again without the base. What is only fetched is not checked here. */
-async function* assembleBatch(plans: Plan[], base: Base, fetch: FetchRanges): AsyncGenerator<Assembled> {
+async function* assembleBatch(
+  plans: Plan[],
+  base: Base,
+  fetch: FetchRanges,
+  allocate: Allocate,
+): AsyncGenerator<Assembled> {
   while (plans.length > 0) {
     const ranges: Range[] = [];
     for (const { section, missing } of plans)
       for (const { start, end } of missing) extend(ranges, { start: section.start + start, end: section.start + end });
     const reader = new RangeReader(fetch, ranges);
     try {
-      for (let plan; (plan = plans.shift()); ) {
+      for (let plan; (plan = plans.shift());) {
         const { section, copies, missing } = plan;
-        const bytes = Buffer.allocUnsafeSlow(section.length);
+        const bytes = allocate(section.length);
         for (const { start, end, from } of copies) await base.read(bytes.subarray(start, end), from);
         for (const { offset, length, stamp } of section.chunks)
           if (stamp.length > 0) putStamp(bytes.subarray(offset, offset + length), stamp);
@@ -124,8 +132,14 @@ async function* assembleBatch(plans: Plan[], base: Base, fetch: FetchRanges): As
 }
 
 /** Gives the bytes from `offset` to the end of the file that `index` describes. */
-export async function* assemble(index: Buffer, base: Base, offset: number, fetch: FetchRanges): AsyncGenerator<Omit<Assembled, 'start'>> {
+export async function* assemble(
+  index: Buffer,
+  base: Base,
+  offset: number,
+  fetch: FetchRanges,
+  allocate: Allocate = (length) => Buffer.allocUnsafeSlow(length),
+): AsyncGenerator<Omit<Assembled, 'start'>> {
   for (const batch of batchesOf(index, base, offset))
-    for await (const { start, bytes, reusedBytes } of assembleBatch(batch, base, fetch))
+    for await (const { start, bytes, reusedBytes } of assembleBatch(batch, base, fetch, allocate))
       yield { bytes: bytes.subarray(Math.max(0, offset - start)), reusedBytes };
 }

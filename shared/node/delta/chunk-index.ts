@@ -12,6 +12,7 @@ import { MAX_CHUNK_INDEX_BYTES, MiB } from '../../limits.js';
 import { Chunker, takeStamp } from './chunker.js';
 
 const SECTION_BYTES = 2 * MiB;
+export const MAX_SECTION_BYTES = SECTION_BYTES + DELTA_CHUNKS.most;
 const SECTION_CHUNKS = 8192;
 const HEAD_BYTES = 40;
 

@@ -37,7 +37,8 @@ export class BlobCache {
     maxSize: INDEX_CACHE_BYTES,
     sizeCalculation: sizeInCache,
     ignoreFetchAbort: true,
-    fetchMethod: (_key, _stale, { context }) => this.store.readSidecar(context.id, 'blocks', context.start, INDEX_PAGE_BYTES),
+    fetchMethod: (_key, _stale, { context }) =>
+      this.store.readSidecar(context.id, 'blocks', context.start, INDEX_PAGE_BYTES),
   });
 
   constructor(private readonly store: Store) {}

@@ -35,7 +35,7 @@ async function answers(url: string): Promise<boolean> {
 }
 
 /** A highly available installation, as ops/deploy describes it, with a namespace for each machine. */
-export class Site {
+export class Cluster {
   /** The release that roles start from. */
   release = ROOT;
   token = '';
@@ -45,7 +45,7 @@ export class Site {
 
   private constructor(readonly parts: SiteMachines) {}
 
-  static async build(workspace: Workspace, logs: string): Promise<Site> {
+  static async build(workspace: Workspace, logs: string): Promise<Cluster> {
     const { directory } = workspace;
     const machine = (name: string, host: number): Promise<Machine> => Machine.build(name, host, logs);
     const pair = async (kind: string, base: number): Promise<MachinePair> => [
@@ -55,7 +55,7 @@ export class Site {
     await buildSwitch();
     const patroni = new Patroni([...(await pair('db', 40)), await machine('db-3', 43)], join(directory, 'databases'));
     const [ceph] = await Promise.all([startCeph(workspace, 3), patroni.bootstrap()]);
-    const site = new Site({
+    const cluster = new Cluster({
       directory,
       doors: await pair('door', 10),
       gateways: await pair('gateway', 20),
@@ -67,16 +67,16 @@ export class Site {
     });
 
     const tokenFile = join(directory, 'admin.token');
-    await site.sluice('init --token-file "$FILE"', {
+    await cluster.sluice('init --token-file "$FILE"', {
       FILE: tokenFile,
       SLUICE_DATABASE_URL: patroni.url,
-      ...site.#storeVariables(),
+      ...cluster.#storeVariables(),
     });
-    site.token = (await readFile(tokenFile, 'utf8')).trim();
-    const { doors, gateways, worker, controls } = site.parts;
-    for (const door of doors) site.startDoor(door);
-    await Promise.all([...controls, ...gateways, worker].map((each) => site.start(each)));
-    return site;
+    cluster.token = (await readFile(tokenFile, 'utf8')).trim();
+    const { doors, gateways, worker, controls } = cluster.parts;
+    for (const door of doors) cluster.startDoor(door);
+    await Promise.all([...controls, ...gateways, worker].map((each) => cluster.start(each)));
+    return cluster;
   }
 
   /** Runs the command as a client of the entry address. */

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { shell } from '../../ops/processes/programs.js';
+import { shell } from './processes/programs.js';
 
 /** Of a full Ethernet frame, which is what `tbf` counts. */
 const PAYLOAD_PART = 1448 / 1514;
@@ -25,7 +25,7 @@ export const LOOPBACK_HOSTS = {
   second: { serverAddress: '127.0.0.3', prefix: [] },
 } satisfies Record<string, Host>;
 
-function tbf(namespace: string, device: string, bitsPerSecond: number): string {
+export function tbf(namespace: string, device: string, bitsPerSecond: number): string {
   return `tc -n ${namespace} qdisc replace dev ${device} root tbf rate ${bitsPerSecond}bit burst 64kb latency 50ms`;
 }
 
@@ -73,6 +73,7 @@ export async function buildNetwork(directory: string, bitsPerSecond: number, rou
     ${hosts.join('')}
     ip route add default via 10.78.0.1
     ip -n near route add default via 10.78.1.2; ip -n far route add default via 10.78.1.1
+    for name in ${Object.keys(HOSTS).join(' ')}; do ip -n $name link set lo up; done
     for router in near far; do ip netns exec $router sysctl -qw net.ipv4.ip_forward=1; done
     ${tbf('far', 'slow', SLOW_LINK_PART * bitsPerSecond)}; ${tbf('slow', 'eth0', SLOW_LINK_PART * bitsPerSecond)}`);
 }

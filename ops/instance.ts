@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Environment } from '../shared/node/variables.js';
-import { freePort, type Server, startServer } from '../ops/processes/programs.js';
+import { freePort, type Server, startServer } from './processes/programs.js';
 
 export const SLUICE = fileURLToPath(new URL('../cli/sluice.cjs', import.meta.url));
 
