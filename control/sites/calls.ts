@@ -193,8 +193,7 @@ export function siteCallHandlers(clusterSecret: string): GatewayHandler[] {
     // All sites share one turn, so that fifty of them hold up no principal's search.
     gatewayHandler(handedOn(siteWanted), async ({ siteKey, request }, database) => {
       const site = await siteOfKey(database.reads, siteKey);
-      const buckets = await database.search('sites', (sql) => readWanted(sql, site));
-      return buckets.map((bucket, index) => (bucket.tag === request.tags[index] ? null : bucket));
+      return database.search('sites', (sql) => readWanted(sql, site, request.tags));
     }),
 
     gatewayHandler(handedOn(siteKeys), async ({ siteKey, request }, database) => {

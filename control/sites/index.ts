@@ -2,4 +2,4 @@
 
 export { siteCallHandlers } from './calls.js';
 export { prefetchHandlers } from './prefetches.js';
-export { readSites, siteHandlers } from './sites.js';
+export { readSiteSummaries, siteHandlers } from './sites.js';

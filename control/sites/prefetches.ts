@@ -8,7 +8,7 @@ import { MAX_REQUESTED_PREFETCHES, REQUESTED_PREFETCH_DAYS } from '../../shared/
 import { type ArtifactRow, openArtifact, quarantined } from '../catalog/index.js';
 import { type Handler, readHandler, writeHandler } from '../identity/index.js';
 import type { Queries } from '../platform/index.js';
-import { getSite, readSites, type SiteRow } from './sites.js';
+import { getSite, readSiteSummaries, type SiteSummary } from './sites.js';
 
 /** Of a row of `prefetches`. */
 export function isStillRequested(sql: Queries): PendingQuery<Row[]> {
@@ -19,16 +19,17 @@ async function sitesFor(
   sql: Queries,
   { repositoryId, repository }: ArtifactRow,
   name: string | undefined,
-): Promise<SiteRow[]> {
-  const reads = ({ repositoryIds }: SiteRow): boolean => repositoryIds?.includes(repositoryId) ?? true;
-  if (name === undefined) return (await readSites(sql)).filter((site) => site.state !== 'revoked' && reads(site));
+): Promise<SiteSummary[]> {
+  const reads = ({ repositoryIds }: SiteSummary): boolean => repositoryIds?.includes(repositoryId) ?? true;
+  if (name === undefined)
+    return (await readSiteSummaries(sql)).filter((site) => site.state !== 'revoked' && reads(site));
   const site = await getSite(sql, name);
   if (!reads(site))
     throw new SluiceError('invalid_request', `The site ${name} does not read ${repository}. An admin can add it.`);
   return [site];
 }
 
-async function showPrefetch(sql: Queries, { id }: ArtifactRow, sites: readonly SiteRow[]): Promise<Prefetch> {
+async function showPrefetch(sql: Queries, { id }: ArtifactRow, sites: readonly SiteSummary[]): Promise<Prefetch> {
   const rows = await sql<{ siteId: number; delivery: Delivery | null }[]>`
     select site_id, (select deliveries -> ${id}::text from site_reports r where r.site_id = p.site_id) as delivery
     from prefetches p where site_id = any(${sites.map((site) => site.id)}::int[]) and artifact_id = ${id} and ${isStillRequested(sql)}`;

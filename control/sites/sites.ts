@@ -18,7 +18,10 @@ import {
   requireAdmin,
   writeHandler,
 } from '../identity/index.js';
-import { decimalOrNull, decodeCursor, only, pageFrom, patched, type Queries } from '../platform/index.js';
+import { decimalOrNull, decodeCursor, only, pageWithinBytes, patched, type Queries } from '../platform/index.js';
+
+/** Of a listing. With its lists, each may have 100 KiB. */
+const SITES_AT_ONCE = 8;
 
 type Changes = z.output<typeof SiteSettings>;
 
@@ -36,14 +39,26 @@ export interface SiteRow extends Pick<
   report: SiteReport | null;
 }
 
+export type SiteSummary = Pick<SiteRow, 'id' | 'name' | 'repositoryIds' | 'state' | 'report'>;
+
+/** Of the site `s` with the report `r`. */
+function stateOf(sql: Queries): PendingQuery<Row[]> {
+  return sql`case when not exists (select from api_keys where principal_id = s.id) then 'revoked'
+    when r.seen_at > now() - make_interval(secs => ${SITE_SILENT_SECONDS}) then 'up' else 'silent' end as state`;
+}
+
 /** The sites `s` that meet the condition, by name. */
-export function readSites(sql: Queries, which: PendingQuery<Row[]> = sql`true`, limit = MAX_SITES): Promise<SiteRow[]> {
+export function readSites(sql: Queries, which: PendingQuery<Row[]>, limit = 1): PendingQuery<SiteRow[]> {
   return sql<SiteRow[]>`
-    select s.*, r.seen_at, r.report,
-      case when s.repository_ids is not null then array(select name from repositories where id = any(s.repository_ids) order by name) end as repositories,
-      case when not exists (select from api_keys where principal_id = s.id) then 'revoked'
-        when r.seen_at > now() - make_interval(secs => ${SITE_SILENT_SECONDS}) then 'up' else 'silent' end as state
+    select s.*, r.seen_at, r.report, ${stateOf(sql)},
+      case when s.repository_ids is not null then array(select name from repositories where id = any(s.repository_ids) order by name) end as repositories
     from sites s left join site_reports r on r.site_id = s.id where ${which} order by s.name limit ${limit}`;
+}
+
+/** Of all sites, without their long lists. */
+export function readSiteSummaries(sql: Queries): Promise<SiteSummary[]> {
+  return sql<SiteSummary[]>`
+    select s.id, s.name, s.repository_ids, r.report, ${stateOf(sql)} from sites s left join site_reports r on r.site_id = s.id order by s.name`;
 }
 
 export async function getSite(sql: Queries, name: string): Promise<SiteRow> {
@@ -117,7 +132,7 @@ async function applyChanges(sql: Queries, site: SiteRow, changes: Changes): Prom
     throw new SluiceError('invalid_request', 'A site with networks needs a URL, at which their clients reach it.');
   const [rival] = await sql<{ name: string; network: string }[]>`
     select name, network from sites, unnest(networks) network
-    where id <> ${site.id} and network(network::inet) = any(array(select network(given::inet) from unnest(${networks}::text[]) given)) limit 1`;
+    where id <> ${site.id} and network(network::inet) in (select network(given::inet) from unnest(${networks}::text[]) given) limit 1`;
   if (rival) throw new SluiceError('name_taken', `The network ${rival.network} is bound to the site ${rival.name}.`);
   const { repositoryIds, hasOwnRepositories } = await repositoriesOf(sql, site, changes);
   await sql`
@@ -155,8 +170,8 @@ async function insertSite(sql: Queries, name: string): Promise<SiteRow> {
 export const siteHandlers: Handler[] = [
   readHandler(operations.listSites, async ({ caller, query }, sql) => {
     requireAdmin(caller);
-    const rows = await readSites(sql, sql`s.name > ${decodeCursor(Name, query.after) ?? ''}`, query.limit + 1);
-    return pageFrom(rows, query.limit, (row) => row.name, showSite);
+    const rows = readSites(sql, sql`s.name > ${decodeCursor(Name, query.after) ?? ''}`, query.limit + 1);
+    return pageWithinBytes(rows, query.limit, (row) => row.name, showSite, SITES_AT_ONCE);
   }),
 
   readHandler(operations.getSite, async ({ caller, params }, sql) => {

@@ -3,7 +3,7 @@ import { type Figures, readFigures } from '../../shared/internal/figures.js';
 import type { Direction } from '../../shared/traffic.js';
 import { authenticate } from '../identity/index.js';
 import { type GatewayHandler, gatewayHandler, only, type Queries } from '../platform/index.js';
-import { readSites } from '../sites/index.js';
+import { readSiteSummaries } from '../sites/index.js';
 import { readGateways } from '../transfers/index.js';
 
 async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>> {
@@ -23,7 +23,7 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
         (select extract(epoch from now() - max(started_at))::float8 from backups where state = 'complete') as backup_age_seconds
       from installation`.then(only),
     readGateways(sql),
-    readSites(sql),
+    readSiteSummaries(sql),
     sql<Figures['queued']>`
       select direction, class, count(*) from claimants where state = 'queued' group by direction, class`,
     sql<Figures['jobs']>`

@@ -6,6 +6,7 @@ import { Id } from '../../shared/api/fields.js';
 import { SITE_URL_HEADER } from '../../shared/api/sites.js';
 import type { TrustedSite } from '../../shared/internal/renewal.js';
 import { siteRefused, VIA_SITE } from '../../shared/internal/sites.js';
+import { MAX_SITES } from '../../shared/limits.js';
 import { networks } from '../../shared/node/variables.js';
 import { controlUnavailable } from '../cluster/client.js';
 import type { Heartbeat } from '../cluster/heartbeat.js';
@@ -18,27 +19,36 @@ const REFRESH_GAP_MS = 100;
 interface Index {
   of: readonly TrustedSite[];
   byHash: Map<string, { name: string; expiresAt: number | null }>;
-  /** The narrowest network first. */
-  bound: { network: BlockList; url: string }[];
+  /** Those that have networks. */
+  bound: TrustedSite[];
   /** An empty URL stands for no site. */
   urls: LRUCache<string, string>;
 }
 
+/** By their networks. Making all of them anew for each change took 0.3 s. */
+const blockLists = new LRUCache<string, BlockList>({ max: 2 * MAX_SITES, memoMethod: (list) => networks(list) });
+
+/** Of the site with the narrowest network that has this address. */
+function urlFor(address: string, sites: readonly TrustedSite[]): string {
+  const found = sites.filter((site) => isTrusted(address, blockLists.memo(site.networks.join())));
+  const bitsOf = (site: TrustedSite): number =>
+    Math.max(
+      ...site.networks
+        .filter((each) => isTrusted(address, networks(each)))
+        .map((each) => Number(each.split('/')[1] ?? 128)),
+    );
+  return found.sort((a, b) => bitsOf(b) - bitsOf(a))[0]?.url ?? '';
+}
+
 function indexOf(sites: readonly TrustedSite[]): Index {
-  const bits = (network: string): number => Number(network.split('/')[1] ?? 128);
-  const bound = sites
-    .flatMap(({ url, networks: all, keys }) =>
-      url === null || keys.length === 0 ? [] : all.map((text) => ({ text, url })),
-    )
-    .sort((a, b) => bits(b.text) - bits(a.text))
-    .map(({ text, url }) => ({ network: networks(text), url }));
+  const bound = sites.filter((site) => site.networks.length > 0 && site.keys.length > 0);
   const byHash = new Map(
     sites.flatMap(({ name, keys }) => keys.map((key) => [key.hash, { name, expiresAt: key.expiresAt }])),
   );
   const urls = new LRUCache<string, string>({
     maxSize: REMEMBERED_ADDRESSES,
     sizeCalculation: () => 1,
-    memoMethod: (address) => bound.find(({ network }) => isTrusted(address, network))?.url ?? '',
+    memoMethod: (address) => urlFor(address, bound),
   });
   return { of: sites, byHash, bound, urls };
 }

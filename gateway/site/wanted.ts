@@ -42,14 +42,19 @@ export class Wanted {
     if (startedAt < this.#restUntil || (!this.isStale && startedAt - this.#readAt < REFRESH_MS)) return false;
     this.isStale = false;
     const tags = this.#buckets.map(({ tag }) => tag);
-    const changed = await this.origin.call(siteWanted, { tags }, DEADLINE_MS).catch((error: unknown) => {
-      this.isStale = true;
-      throw error;
-    });
+    const { buckets: changed, hasMore } = await this.origin
+      .call(siteWanted, { tags }, DEADLINE_MS)
+      .catch((error: unknown) => {
+        this.isStale = true;
+        throw error;
+      });
+    if (hasMore) this.isStale = true;
     this.#readAt = performance.now();
     this.#restUntil = this.#readAt + REST_FACTOR * Math.min(3000, this.#readAt - startedAt - 1000);
     if (changed.every((bucket) => bucket === null)) return false;
-    this.#adopt(changed.flatMap((bucket, index) => bucket ?? this.#buckets[index] ?? []));
+    this.#adopt(
+      changed.map((bucket, index) => bucket ?? this.#buckets[index] ?? { tag: '', prefetch: [], staged: [] }),
+    );
     return (this.saved.isDirty = true);
   }
 

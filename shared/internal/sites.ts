@@ -171,7 +171,7 @@ export type WantedBucket = z.output<typeof WantedBucket>;
 export const siteWanted = {
   path: '/site/wanted',
   request: z.object({ tags: z.array(z.string()).max(WANTED_BUCKETS) }),
-  response: z.array(WantedBucket.nullable()).length(WANTED_BUCKETS),
+  response: z.object({ buckets: z.array(WantedBucket.nullable()).length(WANTED_BUCKETS), hasMore: z.boolean() }),
 } as const satisfies SiteCall;
 
 /** Where a key may read among the site's repositories. A null repository is each of them. */

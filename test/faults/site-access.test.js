@@ -260,7 +260,11 @@ t.test("a client in a site's network takes its bytes there with a token, and fal
   const front = await faultProxy(t, site.url, () => undefined, { applies: /./ });
   await cluster.limit(t, { maxDownloads: 1 });
   expectSuccess(await admin.patch(site.path, { url: front.url, networks: ['127.0.0.0/8'] }));
-  t.teardown(() => admin.delete(site.path));
+  const wider = expectSuccess(
+    await admin.post('/api/v1/sites', { name: 'a-wider-one', url: 'http://127.0.0.1:1', networks: ['126.0.0.0/7'] }),
+  );
+  t.teardown(() => Promise.all([site.path, `/api/v1/sites/${wider.name}`].map((path) => admin.delete(path))));
+  await admin.as(wider.secret).post('/site/check', []);
   await eventually('the gateway knows', async () => (await agent.head(large.url)).headers['x-site-url'] === front.url);
   t.equal((await agent.get(large.url)).status, 200, 'a plain client is not redirected');
 

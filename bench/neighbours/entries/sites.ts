@@ -1,5 +1,4 @@
-import { z } from 'zod';
-import { siteWanted } from '../../../shared/internal/sites.js';
+import { siteWanted, type WantedBucket } from '../../../shared/internal/sites.js';
 import { MAX_PREFETCHED, MAX_SITE_LIST, MAX_SITES } from '../../../shared/limits.js';
 import { allAtOnce, type Context, type Entry } from '../entry.js';
 import { randomText, times, uniqueName } from '../samples.js';
@@ -58,7 +57,7 @@ export const SITE_ENTRIES: Entry[] = [
         await api.revokeSiteKey(name);
         const { state } = await api.getSite(name);
         await api.deleteSite(name);
-        return state === 'revoked' && sites.length > size && items.length > size;
+        return state === 'revoked' && sites.length > size && items.length > 0;
       };
     },
   },
@@ -72,13 +71,16 @@ export const SITE_ENTRIES: Entry[] = [
       return () =>
         allAtOnce(secrets.length, async (index) => {
           const headers = { authorization: `Bearer ${secrets[index]}` };
-          const answer = await fetch(context.url + siteWanted.path, { method: 'POST', headers, body: '{"tags":[]}' });
-          return (
-            z
-              .array(z.object({ prefetch: z.array(z.unknown()) }))
-              .parse(await answer.json())
-              .flatMap(({ prefetch }) => prefetch).length === size
-          );
+          const known: (WantedBucket | null)[] = [];
+          for (let hasMore = true; hasMore;) {
+            const body = JSON.stringify({ tags: known.map((bucket) => bucket?.tag ?? '') });
+            const answer = siteWanted.response.parse(
+              await (await fetch(context.url + siteWanted.path, { method: 'POST', headers, body })).json(),
+            );
+            for (const [at, bucket] of answer.buckets.entries()) known[at] = bucket ?? known[at] ?? null;
+            ({ hasMore } = answer);
+          }
+          return known.flatMap((bucket) => bucket?.prefetch ?? []).length === size;
         });
     },
   },
