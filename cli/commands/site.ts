@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { Command } from 'commander';
 import type { z } from 'zod';
 import { type Prefetch, type Site, SiteSettings } from '../../shared/api/sites.js';
-import { PREFETCH_RULE_FORMS } from '../../shared/prefetch-rules.js';
+import { PREFETCH_RULE_FORMS } from '../../shared/api/prefetch-rules.js';
 import { formatBytes, formatRate } from '../../shared/sizes.js';
 import { isNone, parseSpan } from '../arguments.js';
 import { nameOf, openArtifact } from '../artifact-name.js';

@@ -7,7 +7,7 @@ import type { Site, SiteSettings } from '../../shared/api/sites.js';
 import { SluiceError } from '../../shared/errors.js';
 import { sitePrincipal, type SiteReport } from '../../shared/internal/sites.js';
 import { MAX_SITES, SITE_SILENT_SECONDS } from '../../shared/limits.js';
-import { parsePrefetchRule, type PrefetchRule } from '../../shared/prefetch-rules.js';
+import { parsePrefetchRule, type PrefetchRule } from '../../shared/api/prefetch-rules.js';
 import { findRepositories } from '../catalog/index.js';
 import {
   changeTrust,

@@ -188,8 +188,8 @@ export class SiteDownload implements Reader {
       if (bytes) return bytes;
       const { outage } = this.parts.standing;
       const trouble = fill.trouble ?? (outage && { error: outage, since: fill.movedAt });
-      const patienceMs = outage && !this.exchange.res.headersSent && fill.trouble ? 0 : this.#patienceMs;
-      if (trouble && performance.now() - trouble.since > patienceMs) throw trouble.error;
+      if (trouble && performance.now() - Math.max(trouble.since, this.exchange.startedAt) > this.#patienceMs)
+        throw trouble.error;
       await wait(fill.waitFor(this, range));
     } catch (error) {
       // The artifact that it was filled from may be gone, while this one is not.

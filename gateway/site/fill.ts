@@ -119,7 +119,7 @@ export class Fill {
     for (const run of this.#runs) if (run.reader === reader) this.#endRun(run);
   }
 
-  stop(reason: Error): void {
+  stop(reason: unknown): void {
     this.#ending.abort(reason);
     for (const run of this.#runs) this.#endRun(run);
     this.#wake();
@@ -133,7 +133,10 @@ export class Fill {
     if (last === first || this.hasEnded) return undefined;
     const position = first * INDEX_BLOCK_BYTES;
     const bytes = buffer.subarray(0, Math.min(last * INDEX_BLOCK_BYTES, this.entry.size) - position);
-    await onDisk(data.read(bytes, 0, bytes.length, position));
+    await onDisk(data.read(bytes, 0, bytes.length, position)).catch((error: unknown) => {
+      this.stop(error);
+      throw error;
+    });
     return this.#forgetWrong(first, checksumsOf(this.entry.key, position, bytes))
       ? undefined
       : bytes.subarray(start - position, end - position);
@@ -291,7 +294,7 @@ export class Fill {
   async #finish(): Promise<boolean> {
     const { entry, parts } = this;
     const { data, blocks } = await this.#files;
-    for (let buffer; this.#hashedBytes < entry.size;) {
+    for (let buffer: Buffer | undefined; this.#hashedBytes < entry.size;) {
       const start = this.#hashedBytes;
       const bytes = await this.read((buffer ??= Buffer.allocUnsafeSlow(HASHED_AT_ONCE)), { start, end: entry.size });
       this.#ending.signal.throwIfAborted();
@@ -307,9 +310,7 @@ export class Fill {
 
   /** What ends it for good ends the fill, so that its reader hears of it. */
   async #runAhead(run: Run): Promise<void> {
-    await this.#run(run).catch((error: unknown) =>
-      this.stop(error instanceof Error ? error : new Error(String(error))),
-    );
+    await this.#run(run).catch((error: unknown) => this.stop(error));
     this.#endRun(run);
     this.#wake();
   }

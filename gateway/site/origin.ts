@@ -11,6 +11,8 @@ const CONNECT_TIMEOUT_MS = 5000;
 /** Below the 60 s for which proxies commonly keep an idle connection. */
 const KEEP_ALIVE_MS = 50_000;
 
+const LOST_CONNECTION = ['ECONNRESET', 'EPIPE', 'UND_ERR_SOCKET'];
+
 export type OriginRequest = Omit<Dispatcher.RequestOptions, 'origin'>;
 
 export function originUnreachable(cause?: unknown): SluiceError {
@@ -73,7 +75,13 @@ export class Origin {
   ): Promise<z.output<Response>> {
     const headers = { authorization: `Bearer ${this.key}`, 'content-type': 'application/json' };
     const request = { method: 'POST', path, headers, body, headersTimeout: silenceMs, bodyTimeout: silenceMs };
-    const answer = await this.request(request, path === siteLookup.path ? this.#lookupAgent : this.#agent);
+    const send = (): Promise<Dispatcher.ResponseData> =>
+      this.request(request, path === siteLookup.path ? this.#lookupAgent : this.#agent);
+    // One lost connection, as when a gateway restarts, is no outage. Every call is safe to repeat.
+    const answer = await send().catch((error: unknown) => {
+      if (error instanceof Error && LOST_CONNECTION.includes(codeOf(error.cause) ?? '')) return send();
+      throw error;
+    });
     if (answer.statusCode !== 200) throw await refusalIn(answer);
     try {
       return z.parse(response, await answer.body.json());

@@ -99,8 +99,8 @@ export class Relay {
       });
       if (!answer) return;
       if (/^(control|database)_unavailable$/.test(String(answer.headers['x-error-reason'])) && (await fallback?.()))
-        return await answer.body.dump();
-      await this.#answer(exchange, user, answer);
+        await answer.body.dump();
+      else await this.#answer(exchange, user, answer);
     } finally {
       this.#waits.delete(request);
       this.#open.release(owner, 1);
@@ -162,7 +162,8 @@ export class Relay {
     const passed = without(headers, OWN_ANSWER_HEADERS);
     if (!req.complete && exchange.declaredSize !== 0) {
       delete passed['content-length'];
-      return exchange.answer(statusCode, passed, await body.text());
+      exchange.answer(statusCode, passed, await body.text());
+      return;
     }
     const isContent = headers['content-type'] === 'application/octet-stream' && req.method === 'GET';
     const carried = isContent ? this.parts.downlink.carry(body, () => user) : body;

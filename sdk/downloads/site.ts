@@ -19,7 +19,7 @@ async function isReady({ platform }: Connection, url: string, signal: AbortSigna
       PROBE_MS,
       signal,
     );
-    for await (const _ of reply.body);
+    reply.close();
     return reply.status === 200;
   } catch {
     signal?.throwIfAborted();

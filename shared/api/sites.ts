@@ -6,7 +6,7 @@ import {
   MAX_SITE_LIST,
   MAX_URL_LENGTH,
 } from '../limits.js';
-import { parsePrefetchRule, PREFETCH_RULE_FORMS } from '../prefetch-rules.js';
+import { parsePrefetchRule, PREFETCH_RULE_FORMS } from './prefetch-rules.js';
 import { ARTIFACT, artifactById } from './catalog.js';
 import { API, Count, Decimal, EditVersion, Name, noContent, pageOf, paging, plain, Rate, Time } from './fields.js';
 import type { Operation } from './operation.js';

@@ -97,6 +97,36 @@ t.test('a cut and wrong bytes on the link cost only those bytes', async (t) => {
     });
 });
 
+t.test(
+  'a block index that is missing or wrong at the main site is mended, and damage there reaches no client',
+  async (t) => {
+    const { agent, file, gets } = await world(t);
+    const [missing, wrong, damaged] = [
+      await file('missing', MiB),
+      await file('wrong', MiB),
+      await file('damaged', MiB),
+    ];
+    rmSync(`${await cluster.fileOf(missing)}.blocks`);
+    flipByte(`${await cluster.fileOf(wrong)}.blocks`, 20);
+    flipByte(await cluster.fileOf(damaged), 0);
+    t.same(
+      [await gets(missing), await gets(wrong), outcome(await agent.get(damaged.url))],
+      [true, true, '500 blob_damaged'],
+    );
+  },
+);
+
+t.test('a blob of several pages of the index is checked all through', async (t) => {
+  const { link, agent, file } = await world(t, undefined, { cacheSize: MiB });
+  const { url, bytes } = await file('long', 257 * MiB);
+  const faults = [(chunk) => (chunk[chunk.length - 1] ^= 1)];
+  link.onContent = (chunk, position) => position > 256 * MiB && faults.shift()?.(chunk);
+  t.ok(
+    (await agent.get(url, { range: `bytes=${255 * MiB}-` })).bytes.equals(bytes.subarray(255 * MiB)) &&
+      faults.length === 0,
+  );
+});
+
 t.test('after a kill it goes on where it was, and checks what it had', async (t) => {
   const { R, site, link, agent, file, gets, isCached } = await world(t, undefined, { prefix: [] });
   const large = await file('large', 12 * MiB);

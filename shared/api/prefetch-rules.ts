@@ -1,6 +1,6 @@
-import { isName, PathPrefix } from './api/fields.js';
-import { rootOf } from './api/grant-scope.js';
-import { identityProblem, packageKey } from './packages/identity.js';
+import { isName, PathPrefix } from './fields.js';
+import { rootOf } from './grant-scope.js';
+import { identityProblem, packageKey } from '../packages/identity.js';
 
 /** What a site fetches ahead. `key` is a package's key, or a root beneath which all match, which may be empty. */
 export type PrefetchRule =

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { parsePrefetchRule } from '#shared/prefetch-rules.js';
+import { parsePrefetchRule } from '#shared/api/prefetch-rules.js';
 import { holds } from '#test/property.js';
 
 t.test('each form is read, and a text in none is refused', async (t) => {
