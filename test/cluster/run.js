@@ -9,12 +9,13 @@ const own = readdirSync('test/cluster').flatMap((name) => (name.endsWith('.test.
 const transfers = [
   'uploads/sessions',
   'sdk/sdk',
-  'sdk/uploads',
+  'faults/sdk-uploads',
   'catalog/packages',
   'downloads/deltas',
   'downloads/entries',
   'faults/package-content',
   'faults/checked-reads',
+  'faults/site-access',
 ].map((name) => `test/${name}.test.js`);
 const files = process.argv.length > 2 ? process.argv.slice(2) : [...own, ...transfers];
 
