@@ -108,7 +108,8 @@ async function repositoriesOf(
   site: SiteRow,
   changes: Changes,
 ): Promise<Pick<SiteRow, 'repositoryIds' | 'hasOwnRepositories'>> {
-  if (!changes.repositories && !changes.prefetch) return site;
+  // Clearing its rules does not widen its key.
+  if (!changes.repositories && !changes.prefetch?.length) return site;
   const own = changes.repositories ?? (site.hasOwnRepositories ? (site.repositories ?? ['*']) : undefined);
   const hasOwnRepositories = changes.repositories ? changes.repositories.length > 0 : site.hasOwnRepositories;
   const prefetched = rulesOf({ prefetch: changes.prefetch ?? site.prefetch }).map(({ repository }) => repository);

@@ -223,6 +223,8 @@ export class Cache {
 
   /** It removes what it does not know, so it takes no folder that holds anything else. */
   async #prepare(): Promise<void> {
+    if ((await unlessMissing(stat(this.directory)))?.isDirectory() === false)
+      throw new SettingsError(`${this.directory} is a file. Give --cache a folder of its own.`);
     await mkdir(this.directory, { recursive: true, mode: 0o700 });
     const names = (await readdir(this.directory)).filter((name) => name !== 'lost+found');
     if (names.length > 0 && !names.includes(MARK_FILE))

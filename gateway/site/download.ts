@@ -7,15 +7,18 @@ import { type CheckedBlob, type Look, openBlob, type OpenOptions, type ReaderPar
 import type { ByteRange } from '../downloads/range.js';
 import { ClientGone, type Exchange } from '../http/exchange.js';
 import { blobOf, type Cache, type Entry, type Facts } from './cache.js';
-import { CacheFailure, type Fill, type Reader } from './fill.js';
+import { CacheFailure, type Fill } from './fill.js';
 import { factsOf, type Fills } from './fills.js';
 import type { LinkUser } from './link.js';
+import type { Reader } from './readers.js';
 import { RemoteBlob, type RemoteParts } from './remote-blob.js';
 import type { Standing } from './standing.js';
 import { StreamedBlob } from './streamed-blob.js';
 
 /** A client that has nothing yet is better off with an error than with a long wait. */
 const FIRST_PATIENCE_MS = 3000;
+/** How long it waits for a fill that works, but has not got to it. */
+const FIRST_WAIT_MS = 30_000;
 /** How often a download goes back to the cache after a failure there. Then it streams through. */
 const MAX_REOPENINGS = 2;
 
@@ -40,8 +43,6 @@ export class SiteDownload implements Reader {
   isHit: boolean | undefined;
   /** Undefined until it has chosen, and null once it streams through. */
   #entry: Entry | null | undefined;
-  /** Whether the site's key may read it. Otherwise it streams through with the client's own credential. */
-  readonly #isForSite: boolean;
   #fill: Fill | undefined;
   #reopenings = 0;
   /** Of the file from which the kernel was told to send. */
@@ -55,8 +56,7 @@ export class SiteDownload implements Reader {
   ) {
     this.source = factsOf(artifact);
     this.user = parts.standing.linkUserOf(pass);
-    this.#isForSite = artifact.status !== 'quarantined' && parts.standing.reads(artifact.repository);
-    if (!this.#isForSite) this.#entry = null;
+    if (artifact.status === 'quarantined' || !parts.standing.reads(artifact.repository)) this.#entry = null;
   }
 
   /** Holds the content's entry if that is whole. */
@@ -93,9 +93,10 @@ export class SiteDownload implements Reader {
     { principalId, end = this.source.size, waitFor = (work) => work }: OpenOptions,
   ): CheckedBlob => {
     const verifier = { recheck: () => Promise.reject(damaged("the site's copy does not match its index")) };
-    const credential = this.#isForSite ? undefined : this.exchange.credential;
+    // It goes at its client's pace, so it takes that client's slot at the main site, and none that a fill needs.
+    const { credential } = this.exchange;
     const connect = (signal: AbortSignal): RemoteBlob =>
-      new RemoteBlob(this.parts, this.source, () => this.user, signal, credential);
+      new RemoteBlob(this.parts, this.source, { credential, userOf: () => this.user, signal });
     const through = new StreamedBlob(connect, { size: this.source.size, end }, waitFor, () => this.#patienceMs);
     let cached: { entry: Entry; blob: CheckedBlob } | undefined;
 
@@ -190,12 +191,13 @@ export class SiteDownload implements Reader {
       const trouble = fill.trouble ?? (outage && { error: outage, since: fill.movedAt });
       if (trouble && performance.now() - Math.max(trouble.since, this.exchange.startedAt) > this.#patienceMs)
         throw trouble.error;
+      if (!this.exchange.res.headersSent && performance.now() - this.exchange.startedAt > FIRST_WAIT_MS)
+        throw new SluiceError('overloaded', 'This file waits for the link to the main site. Try again shortly.');
       await wait(fill.waitFor(this, range));
     } catch (error) {
-      // The artifact that it was filled from may be gone, while this one is not.
-      const isOthers =
-        fill.hasEnded && error instanceof SluiceError && error.status < 500 && fill.source.id !== this.source.id;
-      if (!(error instanceof CacheFailure) && !isOthers) throw error;
+      // That may concern the site's key, or another artifact with these bytes, and not this client.
+      const wasRefused = fill.hasEnded && error instanceof SluiceError && error.status < 500;
+      if (!(error instanceof CacheFailure) && !wasRefused) throw error;
       await fill.done.catch(() => undefined);
       this.#reopen();
     }

@@ -19,15 +19,8 @@ import { PagedSidecar, writePagedSidecar } from '../../shared/node/store/paged-s
 import type { ByteRange } from '../downloads/range.js';
 import { blobOf, type Cache, type Entry } from './cache.js';
 import { type LinkUser, PREFETCH } from './link.js';
-import {
-  coveringBlocks,
-  isPassing,
-  pauseAfter,
-  RemoteBlob,
-  type RemoteParts,
-  type Source,
-  takeTurn,
-} from './remote-blob.js';
+import { type Reader, Readers } from './readers.js';
+import { coveringBlocks, isPassing, pauseAfter, RemoteBlob, type RemoteParts, type Source } from './remote-blob.js';
 
 /** A reader waits for a run that is this close behind it, or that will have got there within this time. */
 const NEAR = { bytes: 4 * MiB, seconds: 5 };
@@ -38,14 +31,10 @@ const HASHED_AT_ONCE = 4 * INDEX_BLOCK_BYTES;
 
 export interface FillParts extends RemoteParts {
   cache: Cache;
+  /** For a connection over the link, by user. */
+  connections: FairQueue<string>;
   /** For a delta, which keeps its index and its base's chunks in memory. */
   deltas: FairQueue<string>;
-}
-
-/** A download that reads from a fill. */
-export interface Reader {
-  readonly source: Source;
-  readonly user: LinkUser;
 }
 
 interface Run {
@@ -57,7 +46,8 @@ interface Run {
   from: { position: number; at: number } | undefined;
   expectedUntil: number;
   attempt: AbortController;
-  isBackground: boolean;
+  /** In whose turn it has its connection. */
+  turnOf: string | undefined;
 }
 
 /** The cache's own disk has failed. The bytes can still be streamed through. */
@@ -77,7 +67,7 @@ export class Fill {
   /** Why it is not moving, while it keeps trying. */
   trouble: { error: SluiceError; since: number } | undefined;
   movedAt = performance.now();
-  readonly #readers = new Set<Reader>();
+  readonly #readers = new Readers();
   readonly #runs = new Set<Run>();
   readonly #ending = new AbortController();
   readonly #checksums: Buffer;
@@ -101,7 +91,7 @@ export class Fill {
 
   /** Its readers have left, and it has bytes to fetch. */
   get isDeserted(): boolean {
-    return this.#readers.size === 0 && this.entry.storedBytes < this.entry.size;
+    return this.#readers.isEmpty && this.entry.storedBytes < this.entry.size;
   }
 
   get hasEnded(): boolean {
@@ -111,7 +101,7 @@ export class Fill {
   join(reader: Reader): void {
     this.#readers.add(reader);
     // The main site, too, has put what began as a prefetch behind all else.
-    for (const run of this.#runs) if (run.isBackground) run.attempt.abort();
+    for (const run of this.#runs) if (run.turnOf === PREFETCH.key) run.attempt.abort();
   }
 
   leave(reader: Reader): void {
@@ -148,7 +138,7 @@ export class Fill {
     const { start, end } = coveringBlocks(range, this.entry.size);
     const block = start / INDEX_BLOCK_BYTES;
     if (this.#has(Math.floor(range.start / INDEX_BLOCK_BYTES))) return;
-    if (![...this.#runs].some((run) => this.#willReach(run, start))) {
+    if (![...this.#runs].some((run) => this.#willReach(run, start, reader))) {
       const gapEnd = this.#nextBlock(block, true) * INDEX_BLOCK_BYTES;
       void this.#runAhead(
         this.#addRun(reader, { start, end: needsBlockIndex(this.entry.size) ? Math.min(end, gapEnd) : end }),
@@ -163,7 +153,7 @@ export class Fill {
     const fetch = async (): Promise<boolean> => {
       await this.#files;
       if (await PagedSidecar.open(cache.store, blobOf(this.entry), 'chunks').catch(() => undefined)) return true;
-      const index = await new RemoteBlob(this.parts, this.source, () => this.#user, this.#ending.signal).chunkIndex();
+      const index = await this.#connect(this.#ending.signal).chunkIndex();
       if (index) await onDisk(writePagedSidecar(cache.store, blobOf(this.entry), 'chunks', index));
       return index !== undefined;
     };
@@ -173,10 +163,26 @@ export class Fill {
     }));
   }
 
-  /** One that all its readers have left goes on like a prefetch. */
-  get #user(): LinkUser {
-    const [reader] = this.#readers;
-    return reader?.user ?? PREFETCH;
+  #connect(signal: AbortSignal, run?: Run): RemoteBlob {
+    const { origin, connections } = this.parts;
+    const userOf = (): LinkUser => run?.reader?.user ?? this.#readers.user;
+    const takeTurn = async (): Promise<() => void> => {
+      const { key, end } = await this.#readers.takeTurn(connections, signal, run?.reader);
+      if (run) run.turnOf = key;
+      return () => {
+        if (run) run.turnOf = undefined;
+        end();
+      };
+    };
+    const fetcher = { credential: origin.key, userOf, signal, takeTurn };
+    return new RemoteBlob(this.parts, run?.reader?.source ?? this.source, fetcher);
+  }
+
+  /** A user that has left gets its turn back once it needs it. Reconnecting costs the bytes that are under way. */
+  #returnTurns(): void {
+    for (const { turnOf, attempt } of this.#runs)
+      if (turnOf !== undefined && !this.#readers.hasUser(turnOf) && this.parts.connections.hasWaiting(turnOf))
+        attempt.abort();
   }
 
   #has(block: number): boolean {
@@ -201,8 +207,9 @@ export class Fill {
     return true;
   }
 
-  #willReach({ position, end, from, expectedUntil }: Run, wanted: number): boolean {
-    if (wanted < position || wanted >= end) return false;
+  #willReach({ reader, turnOf, position, end, from, expectedUntil }: Run, wanted: number, { user }: Reader): boolean {
+    const waitsForOther = reader !== undefined && reader.user.key !== user.key && turnOf === undefined;
+    if (wanted < position || wanted >= end || waitsForOther) return false;
     const now = performance.now();
     const rate = from ? ((position - from.position) * 1000) / (now - from.at + 1) : 0;
     return now < expectedUntil || wanted - position <= Math.max(NEAR.bytes, NEAR.seconds * rate);
@@ -223,7 +230,7 @@ export class Fill {
       from: undefined,
       expectedUntil,
       attempt: new AbortController(),
-      isBackground: false,
+      turnOf: undefined,
     };
     this.#runs.add(run);
     return run;
@@ -252,7 +259,10 @@ export class Fill {
 
   async #fill(): Promise<void> {
     const { cache } = this.parts;
-    const timer = setInterval(() => this.#wake(), WAKE_MS);
+    const timer = setInterval(() => {
+      this.#returnTurns();
+      this.#wake();
+    }, WAKE_MS);
     // Readers that come before the files are open wait for the pass.
     let pass = this.#addRun(undefined, { start: 0, end: this.entry.size });
     try {
@@ -319,11 +329,9 @@ export class Fill {
   async #run(run: Run): Promise<void> {
     for (let failures = 0; this.#runs.has(run);) {
       const { signal } = (run.attempt = new AbortController());
-      const userOf = (): LinkUser => run.reader?.user ?? this.#user;
       const start = run.position;
-      run.isBackground = userOf() === PREFETCH;
       try {
-        const remote = new RemoteBlob(this.parts, run.reader?.source ?? this.source, userOf, signal);
+        const remote = this.#connect(signal, run);
         if (!run.reader && this.base) await this.#fetchDelta(run, remote, this.base);
         else await this.#store(run, remote.blocks({ start, end: run.end }), false);
         return;
@@ -342,7 +350,7 @@ export class Fill {
   async #fetchDelta(run: Run, remote: RemoteBlob, { key }: Entry): Promise<void> {
     const { cache, deltas } = this.parts;
     const { signal } = run.attempt;
-    const endTurn = await takeTurn(deltas, this.#user.key, signal);
+    const turn = await this.#readers.takeTurn(deltas, signal);
     let base: Base | undefined;
     try {
       const index = (await this.storeChunkIndex()) ? await this.#readChunkIndex() : undefined;
@@ -355,7 +363,7 @@ export class Fill {
         );
       this.#letGoOfBase();
     } finally {
-      endTurn();
+      turn.end();
       await base?.close();
     }
   }

@@ -1,4 +1,5 @@
 import { isTransferToken } from '../../shared/credentials.js';
+import { SluiceError } from '../../shared/errors.js';
 import type { Answer } from '../../shared/internal/call.js';
 import type { Question } from '../../shared/internal/lookup.js';
 import { type SiteLocated, siteLookup } from '../../shared/internal/sites.js';
@@ -64,6 +65,7 @@ export class SiteLocator {
       this.offline.learn(question, located);
       return located;
     } catch (error) {
+      if (error instanceof SluiceError) this.offline.learnRefusal(question, error);
       const located = isOutage(error) ? this.offline.locate(question) : undefined;
       if (!located) throw error;
       return { ...located, isStale: true };

@@ -38,7 +38,11 @@ const KnownName = Question.omit({ credential: true }).extend(Located.pick({ arti
 type KnownName = z.output<typeof KnownName>;
 type Found = Pick<Located, 'artifact' | 'modified'>;
 
-const Saved = z.object({ keys: z.array(z.tuple([z.string(), KnownKey])), names: z.array(KnownName) });
+const Saved = z.object({
+  keys: z.array(z.tuple([z.string(), KnownKey])),
+  names: z.array(KnownName),
+  refused: z.array(z.tuple([z.string(), z.number()])),
+});
 
 function nameOf({ repository, selector }: Omit<Question, 'credential'>): string {
   const parts =
@@ -71,6 +75,8 @@ export class OfflineMemory {
   /** By the SHA-256 of each key. */
   readonly #keys = new LRUCache<string, KnownKey>({ maxSize: REMEMBERED.keys, sizeCalculation: () => 1 });
   readonly #names = new LRUCache<string, KnownName>({ maxSize: REMEMBERED.names, sizeCalculation: () => 1 });
+  /** When the main site refused each artifact, by id, before the site had heard why. */
+  readonly #refused = new Map<string, number>();
   readonly #doubtedKeys = new Set<string>();
   readonly #doubtedNames = new Set<string>();
   #accessTag: string | undefined;
@@ -85,13 +91,15 @@ export class OfflineMemory {
     this.saved = new SavedState(join(directory, 'known.json'), Saved, () => ({
       keys: [...this.#keys].reverse(),
       names: [...this.#names.values()].reverse(),
+      refused: [...this.#refused],
     }));
   }
 
   async load(): Promise<void> {
-    const { keys = [], names = [] } = (await this.saved.load()) ?? {};
+    const { keys = [], names = [], refused = [] } = (await this.saved.load()) ?? {};
     for (const [digest, key] of keys) this.#keys.set(digest, key);
     for (const name of names) this.#names.set(nameOf(name), name);
+    for (const [id, at] of refused) this.#refused.set(id, at);
   }
 
   /** Notes a question that the main site has answered. */
@@ -113,6 +121,16 @@ export class OfflineMemory {
     this.#names.set(name, { ...question, artifact, modified });
     // The news of a change may have overtaken this answer.
     this.#doubtedNames.add(name);
+  }
+
+  /** Notes a question that the main site has refused. Its news may be lost with the link. */
+  learnRefusal(question: Question, { status }: SluiceError): void {
+    const digest = hash('sha256', question.credential);
+    if (!this.#keys.has(digest)) return;
+    const served = [403, 404].includes(status) ? this.locate(question) : undefined;
+    if (served) this.#refused.set(served.artifact.id, Date.now());
+    if (status === 401) this.#keys.delete(digest);
+    if (served || status === 401) this.saved.isDirty = true;
   }
 
   /** Takes a heartbeat's news. */
@@ -140,6 +158,8 @@ export class OfflineMemory {
 
   /** Asks the main site about all that is in doubt. */
   async settle(): Promise<void> {
+    for (const [id, at] of this.#refused)
+      if (at < this.standing.settledAt) this.saved.isDirty = this.#refused.delete(id);
     await inBatches(this.#doubtedKeys, MAX_JUDGED_KEYS, (digests) => this.#judgeKeys(digests));
     await inBatches(this.#doubtedNames, MAX_BATCH_ITEMS, (names) => this.#lookUpNames(names));
   }
@@ -195,6 +215,7 @@ export class OfflineMemory {
   #keyThatReads(credential: string, artifact: Artifact): KnownKey | undefined {
     const key = this.#keys.get(hash('sha256', credential));
     if (!key?.rights || !this.standing.isWithinWindow || !this.standing.reads(artifact.repository)) return undefined;
+    if (this.#refused.has(artifact.id)) return undefined;
     const { grants, expiresAt } = key.rights;
     const mayRead = grants.some(
       ({ repository, pathPrefix }) =>

@@ -1,6 +1,6 @@
 import { messageOf } from '../../shared/errors.js';
 import type { Delivery, SiteReport } from '../../shared/internal/sites.js';
-import { MAX_PROBLEM_LENGTH } from '../../shared/limits.js';
+import { MAX_PROBLEM_LENGTH, MAX_REQUESTED_PREFETCHES } from '../../shared/limits.js';
 import { LEAST_DELTA_BYTES } from '../../shared/node/delta/assemble.js';
 import type { Cache, Facts } from './cache.js';
 import { factsOf, type Fills } from './fills.js';
@@ -48,13 +48,15 @@ export class Prefetcher {
         (sum, { facts }) => sum + facts.size - (this.cache.peek(facts.sha256)?.storedBytes ?? 0),
         0,
       ),
-      problem: problem && `A prefetch has failed. ${problem}`.slice(0, MAX_PROBLEM_LENGTH),
+      problem: problem && `A prefetch has failed. ${problem}`.slice(0, MAX_PROBLEM_LENGTH).toWellFormed(),
     };
   }
 
+  /** A list that has come only in part may have old requests beside the new ones. */
   get deliveries(): Delivery[] {
     return this.wanted.artifacts
       .filter(({ isRequested }) => isRequested)
+      .slice(0, MAX_REQUESTED_PREFETCHES.perSite)
       .map(({ artifact: { id, sha256 } }) => {
         const entry = this.cache.peek(sha256);
         if (entry?.isWhole) return { id, state: 'ready', doneBytes: entry.size, problem: null };

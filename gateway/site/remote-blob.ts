@@ -6,7 +6,6 @@ import { NO_CREDENTIAL } from '../../shared/credentials.js';
 import { SluiceError } from '../../shared/errors.js';
 import { siteBlocks } from '../../shared/internal/sites.js';
 import { MAX_CHUNK_INDEX_BYTES } from '../../shared/limits.js';
-import type { FairQueue } from '../../shared/node/fair-queue.js';
 import {
   blocksIn,
   CHECKSUM_BYTES,
@@ -37,8 +36,15 @@ export interface Source {
 export interface RemoteParts {
   origin: Origin;
   downlink: Link;
-  /** For a connection over the link, by user. */
-  connections: FairQueue<string>;
+}
+
+export interface Fetcher {
+  /** The site's key for a fill, and the client's own credential for what streams through. */
+  credential: string;
+  userOf: () => LinkUser;
+  signal: AbortSignal;
+  /** Waits until it may open a connection, and gives the function to call when that has closed. */
+  takeTurn?: () => Promise<() => void>;
 }
 
 interface Page {
@@ -53,13 +59,6 @@ export function isPassing(error: unknown): error is SluiceError {
 
 export async function pauseAfter(failures: number, signal: AbortSignal): Promise<void> {
   await sleep(Math.min(RETRY_MS.first * 2 ** failures, RETRY_MS.longest), undefined, { signal }).catch(() => undefined);
-}
-
-/** Waits for a turn, and gives the function that ends it. */
-export function takeTurn(queue: FairQueue<string>, key: string, signal: AbortSignal): Promise<() => void> {
-  return new Promise((resolve, reject) => {
-    queue.run(key, () => new Promise<void>((end) => resolve(end)), signal).catch(reject);
-  });
 }
 
 /** The end of the block in which a range ends. A small blob is checked only as a whole. */
@@ -101,9 +100,7 @@ export class RemoteBlob {
   constructor(
     private readonly parts: RemoteParts,
     private readonly source: Source,
-    private readonly userOf: () => LinkUser,
-    private readonly signal: AbortSignal,
-    private readonly credential = parts.origin.key,
+    private readonly fetcher: Fetcher,
   ) {}
 
   /** The bytes of rising ranges, one after another, and not yet checked. */
@@ -159,16 +156,16 @@ export class RemoteBlob {
   }
 
   #pageAt(position: number): Promise<Page> {
-    const { source, credential } = this;
+    const [{ origin }, { repository, id }] = [this.parts, this.source];
     const page = Math.floor(position / PAGE_COVERS);
     if (this.#page?.number !== page) {
-      const question = {
-        credential,
-        repository: source.repository,
-        selector: { by: 'id', id: source.id } as const,
-        page,
-      };
-      const reading = this.parts.origin.call(siteBlocks, question, SILENCE_MS.head);
+      const ask = (credential: string): Promise<{ firstKey: string; checksums: string }> =>
+        origin.call(siteBlocks, { credential, repository, selector: { by: 'id', id }, page }, SILENCE_MS.head);
+      // A token's end cuts no running download.
+      const reading = ask(this.fetcher.credential).catch((error: unknown) => {
+        if (error instanceof SluiceError && error.reason === 'token_expired') return ask(origin.key);
+        throw error;
+      });
       this.#page = {
         number: page,
         reading: reading.then(({ firstKey, checksums }) => ({ firstKey, checksums: Buffer.from(checksums, 'base64') })),
@@ -178,15 +175,16 @@ export class RemoteBlob {
   }
 
   async *#get(route: string, query = ''): AsyncGenerator<Buffer, void> {
-    const { parts, source, credential, signal } = this;
-    const endTurn = await takeTurn(parts.connections, this.userOf().key, signal);
+    const { parts, source } = this;
+    const { credential, userOf, signal, takeTurn } = this.fetcher;
+    const endTurn = await takeTurn?.();
     try {
       const answer = await parts.origin.request({
         method: 'GET',
         path: route.replace('{repository}', source.repository).replace('{id}', source.id) + query,
         headers: {
           authorization: credential === NO_CREDENTIAL ? undefined : `Bearer ${credential}`,
-          [CLASS_HEADER]: this.userOf() === PREFETCH ? 'background' : undefined,
+          [CLASS_HEADER]: userOf() === PREFETCH ? 'background' : undefined,
         },
         headersTimeout: SILENCE_MS.head,
         bodyTimeout: SILENCE_MS.body,
@@ -194,11 +192,11 @@ export class RemoteBlob {
       });
       if (answer.statusCode !== 200) throw await refusalIn(answer);
       // With a client's own credential, that client's limits at the main site may be what keeps it waiting.
-      yield* parts.downlink.carry(answer.body, this.userOf, credential === parts.origin.key);
+      yield* parts.downlink.carry(answer.body, userOf, credential === parts.origin.key);
     } catch (error) {
       throw error instanceof SluiceError ? error : originUnreachable(error);
     } finally {
-      endTurn();
+      endTurn?.();
     }
   }
 }

@@ -129,8 +129,9 @@ function rememberedArtifact(
 
 function answerReadiness({ draining, standing }: Site, exchange: Exchange): void {
   if (draining) throw new SluiceError('shutting_down', 'This gateway is finishing its transfers. Use another.');
-  if (standing.failure && !standing.isWithinGrace)
-    throw new SluiceError(standing.failure.reason, standing.failure.message);
+  const { failure } = standing;
+  if (failure && !standing.isWithinGrace)
+    throw new SluiceError(failure.status === 503 ? failure.reason : 'origin_unreachable', failure.message);
   exchange.json(200, { status: 'ready' });
 }
 

@@ -40,7 +40,8 @@ import type { Wanted } from './wanted.js';
 
 /** There are no slots, since downloads that wait for a fill would keep hits from theirs. */
 const OPEN_DOWNLOADS = 10_000;
-const LINK_CONNECTIONS = { concurrency: 64, perKey: 8 };
+/** With a bound on all together, a few principals' large fills would keep another's small one waiting. */
+const LINK_CONNECTIONS = { concurrency: Infinity, perKey: 8 };
 const DELTAS = { concurrency: 4, perKey: 2 };
 /** Downloads leave 16 of them untouched. */
 const LARGE_BUFFERS = 28;
@@ -112,8 +113,9 @@ export class Site implements Service {
     const shaper = new Shaper(gatewayId, control, log);
     const workers = new Workers(store.location, shaper, (err) => log.error({ err }, 'a worker thread failed'));
     const guards = new Guards((batch) => origin.post(siteCheck, batch, CHECK_DEADLINE_MS), settings.trustedProxies);
-    const remote = { origin, downlink: new Link(), connections: new FairQueue<string>(LINK_CONNECTIONS) };
-    const fills = new Fills({ ...remote, cache, deltas: new FairQueue(DELTAS) }, log);
+    const remote = { origin, downlink: new Link() };
+    const turns = { connections: new FairQueue<string>(LINK_CONNECTIONS), deltas: new FairQueue<string>(DELTAS) };
+    const fills = new Fills({ ...remote, ...turns, cache }, log);
     const memory = new BlobCache(store);
     const reading = { store, cache: memory, spans: new CheckedSpans(memory, workers) };
     [this.standing, this.offline, this.guards, this.#workers] = [standing, offline, guards, workers];
@@ -163,7 +165,7 @@ export class Site implements Service {
       doubts: new Loop(
         'asking about known keys and names',
         () => SECOND_MS,
-        whileLinked(() => offline.settle()),
+        whileLinked(() => this.#settleDoubts()),
         log,
       ),
       keeping: new Loop(
@@ -211,9 +213,17 @@ export class Site implements Service {
   }
 
   async #follow(): Promise<void> {
-    const hasChanged = await this.state.wanted.refresh();
+    const { heardAt } = this.standing;
+    const { hasChanged, isComplete } = await this.state.wanted.refresh();
+    if (isComplete) this.standing.settle('wanted', heardAt);
     this.#prefetcher.review();
     if (hasChanged) void this.heartbeat.sendSoon();
+  }
+
+  async #settleDoubts(): Promise<void> {
+    const { heardAt } = this.standing;
+    await this.offline.settle();
+    this.standing.settle('doubts', heardAt);
   }
 
   async #keep(): Promise<void> {

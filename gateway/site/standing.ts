@@ -19,8 +19,14 @@ const Saved = z.object({
   config: SiteConfig.optional(),
   trust: Trust.optional(),
   heardAt: z.number(),
+  settledAt: z.number(),
   counters: SiteCounters,
 });
+
+function isWithin(since: number, spanMs: number): boolean {
+  const ageMs = Date.now() - since;
+  return spanMs > 0 && ageMs > -CLOCK_TOLERANCE_MS && ageMs < spanMs;
+}
 
 export class Standing implements TokenTrust {
   config: SiteConfig | undefined;
@@ -35,6 +41,8 @@ export class Standing implements TokenTrust {
   #weights = new Map<number, number>();
   /** When the last heartbeat that was answered went out, by the wall clock, since it must outlast a restart. */
   #heardAt = 0;
+  /** The same for the last heartbeats whose news has been followed up. */
+  #settled = { wanted: 0, doubts: 0 };
 
   constructor(private readonly settings: SiteSettings) {
     this.outageGraceMs = settings.outageGraceMs;
@@ -43,6 +51,7 @@ export class Standing implements TokenTrust {
       config: this.config,
       trust: this.#trust,
       heardAt: this.#heardAt,
+      settledAt: this.settledAt,
       counters: this.counters,
     }));
   }
@@ -51,6 +60,7 @@ export class Standing implements TokenTrust {
     const saved = await this.saved.load();
     if (saved?.originUrl !== this.settings.originUrl) return;
     this.hear(saved.heardAt, saved);
+    this.#settled = { wanted: saved.settledAt, doubts: saved.settledAt };
     this.counters = saved.counters;
   }
 
@@ -66,18 +76,27 @@ export class Standing implements TokenTrust {
     return this.outage !== undefined;
   }
 
+  get heardAt(): number {
+    return this.#heardAt;
+  }
+
+  /** What the site knows of keys and names held at this time. */
+  get settledAt(): number {
+    return Math.min(this.#heardAt, this.#settled.wanted, this.#settled.doubts);
+  }
+
   get staleSeconds(): number {
-    return Math.max(0, Math.round((Date.now() - this.#heardAt) / 1000));
+    return Math.max(0, Math.round((Date.now() - (this.settledAt || this.#heardAt)) / 1000));
   }
 
   /** Whether keys may be served by what is known of them. */
   get isWithinWindow(): boolean {
-    return this.#hasHeardWithin(1000 * (this.config?.offlineSeconds ?? 0));
+    return isWithin(this.settledAt, 1000 * (this.config?.offlineSeconds ?? 0));
   }
 
   /** Whether running downloads and issued tokens go on. */
   get isWithinGrace(): boolean {
-    return this.isWithinWindow || this.#hasHeardWithin(this.outageGraceMs);
+    return this.isWithinWindow || isWithin(this.#heardAt, this.outageGraceMs);
   }
 
   vouchesFor({ transferId, principalId }: { transferId: string; principalId: number }): boolean {
@@ -101,16 +120,15 @@ export class Standing implements TokenTrust {
     if (config ?? trust) this.saved.isDirty = true;
   }
 
+  settle(what: 'wanted' | 'doubts', heardAt: number): void {
+    this.#settled[what] = heardAt;
+  }
+
   /** A refusal of the site's key, or a database that is behind, ends all that it may do by itself. */
   fail(error: SluiceError): void {
     this.failure = error;
     if (!['site_refused', 'database_behind'].includes(error.reason) || this.#heardAt === 0) return;
-    this.#heardAt = 0;
+    [this.#heardAt, this.#settled] = [0, { wanted: 0, doubts: 0 }];
     this.saved.isDirty = true;
-  }
-
-  #hasHeardWithin(spanMs: number): boolean {
-    const ageMs = Date.now() - this.#heardAt;
-    return spanMs > 0 && ageMs > -CLOCK_TOLERANCE_MS && ageMs < spanMs;
   }
 }

@@ -36,10 +36,11 @@ export class Wanted {
     this.#adopt((await this.saved.load()) ?? []);
   }
 
-  /** Says whether the list has changed. */
-  async refresh(): Promise<boolean> {
+  /** A complete list has all that the site had heard of when the call began. */
+  async refresh(): Promise<{ hasChanged: boolean; isComplete: boolean }> {
     const startedAt = performance.now();
-    if (startedAt < this.#restUntil || (!this.isStale && startedAt - this.#readAt < REFRESH_MS)) return false;
+    if (startedAt < this.#restUntil || (!this.isStale && startedAt - this.#readAt < REFRESH_MS))
+      return { hasChanged: false, isComplete: !this.isStale };
     this.isStale = false;
     const tags = this.#buckets.map(({ tag }) => tag);
     const { buckets: changed, hasMore } = await this.origin
@@ -51,11 +52,12 @@ export class Wanted {
     if (hasMore) this.isStale = true;
     this.#readAt = performance.now();
     this.#restUntil = this.#readAt + REST_FACTOR * Math.min(3000, this.#readAt - startedAt - 1000);
-    if (changed.every((bucket) => bucket === null)) return false;
+    if (changed.every((bucket) => bucket === null)) return { hasChanged: false, isComplete: !hasMore };
     this.#adopt(
       changed.map((bucket, index) => bucket ?? this.#buckets[index] ?? { tag: '', prefetch: [], staged: [] }),
     );
-    return (this.saved.isDirty = true);
+    this.saved.isDirty = true;
+    return { hasChanged: true, isComplete: !hasMore };
   }
 
   #adopt(buckets: WantedBucket[]): void {

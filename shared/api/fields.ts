@@ -25,7 +25,7 @@ export const Count = z
   .transform(Number)
   .pipe(z.int('is too large'));
 
-export const Rate = Count.pipe(z.int().min(1, 'must be at least 1; null lifts the cap'));
+export const Rate = Count.pipe(z.int().min(1, 'must be at least 1; null, or none as a flag, lifts the cap'));
 export const Slots = Count.pipe(z.int().min(1).max(MAX_SLOTS));
 export const Weight = Count.pipe(z.int().min(1).max(MAX_WEIGHT));
 

@@ -90,7 +90,9 @@ export const SiteSettings = z.strictObject({
     .describe('What its key reads; * is all. With none: those that it prefetches, or else all.'),
   prefetch: z.array(Rule).max(MAX_SITE_LIST).optional(),
   bytesPerSecond: Rate.nullable().optional().describe('The cap on its link, in each direction; null for none'),
-  offlineSeconds: Count.pipe(z.int().max(MAX_OFFLINE_SECONDS))
+  offlineSeconds: Count.pipe(
+    z.int().max(MAX_OFFLINE_SECONDS, `must be at most ${MAX_OFFLINE_SECONDS}, which is 30 days`),
+  )
     .optional()
     .describe('How long it serves known keys while it is cut off'),
 });

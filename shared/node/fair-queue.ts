@@ -34,6 +34,10 @@ export class FairQueue<Key> {
     private readonly now: () => number = () => performance.now(),
   ) {}
 
+  hasWaiting(key: Key): boolean {
+    return Boolean(this.#queues.get(key)?.waiting.length);
+  }
+
   /** The signal ends only the wait. A task that has started must heed it by itself. */
   async run<Result>(key: Key, task: () => Promise<Result>, signal?: AbortSignal): Promise<Result> {
     signal?.throwIfAborted();

@@ -255,6 +255,62 @@ t.test('within an offline window, a known key gets what it could have had when t
   await eventually('the window has closed', async () => (await here.head(large.url)).status === 503);
 });
 
+t.test(
+  'an offline window holds nothing that the site has seen refused, and a bare heartbeat does not renew it',
+  async (t) => {
+    const made = await world(t, (name) => ({ prefetch: [`${name}:app@prod`], offlineSeconds: 6 }));
+    const { A, site, link, here, large, repository, stage, quarantine, settled } = made;
+    const reader = () => admin.principal([{ repository, actions: ['read'] }]);
+    const [refused, unheard] = [await reader(), await reader()];
+    const [version, there] = [`${A('1.0.0')}/content`, (key) => key.via(site.url)];
+    await stage('1.0.0');
+    for (const client of [here, there(refused), there(unheard)]) await client.get(large.url);
+    await here.get(version);
+    await settled();
+    link.passes = (url) => !['/site/keys', '/site/wanted'].includes(url);
+    await Promise.all([
+      quarantine('1.0.0'),
+      ...[refused, unheard].map(({ keyId }) => admin.delete(`/api/v1/keys/${keyId}`)),
+    ]);
+    const ask = async () => [
+      await here.head(version),
+      await there(refused).head(large.url),
+      await there(unheard).head(large.url),
+    ];
+    t.same([await here.get(version), await there(refused).get(large.url)].map(outcome), [
+      '403 quarantined',
+      '401 credential_invalid',
+    ]);
+    link.cut();
+    t.same(
+      (await ask()).map(({ status }) => status),
+      [503, 503, 200],
+    );
+    await eventually('the window has closed', async () => (await here.head(large.url)).status === 503);
+    link.mend();
+    await settled();
+    link.cut();
+    t.same(
+      (await ask()).map(({ status }) => status),
+      [503, 503, 503],
+    );
+  },
+);
+
+t.test('a download outlasts the right of the site to its repository, and a token streams through', async (t) => {
+  const { R, site, link, here, large, tokenFor, settled } = await world(t);
+  const release = link.hold(2 * MiB);
+  const running = await here.startDownload(large.url);
+  expectSuccess(await admin.patch(site.path, { repositories: [(await releases(admin, [])).repository] }));
+  await settled();
+  link.cut();
+  link.mend();
+  release();
+  t.equal(sha256((await readAnswer(running)).bytes), large.sha256);
+  const { token } = await tokenFor(large);
+  t.equal(sha256((await here.as(token).get(`${R}/artifacts/${large.id}/content`)).bytes), large.sha256);
+});
+
 t.test("a client in a site's network takes its bytes there with a token, and falls back", async (t) => {
   const { site, link, agent, large, repository } = await world(t);
   const front = await faultProxy(t, site.url, () => undefined, { applies: /./ });
@@ -325,7 +381,7 @@ t.test('the command manages sites', async (t) => {
     '10.1.0.0/16',
   ];
   t.has(await json(['site', 'set', 'berlin', ...flags]), {
-    repositories: null,
+    repositories: [repository],
     offlineSeconds: 86_400,
     url: 'https://berlin.example.com',
   });

@@ -1,5 +1,6 @@
-import { closeSync, openSync, readdirSync, rmSync, statSync, writeFileSync, writeSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readdirSync, rmSync, statSync, writeFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { KiB, MiB } from '#shared/limits.js';
 import { build, noise, releases } from '#test/builds.js';
@@ -43,6 +44,27 @@ function flipByte(path, position) {
   writeSync(fd, 'damage', position);
   closeSync(fd);
 }
+
+t.test("a principal's fills and slow streams keep no other waiting, nor itself once it has left them", async (t) => {
+  const { site, link, agent, file, gets, repository } = await world(t, undefined, { cacheSize: 20 * MiB });
+  const other = (await admin.principal([{ repository, actions: ['read'] }])).via(site.url);
+  const eight = (make) => Promise.all(Array.from({ length: 8 }, (_, index) => make(index)));
+  const huge = await file('huge', 40 * MiB);
+  const streams = await eight(() => agent.startDownload(huge.url));
+  t.ok(await gets(await file('a', 100)), 'streams take no turn');
+
+  link.onContent = (_, position) => position > MiB / 4 && sleep(2000);
+  const fills = await eight(async (index) => agent.startDownload((await file('x'.repeat(index + 1), 2 * MiB)).url));
+  const [shared, own] = [await file('b', 100), await file('c', 100)];
+  const [joined, late] = [gets(shared), agent.get(own.url)];
+  await eventually('both wait', () => cachedFiles(site).length === 11);
+  t.ok((await other.get(shared.url)).bytes.equals(shared.bytes) && (await joined));
+  t.equal(outcome(await late), '503 overloaded');
+
+  fills[0].destroy();
+  t.ok(await gets(await file('d', 100)), 'a turn comes back');
+  for (const running of [...streams, ...fills]) running.destroy();
+});
 
 t.test('many clients share one fill, and a hit moves nothing', async (t) => {
   const { site, link, agent, file, gets, cache } = await world(t);
@@ -172,7 +194,10 @@ t.test('damage is fetched again, and so is a deleted cache', async (t) => {
 
   rmSync(site.cache, { recursive: true, maxRetries: 5 });
   t.ok(await gets(large));
-  await eventually('it is cached again', async () => (await gets(large)) && cachedFiles(site).length === 1);
+  await eventually(
+    'it is cached again',
+    async () => (await gets(large)) && existsSync(site.cache) && cachedFiles(site).length === 1,
+  );
 });
 
 t.test('the next version crosses as a delta, and its clients take deltas from the site', async (t) => {
@@ -257,6 +282,7 @@ t.test('it takes no folder that holds anything else, and no key that is refused'
   const start = (cache, env) => run(['gateway', '--site', '--cache', cache, '--listen', '127.0.0.1:0'], { env });
   writeFileSync(join(cwd, 'mine'), '');
   t.match((await start(cwd)).stderr, /is not empty/);
+  t.match(await start('mine'), { status: 2, stderr: /is a file/ });
   t.match((await start(site.cache)).stderr, /uses the cache/);
   t.match((await start('new', { SLUICE_SITE_KEY: cluster.token })).stderr, /refuses SLUICE_SITE_KEY/);
   t.match(await run(['gateway', '--site']), { status: 2, stderr: /needs --cache/ });

@@ -11,10 +11,10 @@ import { SLUICE } from './serve.js';
 
 /**
  * Stands for the link to the main site. `contentBytes` counts the artifacts' bytes that cross it, and `onContent` may
- * change or hold up each chunk of them.
+ * change or hold up each chunk of them. `passes` may lose requests by their URL.
  */
 async function startLink(t, upstream) {
-  const link = { contentBytes: 0, isCut: false, requests: [], onContent: () => undefined };
+  const link = { contentBytes: 0, isCut: false, requests: [], passes: () => true, onContent: () => undefined };
   const agent = new http.Agent({ keepAlive: true });
   async function passAnswer(answer, request, response) {
     response.writeHead(answer.statusCode, answer.headers).flushHeaders();
@@ -37,7 +37,7 @@ async function startLink(t, upstream) {
         .resume();
   }
   const server = http.createServer((request, response) => {
-    if (link.isCut) return request.socket.destroy();
+    if (link.isCut || !link.passes(request.url)) return request.socket.destroy();
     const { method, url, headers } = request;
     link.requests.push({ method, url, headers });
     const onward = http.request(upstream, { method, path: url, headers, agent });
