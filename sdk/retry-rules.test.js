@@ -3,7 +3,8 @@ import t from 'tap';
 import { SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '#sdk/errors.js';
 import { RetryBudget } from '#sdk/http/retry-budget.js';
 import { policyOf } from '#sdk/options.js';
-import { nextStep, parseRetryAfter } from '#sdk/retry-rules.js';
+import { nextStep } from '#sdk/retry-rules.js';
+import { parseRetryAfter } from '#shared/http-date.js';
 
 const policy = policyOf({});
 const fresh = { attempts: 1, retries: 0, waitedMs: 0 };

@@ -20,16 +20,6 @@ export function isTemporary(error: unknown): error is SluiceHttpError | SluiceNe
   return error instanceof SluiceHttpError && TEMPORARY_STATUSES.includes(error.status);
 }
 
-/** Reads seconds or an HTTP date as milliseconds from `now`. */
-export function parseRetryAfter(header: string | undefined, now: number): number | undefined {
-  const text = header?.trim() ?? '';
-  if (/^\d+$/.test(text)) return Number(text) * 1000;
-  if (!/^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)/.test(text)) return undefined;
-  // The asctime form names no zone, and Date.parse would take the local one.
-  const time = Date.parse(text.endsWith('GMT') ? text : `${text} GMT`);
-  return Number.isNaN(time) ? undefined : Math.max(0, time - now);
-}
-
 /** Decides what follows a failed attempt. `random` is from 0 up to 1. */
 export function nextStep(error: unknown, spent: Spent, policy: RetryPolicy, random: number): Step {
   if (!isTemporary(error)) return { kind: 'stop' };

@@ -1,13 +1,11 @@
 // Last-Modified, and the conditions that compare with it (RFC 9110, 8.8.2 and 13.1).
+import { parseHttpDate } from '../../shared/http-date.js';
 import type { Located } from '../../shared/internal/lookup.js';
 
 type Dated = Pick<Located, 'modified'> & { artifact: { createdAt: string } };
 
-/** In seconds. Text that is not an HTTP date gives NaN, with which no comparison holds. */
 function parseDate(header: string | undefined): number {
-  if (header === undefined || !/^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)/.test(header)) return NaN;
-  // The asctime form names no zone, and Date.parse would take the local one.
-  return Date.parse(header.endsWith('GMT') ? header : `${header} GMT`) / 1000;
+  return parseHttpDate(header) / 1000;
 }
 
 function dateOf({ artifact, modified }: Dated): number {

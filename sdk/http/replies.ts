@@ -2,7 +2,7 @@ import type { z } from 'zod';
 import { ErrorBody } from '../../shared/api/fields.js';
 import { MAX_JSON_BYTES, MiB } from '../../shared/limits.js';
 import { SluiceHttpError, UNEXPECTED_RESPONSE } from '../errors.js';
-import { parseRetryAfter } from '../retry-rules.js';
+import { parseRetryAfter } from '../../shared/http-date.js';
 import type { Reply } from './attempt.js';
 
 /** Far above a full page of any listing; it only stops an answer that never ends. */
