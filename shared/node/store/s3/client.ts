@@ -21,7 +21,10 @@ const LONGEST_PAUSE_MS = 2000;
 const DEFAULT_RETRY_MS = 15_000;
 const EMPTY_SHA256 = createHash('sha256').digest('hex');
 /** These come with status 400, and mean that the body suffered on its way. */
-const SPOILED_BODY = ['RequestTimeout', 'IncompleteBody', 'XAmzContentSHA256Mismatch'];
+const SPOILED_BODY = ['RequestTimeout', 'IncompleteBody', 'XAmzContentSHA256Mismatch', 'BadDigest'];
+const FULL = ['QuotaExceeded', 'XMinioAdminBucketQuotaExceeded'];
+const WRONG_REGION = ['PermanentRedirect', 'AuthorizationHeaderMalformed', 'IllegalLocationConstraintException'];
+const CHECKSUM_WANTED = ['InvalidRequest', 'MissingContentMD5'];
 
 export interface Payload {
   size: number;
@@ -55,7 +58,8 @@ export class S3Refusal extends Error {
     readonly status: number,
     readonly code: string,
   ) {
-    super(`S3 answered ${status} ${code}`.trim());
+    const hint = status === 301 || WRONG_REGION.includes(code) ? ". Set AWS_REGION to the bucket's region" : '';
+    super(`S3 answered ${status} ${code}`.trim() + hint);
   }
 
   get isTemporary(): boolean {
@@ -71,9 +75,12 @@ export function isNoSuchKey(error: unknown): boolean {
 
 /** No failure here may pass for damage: the scrub would mark every blob while a key is wrong. */
 function explain(cause: unknown): SluiceError {
-  if (cause instanceof S3Refusal && (cause.status === 507 || cause.code === 'QuotaExceeded'))
-    return new SluiceError('storage_full', 'The S3 store is full. An admin must free or add space.', { cause });
-  return storeUnavailable(cause instanceof S3Refusal ? cause : new Error(messageOf(cause) || codeOf(cause), { cause }));
+  if (!(cause instanceof S3Refusal)) return storeUnavailable(new Error(messageOf(cause) || codeOf(cause), { cause }));
+  return cause.status === 507 || FULL.includes(cause.code)
+    ? new SluiceError('storage_full', `The S3 store is full. An admin must free or add space. ${cause.message}.`, {
+        cause,
+      })
+    : new SluiceError('store_unavailable', `An admin must check the store. ${cause.message}.`, { cause });
 }
 
 /** Does `attempt` again after any failure that may pass, with jittered backoff. */
@@ -95,6 +102,12 @@ export async function persist<Value>(
   }
 }
 
+function withChecksum(request: S3Request): S3Request {
+  if (!request.payload) return request;
+  const checksum = Buffer.from(request.payload.sha256, 'hex').toString('base64');
+  return { ...request, headers: { ...request.headers, 'x-amz-checksum-sha256': checksum } };
+}
+
 /** Signed requests to one bucket, below one prefix. */
 export class S3Client {
   readonly #agent: Dispatcher;
@@ -102,6 +115,8 @@ export class S3Client {
   readonly #signingKeys = new Map<string, ArrayBuffer>();
   /** The agent knows whether NO_PROXY covers the bucket, and shows it by connecting there itself. */
   #isDirect = !hasProxy();
+  /** A bucket with Object Lock refuses a PUT without that header, and some other servers refuse one with it. */
+  #sendsChecksums = false;
 
   constructor(private readonly address: S3Address) {
     const requestTls = { ...trusting(address.ca), timeout: CONNECT_TIMEOUT_MS };
@@ -124,7 +139,8 @@ export class S3Client {
   /** One attempt. The caller must read or destroy the answer's body. */
   async send(request: S3Request): Promise<Dispatcher.ResponseData> {
     const { method, payload, signal } = request;
-    const { url, headers } = await this.#sign(request);
+    const sendsChecksum = this.#sendsChecksums;
+    const { url, headers } = await this.#sign(sendsChecksum ? withChecksum(request) : request);
     const answer = await this.#agent.request({
       method,
       origin: url.origin,
@@ -134,7 +150,13 @@ export class S3Client {
       signal,
     });
     if (answer.statusCode < 300) return answer;
-    throw new S3Refusal(answer.statusCode, errorCodeOf(await answer.body.text()));
+    const refusal = new S3Refusal(answer.statusCode, errorCodeOf(await answer.body.text()));
+    if (!payload || sendsChecksum || !CHECKSUM_WANTED.includes(refusal.code)) throw refusal;
+    this.#sendsChecksums = true;
+    return this.send(request).catch((error: unknown) => {
+      if (error instanceof S3Refusal && !error.isTemporary) this.#sendsChecksums = false;
+      throw error;
+    });
   }
 
   /** One attempt at a range of an object, as "FIRST-LAST". */

@@ -45,7 +45,10 @@ export class S3Folder implements Folder {
     return true;
   }
 
+  /** Google's server answers 404 for an object that is not there. */
   async remove(path: string): Promise<void> {
-    await this.client.call({ method: 'DELETE', path });
+    await this.client.call({ method: 'DELETE', path }).catch((error: unknown) => {
+      if (!isNoSuchKey(error)) throw error;
+    });
   }
 }
