@@ -48,7 +48,11 @@ groups:
         labels: { severity: warning }
         annotations: { summary: At this rate the store is full within two days. }
       - alert: SluiceStoreFull
-        expr: sum(increase(sluice_refusals_total{reason="storage_full"}[10m])) > 0
+        # A series begins with its first error, which increase() does not see.
+        expr: >-
+          sum(increase(sluice_refusals_total{reason="storage_full"}[10m]) > 0
+          or (sluice_refusals_total{reason="storage_full"}
+          unless last_over_time(sluice_refusals_total{reason="storage_full"}[1d] offset 10m)))
         labels: { severity: critical }
         annotations: { summary: Uploads are refused for lack of space. }
       - alert: SluiceDamage
@@ -56,7 +60,11 @@ groups:
         labels: { severity: critical }
         annotations: { summary: Stored bytes are damaged. }
       - alert: SluiceInternalErrors
-        expr: sum(increase(sluice_errors_total{code="internal"}[10m])) > 0
+        # A series begins with its first error, which increase() does not see.
+        expr: >-
+          sum(increase(sluice_errors_total{code="internal"}[10m]) > 0
+          or (sluice_errors_total{code="internal"}
+          unless last_over_time(sluice_errors_total{code="internal"}[1d] offset 10m)))
         labels: { severity: warning }
         annotations: { summary: Requests have ended in a 500. }
       - alert: SluiceOverloaded

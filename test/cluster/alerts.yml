@@ -33,3 +33,19 @@ tests:
         exp_samples:
           - { labels: '{alertname="SluiceSiteSilent", site="berlin"}', value: 1 }
           - { labels: '{alertname="SluiceSiteBehind", site="paris"}', value: 1 }
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="sluice", instance="a"}', values: 1x40 }
+      - { series: 'sluice_errors_total{code="internal", gateway="new"}', values: _x3 1x25 2x10 }
+      - { series: 'sluice_refusals_total{reason="storage_full", gateway="new"}', values: _x3 1x36 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="SluiceInternalErrors"}', value: 1 }
+          - { labels: '{alertname="SluiceStoreFull"}', value: 1 }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 32m
+        exp_samples:
+          - { labels: '{alertname="SluiceInternalErrors"}', value: 1 }
