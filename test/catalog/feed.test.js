@@ -34,7 +34,7 @@ async function subscribe(t, settings) {
     receiver.attempts.push(delivery);
     await receiver.gate;
     if (receiver.status === 200) receiver.taken.push(delivery);
-    if (receiver.status !== null) res.writeHead(receiver.status, { location: '/elsewhere' }).end();
+    if (receiver.status !== null) res.writeHead(receiver.status, { location: '/elsewhere', ...receiver.headers }).end();
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const url = `http://127.0.0.1:${server.address().port}/hook?key=private`;
@@ -183,6 +183,29 @@ t.test('a redirect is a failure, which an admin can skip, and replay from a curs
   await admin.post(`${receiver.W}/replay`, { after: start });
   await receiver.has(3);
   t.same(receiver.paths(), ['after', 'poison', 'after']);
+});
+
+t.test('Retry-After puts the next attempt off, and 410 disables a webhook without losing its place', async (t) => {
+  const receiver = await subscribe(t);
+  const minutesOff = async () =>
+    Math.round((Date.parse((await receiver.failure()).nextAttemptAt) - Date.now()) / 60_000);
+  const answerWith = async (status, headers) => {
+    Object.assign(receiver, { status, headers });
+    await admin.post(`${receiver.W}/retry`);
+    await eventually('it has tried', async () => (await receiver.failure()).message.includes(status));
+  };
+  Object.assign(receiver, { status: 429, headers: { 'retry-after': '1200' } });
+  await put('held');
+  t.equal(await minutesOff(), 20);
+  await answerWith(503, { 'retry-after': '9'.repeat(400) });
+  t.equal(await minutesOff(), 60);
+  await answerWith(410, {});
+  await eventually('it is disabled', async () => !(await admin.get(receiver.W)).body.enabled);
+  t.has((await admin.get('/api/v1/audit?limit=1')).body.items, [{ actor: '(system)', data: { enabled: false } }]);
+  receiver.status = 200;
+  await admin.patch(receiver.W, { enabled: true });
+  await receiver.has(1);
+  t.same(receiver.paths(), ['held']);
 });
 
 t.test('loopback, private and link-local addresses are refused unless allowed', async (t) => {

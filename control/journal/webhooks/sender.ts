@@ -3,9 +3,10 @@ import PQueue from 'p-queue';
 import { Webhook as Signer } from 'standardwebhooks';
 import type { Dispatcher } from 'undici';
 import { messageOf } from '../../../shared/errors.js';
+import { parseRetryAfter } from '../../../shared/http-date.js';
 import { KiB, MAX_WEBHOOKS, WEBHOOK_TIMEOUT_MS } from '../../../shared/limits.js';
 import type { Logger } from '../../../shared/node/log.js';
-import type { Database } from '../../platform/index.js';
+import { type Database, SYSTEM } from '../../platform/index.js';
 import { cursorAt, type EventRow, readPage, showEvent } from '../feed.js';
 import { wants, type WebhookRow } from './webhooks.js';
 
@@ -14,6 +15,24 @@ const LEASE_SECONDS = (2 * WEBHOOK_TIMEOUT_MS) / 1000;
 const READ_LIMITS = { limit: 100, maxBytes: 256 * KiB };
 const WEBHOOKS_TURN = 'webhooks';
 const LONGEST_BACKOFF_SECONDS = 300;
+const LONGEST_RETRY_AFTER_SECONDS = 3600;
+
+/** Why a receiver did not take an event. */
+interface Failure {
+  message: string;
+  retryAfterMs?: number | undefined;
+  /** It wants no more events. */
+  isGone?: boolean;
+}
+
+function failureIn({ statusCode, headers }: Dispatcher.ResponseData): Failure | undefined {
+  if (statusCode >= 200 && statusCode < 300) return undefined;
+  if (statusCode === 410) return { message: 'The receiver answered 410, which disables a webhook.', isGone: true };
+  return {
+    message: `The receiver answered ${statusCode}.${statusCode >= 300 && statusCode < 400 ? ' Redirects are not followed.' : ''}`,
+    retryAfterMs: parseRetryAfter(headers['retry-after']?.toString(), Date.now()),
+  };
+}
 
 /** One second, doubling to five minutes, spread over its upper half. It never gives up: an admin decides that. */
 export function retrySeconds(failures: number, random: number): number {
@@ -82,11 +101,10 @@ export class WebhookSender {
     }
   }
 
-  /** Says why the receiver did not take the event. */
   async #post(
     { id, url, secret, oldSecret, oldSecretUntil }: WebhookRow,
     event: EventRow,
-  ): Promise<string | undefined> {
+  ): Promise<Failure | undefined> {
     const now = new Date();
     const messageId = `evt_${this.installationId.slice(0, 8)}_${event.id}`;
     const shown = showEvent(event);
@@ -116,12 +134,10 @@ export class WebhookSender {
         signal: attempt.signal,
       });
       await answer.body.dump();
-      const status = answer.statusCode;
-      if (status >= 200 && status < 300) return undefined;
-      return `The receiver answered ${status}.${status >= 300 && status < 400 ? ' Redirects are not followed.' : ''}`;
+      return failureIn(answer);
     } catch (error) {
       this.log.debug({ webhook: id, err: error }, 'delivery failed');
-      return messageOf(error instanceof AggregateError ? error.errors[0] : error).slice(0, 500);
+      return { message: messageOf(error instanceof AggregateError ? error.errors[0] : error).slice(0, 500) };
     } finally {
       clearTimeout(timer);
       this.#stopping.signal.removeEventListener('abort', stop);
@@ -142,15 +158,26 @@ export class WebhookSender {
   }
 
   /** An attempt that began before an admin's change does not make the next one wait. */
-  async #fail(webhook: WebhookRow, event: EventRow, failure: string): Promise<void> {
+  async #fail(webhook: WebhookRow, event: EventRow, failure: Failure): Promise<void> {
     const { id, generation, position, version, failures } = webhook;
+    const askedSeconds = Math.min((failure.retryAfterMs ?? 0) / 1000, LONGEST_RETRY_AFTER_SECONDS);
+    const waitSeconds = Math.max(askedSeconds, retrySeconds(failures + 1, Math.random()));
     await this.#updates.add(
       () => this.database.jobs`
-      update webhooks set failing_event = ${event.id}, failures = ${failures + 1}, failure = ${failure},
-        due_at = clock_timestamp() + make_interval(secs => ${retrySeconds(failures + 1, Math.random())})
+      update webhooks set failing_event = ${event.id}, failures = ${failures + 1}, failure = ${failure.message},
+        due_at = clock_timestamp() + make_interval(secs => ${waitSeconds})
       where id = ${id} and generation = ${generation}
         and position = ${position} and version = ${version} and failures = ${failures}`,
     );
+    if (failure.isGone) await this.#disable(webhook);
+  }
+
+  async #disable({ id, version }: WebhookRow): Promise<void> {
+    await this.database.change('disableWebhook', async (tx) => {
+      const { count } =
+        await tx.sql`update webhooks set enabled = false, version = version + 1 where id = ${id} and version = ${version}`;
+      if (count > 0) tx.record({ actor: SYSTEM, type: 'webhook.updated', object: id, data: { enabled: false } });
+    });
   }
 
   async #release({ id, generation }: WebhookRow): Promise<void> {
