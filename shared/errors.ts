@@ -168,6 +168,13 @@ export function codeOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
 
+/** The code with which TLS has refused a server's certificate, in this error or among its causes. */
+export function certificateFaultOf(error: unknown): string | undefined {
+  const code = codeOf(error);
+  if (code !== undefined && /CERT|UNABLE_TO_VERIFY/.test(code)) return code;
+  return error instanceof Error ? certificateFaultOf(error.cause) : undefined;
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,4 +1,4 @@
-import { codeOf } from '../../shared/errors.js';
+import { certificateFaultOf, codeOf } from '../../shared/errors.js';
 import { KiB } from '../../shared/limits.js';
 import { SluiceNetworkError } from '../errors.js';
 import type { HttpRequest, HttpResponse, Platform } from '../platform.js';
@@ -29,7 +29,7 @@ export interface Reply extends HttpResponse {
 /** Takes only the error's code: its message and fields may quote what was sent or received. */
 function networkError(origin: string, error: unknown): SluiceNetworkError {
   const code = codeOf(error) ?? codeOf(error instanceof Error ? error.cause : undefined);
-  if (code !== undefined && /CERT|UNABLE_TO_VERIFY/.test(code)) {
+  if (certificateFaultOf(error)) {
     const advice =
       "Check the host name, and for a private authority set SLUICE_CA_FILE to the authority's certificate.";
     return new SluiceNetworkError(

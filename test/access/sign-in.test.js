@@ -1,10 +1,13 @@
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:https';
 import fc from 'fast-check';
 import { generateKeyPair } from 'jose';
 import t from 'tap';
 import { newKeySecret } from '#control/identity/callers.js';
 import { withInstallation } from '#control/installation.js';
 import { matchesPattern } from '#shared/wildcards.js';
+import { makeCertificate } from '#test/certificate.js';
 import { startCluster } from '#test/cluster.js';
 import { outcome } from '#test/http.js';
 import { startIssuer } from '#test/issuer.js';
@@ -142,6 +145,13 @@ t.test("a trusted issuer's token is exchanged by the rules on its claims", async
   await admin.patch(`/api/v1/principals/${release.name}`, { admin: false });
   t.equal((await trust({ jwksUrl: `${issuer.url}/missing` })).status, 200);
   t.same([await me(body.token), outcome(await exchange())], ['401 credential_invalid', '503 issuer_unavailable']);
+
+  const { cert, key } = makeCertificate();
+  const untrusted = createServer({ cert: readFileSync(cert), key: readFileSync(key) });
+  await once(untrusted.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => untrusted.close());
+  await trust({ jwksUrl: `https://127.0.0.1:${untrusted.address().port}/keys` });
+  t.match((await exchange()).body.message, /not trusted \(DEPTH_ZERO_SELF_SIGNED_CERT\).*SLUICE_CA_FILE/);
 });
 
 t.test("a public issuer's rule must name an owner, and a stored one that does not admits nobody", async (t) => {

@@ -3,7 +3,7 @@ import { LRUCache } from 'lru-cache';
 import type { Dispatcher } from 'undici';
 import { z } from 'zod';
 import { type ClaimPatterns, isSafeKeyUrl, type IssuerSettings } from '../../../shared/api/sign-in.js';
-import { SluiceError } from '../../../shared/errors.js';
+import { certificateFaultOf, SluiceError } from '../../../shared/errors.js';
 import { matchesPattern } from '../../../shared/wildcards.js';
 
 /** Only public-key signatures: with a shared secret, whoever can check a token can make one. */
@@ -16,6 +16,14 @@ const Discovery = z.object({ issuer: z.string(), jwks_uri: z.string().refine(isS
 
 export function refusedToken(cause: string): SluiceError {
   return new SluiceError('credential_invalid', `This OIDC token is not accepted: ${cause}.`);
+}
+
+export function issuerUnavailable(issuer: string, cause: unknown): SluiceError {
+  const fault = certificateFaultOf(cause);
+  const message = fault
+    ? `The certificate of ${issuer} is not trusted (${fault}). For a private authority, an admin sets SLUICE_CA_FILE on control.`
+    : `The issuer ${issuer} could not be used. Try again shortly. An admin finds the cause in the log.`;
+  return new SluiceError('issuer_unavailable', message, { cause });
 }
 
 /** Checks tokens against their issuers' published keys. It fetches only what an admin's settings lead to, and follows no redirect. */
@@ -45,9 +53,7 @@ export class OidcVerifier {
         throw new SluiceError('token_expired', 'This OIDC token has expired. Get a new one.');
       const isIssuersFault = cause instanceof errors.JWKSTimeout || cause instanceof errors.JWKSInvalid;
       if (cause instanceof errors.JOSEError && !isIssuersFault) throw refusedToken(cause.message);
-      throw new SluiceError('issuer_unavailable', `The keys of ${issuer} could not be fetched. Try again shortly.`, {
-        cause,
-      });
+      throw issuerUnavailable(issuer, cause);
     }
   }
 

@@ -27,7 +27,7 @@ import type { ProviderSettings } from '../../../shared/api/sso.js';
 import { messageOf, SluiceError } from '../../../shared/errors.js';
 import { MAX_SSO_PROVIDERS } from '../../../shared/limits.js';
 import { quote } from '../../../shared/quote.js';
-import { type Claims, CLOCK_TOLERANCE_SECONDS, DISCOVERY_MS, FETCH_TIMEOUT_MS } from './oidc.js';
+import { type Claims, CLOCK_TOLERANCE_SECONDS, DISCOVERY_MS, FETCH_TIMEOUT_MS, issuerUnavailable } from './oidc.js';
 
 /** What a client needs to go through one sign-on. Control keeps none of it, so any replica can finish it. */
 export interface Attempt {
@@ -56,8 +56,7 @@ function explainFailure(cause: unknown, issuer: string): SluiceError {
   const isOfAnswer =
     cause instanceof ClientError && /^OAUTH_(INVALID_RESPONSE|JWT_|KEY_SELECTION)/.test(cause.code ?? '');
   if (isOfAnswer) return refusedSignOn(messageOf(cause.cause ?? cause));
-  const message = `The provider ${issuer} could not be used. Try again shortly. An admin finds the cause in the log.`;
-  return new SluiceError('issuer_unavailable', message, { cause });
+  return issuerUnavailable(issuer, cause);
 }
 
 /** Sluice's side of OpenID Connect's authorization code flow. It fetches only what an admin's settings lead to. */
