@@ -31,14 +31,21 @@ export function hostsOf({ url }: DatabaseAddress): Host[] {
   return names.map((host, index) => ({ host, port: ports[index] ?? 0 }));
 }
 
-/** Whatever `sslmode` asks for TLS gets the full check: the driver's `require` and `prefer` would accept anyone. */
-export function connect(
-  { url, ca, identity }: DatabaseAddress,
-  { purpose, max, host, settings, onClose }: PoolOptions,
-): Sql {
-  return postgres(url, {
+/**
+ * Whatever `sslmode` asks for TLS gets the full check: the driver's `require` and `prefer` would accept anyone. With no
+ * `sslmode`, it takes TLS unchecked where the server offers it, as libpq does.
+ */
+function tlsOf({ url, ca, identity }: DatabaseAddress): object | 'prefer' | false {
+  const { ssl, path } = optionsOf(url);
+  if (ssl) return { ...trusting(ca), ...identity };
+  const isDisabled = /[?&]ssl(mode)?=/.test(url) || Boolean(process.env.PGSSLMODE);
+  return !isDisabled && !path && 'prefer';
+}
+
+export function connect(address: DatabaseAddress, { purpose, max, host, settings, onClose }: PoolOptions): Sql {
+  return postgres(address.url, {
     ...(host ?? { target_session_attrs: 'primary' }),
-    ...(optionsOf(url).ssl && { ssl: { ...trusting(ca), ...identity } }),
+    ssl: tlsOf(address),
     max,
     connect_timeout: 3,
     backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 0.5),

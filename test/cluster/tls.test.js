@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, readFileSync, statSync } from 'node:fs';
 import t from 'tap';
 import { withInstallation } from '#control/installation.js';
+import { connect } from '#control/platform/connect.js';
 import { ControlClient } from '#gateway/cluster/client.js';
 import { identify } from '#shared/internal/renewal.js';
 import { databaseSetting, gatewaySettings } from '#shared/node/settings.js';
@@ -33,7 +34,7 @@ t.test('every sslmode that asks for TLS checks the database, which may check us'
   const own = authority.issue('database');
   const database = await newServer(t, {
     settings: `ssl = on\nssl_cert_file = '${own.cert}'\nssl_key_file = '${own.key}'\nssl_ca_file = '${authority.cert}'`,
-    hba: 'hostssl all all 127.0.0.1/32 cert',
+    hba: 'hostssl template1 all 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 cert',
   });
   const { uid, gid } = statSync(database.directory);
   chownSync(own.key, uid, gid);
@@ -51,4 +52,11 @@ t.test('every sslmode that asks for TLS checks the database, which may check us'
   await t.rejects(open('require', { ...trust, ...showing(client) }, 'localhost'), {
     code: 'ERR_TLS_CERT_ALTNAME_INVALID',
   });
+
+  const isEncrypted = async (query) => {
+    const sql = connect({ url: database.url.replace(/\w+$/, `template1${query}`) }, { purpose: 'test', max: 1 });
+    return (await sql`select ssl from pg_stat_ssl where pid = pg_backend_pid()`.finally(() => sql.end()))[0].ssl;
+  };
+  t.ok(await isEncrypted(''), 'with no sslmode, it takes the TLS that is offered');
+  await t.rejects(isEncrypted('?sslmode=disable'), /no encryption/);
 });
