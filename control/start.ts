@@ -64,6 +64,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     const background = startBackgroundWork(database, webhookSender, log);
     return {
       url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
+      failure: database.outdated,
       async stop() {
         database.signals.close();
         channels.close();

@@ -2,11 +2,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../shared/errors.js';
 import { identify } from '../shared/internal/renewal.js';
 import type { Logger } from '../shared/node/log.js';
-import { drain, listen, type RunningRole } from '../shared/node/role.js';
+import { drain, listen, NotUpYet, type RunningRole } from '../shared/node/role.js';
 import { formatAddress, type GatewaySettings } from '../shared/node/settings.js';
 import { readMarks } from '../shared/node/store/marks.js';
 import { openStore } from '../shared/node/store/index.js';
-import { rethrowAtStart, storeProblem } from '../shared/node/store/stamp.js';
+import { readStamp, rethrowAtStart, storeProblem } from '../shared/node/store/stamp.js';
 import { SettingsError } from '../shared/node/variables.js';
 import { ControlClient, GatewayRefused } from './cluster/client.js';
 import { sendfileIfOffered } from './downloads/sendfile.js';
@@ -39,7 +39,8 @@ async function joinCluster(settings: GatewaySettings, log: Logger): Promise<Gate
     const installationId = await waitForControl(control, log);
     const store = await openStore({ address: settings.store, installationId });
     const problem = await storeProblem(store).catch(rethrowAtStart(settings.store));
-    if (problem !== undefined) throw new SettingsError(problem);
+    if (problem !== undefined)
+      throw (await readStamp(store.folder)) ? new SettingsError(problem) : new NotUpYet(problem);
     await store.prepare();
     control.bindTo(installationId);
     control.carry((await readMarks(store)).map((file) => file.mark));

@@ -7,6 +7,7 @@ import type { DatabaseAddress } from '../../shared/node/settings.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { connect, type Host, WAIT_SECONDS } from './connect.js';
 import { databaseBehind, RollbackGuard } from './marks.js';
+import { latestMigration, outdatedBy } from './migrate.js';
 import { canCommit, type PrimaryStatus, PrimaryWatch } from './primary.js';
 import type { Queries } from './queries.js';
 import { Signals } from './signals.js';
@@ -77,6 +78,9 @@ export class Database {
   readonly #searchTurns = new FairQueue<TurnKey>({ concurrency: 3, perKey: 1, maxWaitMs: READ_WAIT_MS });
   readonly #lookupTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
   readonly #changeTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
+  readonly #outdating = new AbortController();
+  /** Aborts, with the cause, when a later release has changed the schema so that this one must stop. */
+  readonly outdated: AbortSignal = this.#outdating.signal;
   #pools: Pools;
   #watch: PrimaryWatch | undefined;
   /** Tells each running write that its commit may never end. */
@@ -131,6 +135,7 @@ export class Database {
 
   /** For a process that stays: from now on it follows the primary, and hears signals. */
   async follow(log: Logger): Promise<void> {
+    const known = await latestMigration();
     // A waiter that hears nothing still looks by itself.
     const listen = (): void =>
       void this.signals.listen(this.reads).catch((err: unknown) => log.warn({ err }, 'cannot listen'));
@@ -146,6 +151,9 @@ export class Database {
         },
         // A statement that was prepared before a table gained a column fails once.
         schemaChanged: () => Object.values(this.#pools).forEach((pool) => void pool.close()),
+        looked: ({ breakingMigration }) => {
+          if (breakingMigration > known) this.#outdating.abort(outdatedBy(breakingMigration));
+        },
         standbyLost: () => this.#writing.forEach((giveUp) => giveUp(outcomeUnknown())),
       },
       log,

@@ -57,6 +57,12 @@ export async function requireKnownSchema(sql: Queries): Promise<number> {
   throw new SettingsError('The database belongs to another release of Sluice. Use the release that control runs.');
 }
 
+export function outdatedBy(migration: number): SettingsError {
+  return new SettingsError(
+    `A later release has changed the database (migration ${migration}) in a way that this one cannot work with. Update Sluice.`,
+  );
+}
+
 /** Applies the numbered files that the database has not seen, within the caller's transaction. */
 export async function applyMigrations(
   sql: Queries,
@@ -75,11 +81,7 @@ export async function applyMigrations(
       )`;
   const applied = await sql<{ number: number; breaking: boolean }[]>`select number, breaking from migrations`;
   const unknown = applied.find(({ number, breaking }) => breaking && !files.some((file) => numberOf(file) === number));
-  if (unknown) {
-    throw new SettingsError(
-      `A later release has changed the database (migration ${unknown.number}) in a way that this one cannot work with. Update Sluice.`,
-    );
-  }
+  if (unknown) throw outdatedBy(unknown.number);
   for (const file of files.filter((name) => !applied.some(({ number }) => number === numberOf(name)))) {
     if (numberOf(file) > through) break;
     const text = await readFile(new URL(file, directory), 'utf8');

@@ -22,6 +22,8 @@ export interface PrimaryStatus {
   /** How far the slowest standby is behind. */
   lagBytes: number;
   migration: number;
+  /** The last one that earlier releases cannot work with. */
+  breakingMigration: number;
 }
 
 /** Reads `synchronous_standby_names`: a bare list waits for one standby. */
@@ -38,6 +40,7 @@ async function readPrimaryStatus(sql: Sql): Promise<PrimaryStatus | undefined> {
     await sql<(Omit<PrimaryStatus, 'standbysNeeded'> & { isReadOnly: boolean; names: string })[]>`
       select pg_is_in_recovery() as is_read_only, current_setting('synchronous_standby_names') as names,
         (select max(number) from migrations) as migration,
+        (select coalesce(max(number), 0) from migrations where breaking) as breaking_migration,
         count(*) filter (where sync_state in ('sync', 'quorum')) as standbys,
         count(*) filter (where state = 'streaming') as streaming,
         count(*) filter (where state is null) as hidden,
@@ -94,6 +97,7 @@ export interface Follower {
   /** The connections lead to the wrong host, or may hang. */
   reconnect(host: Host | undefined): void;
   schemaChanged(): void;
+  looked(status: PrimaryStatus): void;
   standbyLost(): void;
 }
 
@@ -147,6 +151,7 @@ export class PrimaryWatch {
     const [before, now] = [this.last, best.status];
     if (!now) return;
     this.last = now;
+    this.follower.looked(now);
     if (before && before.migration !== now.migration) this.follower.schemaChanged();
     if (canCommit(now) === (!before || canCommit(before))) return;
     if (canCommit(now)) this.log.info('the database has its synchronous standby again');

@@ -10,8 +10,8 @@ scope: sluice
 restapi:
   listen: 0.0.0.0:8008
 
-# Not etcd3. Through that API, Patroni 3.0.2 renews the leader key without comparing it. A primary that came back from
-# a partition took the key from its successor, and all that the successor had acknowledged was lost.
+# etcd 3.6 needs "etcd3" here, and Patroni 3.0.3 or later. Through that API, 3.0.2 renews the leader key without
+# comparing it, so a primary that comes back from a partition undoes all that its successor has acknowledged.
 etcd:
   hosts: 10.77.0.41:2379,10.77.0.42:2379,10.77.0.43:2379
 

@@ -1,15 +1,32 @@
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { boundGarbage, returnFreedMemory } from '../../shared/node/heap.js';
 import { createLogger, type Logger } from '../../shared/node/log.js';
-import type { RunningRole } from '../../shared/node/role.js';
+import { NotUpYet, type RunningRole } from '../../shared/node/role.js';
 import { controlSettings, gatewaySettings, type SiteSettings, siteSettings } from '../../shared/node/settings.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
 import { databaseProblem } from '../database-problem.js';
 import { stopRequested } from '../processes/signals.js';
 
+const RETRY_MS = 1000;
+const RETRIES_PER_LOG_LINE = 30;
+
 export type Role = 'control' | 'gateway' | 'backup';
 
 /** A site's gateway is told by its cache. */
 type Started = Role | Pick<SiteSettings, 'cache' | 'cacheSize'>;
+
+async function whenUp(attempt: () => Promise<RunningRole>, log: Logger): Promise<RunningRole> {
+  for (let failures = 0; ; failures++) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!(error instanceof NotUpYet)) throw error;
+      if (failures % RETRIES_PER_LOG_LINE === 0) log.warn({ cause: error.message }, 'waiting to start');
+      await sleep(RETRY_MS);
+    }
+  }
+}
 
 /** Each role loads only its own code. */
 async function start(role: Started, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
@@ -20,9 +37,12 @@ async function start(role: Started, env: Environment, listen: string | undefined
     boundGarbage(15);
     await returnFreedMemory();
     const { startControl } = await import('../../control/start.js');
-    return startControl(settings, log).catch((error: unknown) => {
-      throw databaseProblem(error);
-    });
+    const { explain } = await import('../../control/platform/index.js');
+    const rethrow = (error: unknown): never => {
+      const problem = databaseProblem(error);
+      throw explain(error).status === 503 ? new NotUpYet(problem.message) : problem;
+    };
+    return whenUp(() => startControl(settings, log).catch(rethrow), log);
   }
   const settings = role === 'gateway' ? gatewaySettings(env, listen) : siteSettings(env, role, listen);
   // 10,000 slow downloads are 150 MiB, and each heartbeat leaves garbage for all of them.
@@ -30,7 +50,7 @@ async function start(role: Started, env: Environment, listen: string | undefined
   await returnFreedMemory();
   if ('siteKey' in settings) return (await import('../../gateway/site/start.js')).startSite(settings, log);
   const { startGateway } = await import('../../gateway/start.js');
-  return startGateway(settings, log);
+  return whenUp(() => startGateway(settings, log), log);
 }
 
 /** Makes this process one role, until a signal has drained it. */
@@ -44,8 +64,10 @@ export async function runRole(
   const running = await Promise.race([start(role, process.env, listen, log), stop]);
   if (running) {
     onReady(running.url);
-    await stop;
+    const { failure = new AbortController().signal } = running;
+    if (!failure.aborted) await Promise.race([stop, once(failure, 'abort')]);
     await running.stop();
+    failure.throwIfAborted();
   }
   // A role that still waits for its database or for control has nothing to drain, and would never end by itself.
   process.exit(0);

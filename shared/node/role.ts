@@ -8,9 +8,14 @@ import { SettingsError } from './variables.js';
 export interface RunningRole {
   /** Where it listens, with the real port. */
   readonly url: string;
+  /** Aborts, with the cause, when it cannot go on. */
+  readonly failure?: AbortSignal;
   /** Refuses new work, lets running requests finish within the drain timeout, and releases everything. */
   stop(): Promise<void>;
 }
+
+/** A role cannot start before something that may come up later, such as its database or its disk. */
+export class NotUpYet extends SettingsError {}
 
 export async function listen(server: Server, address: Address): Promise<Address> {
   try {

@@ -1,13 +1,21 @@
 import { existsSync } from 'node:fs';
-import { readFile, stat, writeFile } from 'node:fs/promises';
+import { readFile, rename, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import postgres from 'postgres';
 import t from 'tap';
 import { newKeySecret } from '#control/identity/callers.js';
 import { startDatabase } from '#test/postgres.js';
-import { launch, runToEnd } from '#test/processes.js';
+import { eventually, launch, runToEnd } from '#test/processes.js';
 import { scratchDirectory } from '#test/scratch.js';
 import { SLUICE } from '#test/serve.js';
 import { getFile, putFile } from '#test/transfers.js';
+
+const urlOf = async (role) => JSON.parse((await role.printed(/.*\n/))[0]).url;
+const saidItWaits = ({ output }, cause) =>
+  eventually(
+    'it says what it waits for',
+    () => output.stderr.includes('waiting to start') && cause.test(output.stderr),
+  );
 
 async function newSite(t) {
   const database = await startDatabase();
@@ -18,15 +26,22 @@ async function newSite(t) {
     SLUICE_STORE: join(cwd, 'store'),
     SLUICE_CLUSTER_SECRET: 'a-secret-for-this-test',
   };
+  function launchRole(role, more = {}) {
+    const child = launch(process.execPath, [SLUICE, role, '--listen', '127.0.0.1:0', '--json'], {
+      env: { ...env, ...more },
+    });
+    t.teardown(child.stop);
+    return child;
+  }
   return {
     cwd,
+    env,
+    launchRole,
     init: (args = [], more = {}) =>
       runToEnd(process.execPath, [SLUICE, 'init', ...args], { cwd, env: { ...env, ...more } }),
-    async start(role, more = {}) {
-      const args = [SLUICE, role, '--listen', '127.0.0.1:0', '--json'];
-      const child = launch(process.execPath, args, { env: { ...env, ...more } });
-      t.teardown(child.stop);
-      return { ...JSON.parse((await child.printed(/.*\n/))[0]), stop: child.stop };
+    async start(role, more) {
+      const child = launchRole(role, more);
+      return { url: await urlOf(child), stop: child.stop };
     },
   };
 }
@@ -90,9 +105,38 @@ t.test('a database that does not answer is named, without its password', async (
     SLUICE_STORE: cwd,
     SLUICE_CLUSTER_SECRET: 'a-secret-for-this-test',
   };
-  for (const args of [['init'], ['control', '--listen', '127.0.0.1:0']]) {
-    const result = await runToEnd(process.execPath, [SLUICE, ...args], { cwd, env });
-    t.match(result, { status: 1, stderr: /Cannot open the database: .*Check SLUICE_DATABASE_URL/ });
-    t.notMatch(result.stderr, 'not-for-logs');
-  }
+  const result = await runToEnd(process.execPath, [SLUICE, 'init'], { cwd, env });
+  t.match(result, { status: 1, stderr: /Cannot open the database: .*Check SLUICE_DATABASE_URL/ });
+  const control = launch(process.execPath, [SLUICE, 'control', '--listen', '127.0.0.1:0'], { env });
+  await saidItWaits(control, /Cannot open the database/);
+  t.equal(await control.stop(), 0);
+  t.notMatch(result.stderr + control.output.stderr + control.output.stdout, 'not-for-logs');
 });
+
+t.test(
+  'control waits for its database, and a gateway for its disk, and a breaking migration stops control',
+  async (t) => {
+    const { cwd, env, init, launchRole } = await newSite(t);
+    await init();
+    const late = join(cwd, 'late');
+    const { host } = new URL(env.SLUICE_DATABASE_URL);
+    const [socketDirectory] = host.split(':');
+    const control = launchRole('control', {
+      SLUICE_DATABASE_URL: env.SLUICE_DATABASE_URL.replace(socketDirectory, encodeURIComponent(late)),
+    });
+    await saidItWaits(control, /Cannot open the database/);
+    await symlink(decodeURIComponent(socketDirectory), late);
+    const gateway = launchRole('gateway', {
+      SLUICE_CONTROL_URL: await urlOf(control),
+      SLUICE_STORE: join(cwd, 'disk'),
+    });
+    await saidItWaits(gateway, /has no stamp/);
+    await rename(env.SLUICE_STORE, join(cwd, 'disk'));
+    t.equal((await fetch(`${await urlOf(gateway)}/health/ready`)).status, 200);
+
+    const sql = postgres(env.SLUICE_DATABASE_URL);
+    await sql`insert into migrations (number, breaking) values (999, true)`.finally(() => sql.end());
+    t.equal(await control.exited, 2);
+    t.match(control.output.stderr, /later release.*migration 999/);
+  },
+);
