@@ -11,7 +11,7 @@ import { SluiceClient } from '../../sdk/node/index.js';
 import { GiB, KiB, MiB } from '../../shared/limits.js';
 import { SLUICE, startInstance } from '../../ops/instance.js';
 import { expect } from './large-files.js';
-import { writeLargeFile } from './setup.js';
+import { writeLargeFile } from '../load/large-file.js';
 
 const FILES = { few: 10_000, many: 100_000 };
 const LARGE_FILES = 4;

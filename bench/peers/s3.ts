@@ -8,7 +8,8 @@ import { startInstance } from '../../ops/instance.js';
 import { compare, mibPerSecond } from './comparison.js';
 import { expect } from './large-files.js';
 import { ROUNDS, sectionOf } from './peers.js';
-import { RELEASES, writeLargeFile } from './setup.js';
+import { writeLargeFile } from '../load/large-file.js';
+import { RELEASES } from './setup.js';
 
 const AS_SLUICE = 'curl -fsS -H "Authorization: Bearer $TOKEN" "$SLUICE_URL"';
 const AS_S3 =

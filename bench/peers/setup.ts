@@ -1,23 +1,13 @@
-import { createHash, randomBytes } from 'node:crypto';
-import { writeFile } from 'node:fs/promises';
+import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { withWorkspace, type Workspace } from '../../ops/processes/workspace.js';
 import { SluiceClient } from '../../sdk/node/index.js';
-import { GiB, MiB } from '../../shared/limits.js';
 import { type Instance, SLUICE, startInstance } from '../../ops/instance.js';
 import { freePort, type Server, shell, startServer } from '../../ops/processes/programs.js';
+import { type LargeFile, writeLargeFile } from '../load/large-file.js';
 import { type Certificate, type Nginx, startNginx } from './nginx.js';
 
-export const LARGE_FILE_BYTES = 2 * GiB;
 export const RELEASES = '/api/v1/repositories/releases';
-
-export interface LargeFile {
-  file: string;
-  size: number;
-  sha256: string;
-  /** The machine's SHA-256 speed in MiB/s. */
-  hashRate: number;
-}
 
 /** Sluice and its peers, side by side on loopback and on one disk. Both serve one large file under the name `large`. */
 export interface PeerSetup extends Workspace {
@@ -28,23 +18,6 @@ export interface PeerSetup extends Workspace {
   certificate: Certificate;
   /** The header that authorises a request to Sluice. */
   authorization: string;
-}
-
-export async function writeLargeFile(file: string, size = LARGE_FILE_BYTES): Promise<LargeFile> {
-  const hash = createHash('sha256');
-  let hashingMs = 0;
-  function* blocks(): Generator<Buffer> {
-    for (let written = 0; written < size; written += MiB) {
-      const block = randomBytes(MiB);
-      const startedAt = performance.now();
-      hash.update(block);
-      hashingMs += performance.now() - startedAt;
-      yield block;
-    }
-  }
-  await writeFile(file, blocks(), { flush: true });
-  const hashRate = size / MiB / (hashingMs / 1000);
-  return { file, size, sha256: hash.digest('hex'), hashRate };
 }
 
 async function makeCertificate(directory: string): Promise<Certificate> {

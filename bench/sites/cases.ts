@@ -11,7 +11,7 @@ import { withWorkspace } from '../../ops/processes/workspace.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import { copyModules, editSome, publish, scriptFor, secondsOf } from '../installs/builds.js';
 import type { Result } from '../installs/results.js';
-import { writeLargeFile } from '../peers/setup.js';
+import { writeLargeFile } from '../load/large-file.js';
 import { median } from '../statistics.js';
 
 const CROWD = { clients: 200, bytes: 64 * MiB };

@@ -10,6 +10,7 @@ import { SluiceError } from '../../shared/errors.js';
 import { principalOwner } from '../cluster/quota.js';
 import { downloadChunkIndex } from '../downloads/deltas.js';
 import { downloadEntry, listEntries } from '../downloads/entries.js';
+import type { DownloadParts } from '../downloads/serve.js';
 import type { Exchange } from '../http/exchange.js';
 import { refuseFileChecksums } from '../uploads/checksums.js';
 import { putPart } from '../uploads/part.js';
@@ -20,8 +21,15 @@ import { answerReadiness, answerScrape } from './monitoring.js';
 import { bytes, CONTENT_ROUTES, findRoute, LIVENESS, patternOf, refuseOtherMethod, type Route } from './routes.js';
 import { SITE_ROUTES } from './site-calls.js';
 
-const BYTE_ROUTES: Route<Gateway>[] = [
+const DOWNLOAD_ROUTES: Route<DownloadParts>[] = [
   ...CONTENT_ROUTES,
+  bytes(byteOperations.downloadChunkIndex, downloadChunkIndex),
+  bytes(byteOperations.listEntries, listEntries),
+  bytes(byteOperations.downloadEntry, downloadEntry),
+];
+
+const BYTE_ROUTES: Route<Gateway>[] = [
+  ...DOWNLOAD_ROUTES,
   bytes(byteOperations.uploadRaw, (gateway: Gateway, exchange, { repository, path }, query) =>
     putWhole(gateway, exchange, repository, { kind: 'asset', path: parseAssetPath(path) }, query),
   ),
@@ -31,9 +39,6 @@ const BYTE_ROUTES: Route<Gateway>[] = [
   bytes(byteOperations.uploadPackage, (gateway: Gateway, exchange, { repository }, query) =>
     putWhole(gateway, exchange, repository, { kind: 'package' }, query),
   ),
-  bytes(byteOperations.downloadChunkIndex, downloadChunkIndex),
-  bytes(byteOperations.listEntries, listEntries),
-  bytes(byteOperations.downloadEntry, downloadEntry),
   bytes<Gateway, typeof byteOperations.uploadPart>(byteOperations.uploadPart, putPart),
 ];
 
