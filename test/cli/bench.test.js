@@ -33,6 +33,9 @@ const needs = {
   growthPerYear: 0,
   years: 0,
   backups: 0,
+  sites: 2,
+  siteAgents: 5,
+  siteLinkBytesPerSecond: 5 * MiB,
 };
 
 function bench({ baseUrl = cluster.url, ...request }) {
