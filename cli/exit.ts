@@ -41,6 +41,7 @@ const EXIT_FOR_CODE = {
   interrupted: EXIT.interrupted,
   declined: EXIT.other,
   unusable_name: EXIT.other,
+  service_failed: EXIT.other,
 } as const;
 const exitForCode = new Map<string, number>(Object.entries(EXIT_FOR_CODE));
 

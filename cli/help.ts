@@ -14,7 +14,7 @@ export function examples(...lines: string[]): string {
 export function attemptsOption(): Option {
   return new Option(
     '--attempts <count>',
-    `how often to try each request, up to ${MAX_ATTEMPTS} (default: 5)`,
+    `how often to try each request, up to ${MAX_ATTEMPTS} (default: 5, and a failover is waited out)`,
   ).argParser(countUpTo('--attempts', MAX_ATTEMPTS));
 }
 

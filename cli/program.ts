@@ -1,4 +1,5 @@
 import { Command } from 'commander';
+import { VERSION } from '../shared/node/version.js';
 import { addAuditCommand } from './commands/audit.js';
 import { addBackupCommands } from './commands/backup.js';
 import { addBenchCommand } from './commands/bench.js';
@@ -6,6 +7,7 @@ import { addBuildClientCommand } from './commands/build-client.js';
 import { addClassCommands } from './commands/class.js';
 import { addCollectionCommands } from './commands/collection.js';
 import { addCompletionCommands } from './commands/completion.js';
+import { addDoctorCommand } from './commands/doctor.js';
 import { addEventsCommand } from './commands/events.js';
 import { addExplainCommand } from './commands/explain.js';
 import { addGetCommand } from './commands/get.js';
@@ -35,6 +37,7 @@ import { addRetentionCommands } from './commands/retention.js';
 import { addAcceptRollbackCommand, addKeptCommands } from './commands/rollback.js';
 import { addRolloutCommand } from './commands/rollout.js';
 import { addServerCommands } from './commands/server.js';
+import { addServiceCommands } from './commands/service.js';
 import { addSigningKeyCommands } from './commands/signing-key.js';
 import { addSiteCommands } from './commands/site.js';
 import { addSsoCommands } from './commands/sso.js';
@@ -47,7 +50,6 @@ import { addUpkeepCommands } from './commands/upkeep.js';
 import { addUploadCommands } from './commands/upload.js';
 import { addWebhookCommands } from './commands/webhook.js';
 import { examples } from './help.js';
-import { VERSION } from './version.js';
 
 const ABOUT_CONNECTING = `
 Client commands use SLUICE_BASE_URL with SLUICE_TOKEN or SLUICE_TOKEN_FILE, or
@@ -102,7 +104,7 @@ export function createProgram(args: string[]): Command {
     addRefCommands,
   ].forEach((add) => add(program));
   program.commandsGroup('Administration:');
-  [addRepoCommands, addLimitsCommands, addJobCommands].forEach((add) => add(program));
+  [addRepoCommands, addLimitsCommands, addJobCommands, addDoctorCommand].forEach((add) => add(program));
   program.commandsGroup('People and rights:');
   [
     addPrincipalCommands,
@@ -133,6 +135,7 @@ export function createProgram(args: string[]): Command {
   addPackCommand(program.commandsGroup('Files and packages:'));
   addUnpackCommand(program);
   addServerCommands(program.commandsGroup('Servers:'));
+  addServiceCommands(program, addConnectionFlags);
   addBackupCommands(program, addConnectionFlags);
   addMoveStoreCommand(program);
   addAcceptRollbackCommand(program);

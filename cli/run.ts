@@ -12,6 +12,9 @@ import { formatDuration } from './terminal/text.js';
 
 /** The SDK's most: a transfer of hours over a bad link is cut more often than its default allows. */
 const MAX_RETRIES = 100;
+/** A cluster is back within 60 s of losing a machine. */
+const OUTAGE_WAIT_MS = 90_000;
+const OUTAGE_NOTE_MS = 10_000;
 const STALE_NOTE_MS = 3_600_000;
 
 export interface GlobalFlags extends ConnectionFlags {
@@ -24,6 +27,7 @@ export interface GlobalFlags extends ConnectionFlags {
 export class Context {
   readonly status = new StatusDisplay();
   #staleNotedAt = -Infinity;
+  #outageNotedAt = -Infinity;
 
   constructor(
     private readonly flags: GlobalFlags,
@@ -31,7 +35,8 @@ export class Context {
     readonly signal: AbortSignal,
   ) {}
 
-  async connect(server?: ServerAccess, { background = false } = {}): Promise<SluiceClient> {
+  /** A command that reports on the server's health is `impatient`, and waits out no outage. */
+  async connect(server?: ServerAccess, { background = false, impatient = false } = {}): Promise<SluiceClient> {
     const { baseUrl, token, caFile, oidcFile } = server ?? (await chooseServer(this.flags, process.env));
     // undici takes longer to load than all the rest, and help, `pack` and the server roles do without it here.
     const { SluiceClient } = await import('../sdk/node/client.js');
@@ -41,12 +46,20 @@ export class Context {
       caFile: variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
       maxAttempts: this.flags.attempts,
       maxRetries: MAX_RETRIES,
+      outageWaitMs: impatient || this.flags.attempts !== undefined ? 0 : OUTAGE_WAIT_MS,
+      onOutage: ({ error }) => this.#noteOutage(error),
       background,
       sites: variable(process.env, 'SLUICE_SITES') !== 'false',
       onStale: (seconds) => this.#noteStale(seconds),
     });
     const exchanged = oidcFile === undefined ? undefined : exchanging(client, oidcFile, this.signal);
     return client;
+  }
+
+  #noteOutage({ message }: Error): void {
+    if (performance.now() - this.#outageNotedAt < OUTAGE_NOTE_MS) return;
+    this.#outageNotedAt = performance.now();
+    this.status.note(`${message} Waiting up to ${formatDuration(OUTAGE_WAIT_MS)} in all.`);
   }
 
   #noteStale(seconds: number): void {

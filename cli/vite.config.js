@@ -2,6 +2,7 @@
 import { appendFileSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { defineConfig } from 'vite';
+import { TEMPLATES } from '../dist/cli/service/templates.js';
 
 const root = join(import.meta.dirname, '..');
 const { version } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
@@ -22,7 +23,8 @@ const UNDICI = `
 const STAND_INS = [
   [/\/dist\/(ops\/(?!standalone\/local\.js)|bench\/|control\/|gateway\/)/, NO_SERVER],
   [/\/node_modules\/undici\/index\.js$/, UNDICI],
-  [/\/dist\/cli\/version\.js$/, `export const VERSION = ${JSON.stringify(version)};`],
+  [/\/dist\/shared\/node\/version\.js$/, `export const VERSION = ${JSON.stringify(version)};`],
+  [/\/dist\/cli\/service\/templates\.js$/, `export const TEMPLATES = ${JSON.stringify(TEMPLATES)};`],
 ];
 
 export default defineConfig({

@@ -1,3 +1,4 @@
+import type { ProcessReport } from '../shared/internal/process-report.js';
 import type { Logger } from '../shared/node/log.js';
 import { Loop } from '../shared/node/loop.js';
 import { continueReindexing, forgetOldHosts, RolloutStepper } from './catalog/index.js';
@@ -15,7 +16,13 @@ import {
   reclaimLapsedJobs,
   type WebhookSender,
 } from './journal/index.js';
-import { type Database, forgetSilentGateways, type Queries } from './platform/index.js';
+import {
+  CONTROL_REPORT_MS,
+  type Database,
+  forgetSilentGateways,
+  type Queries,
+  recordControl,
+} from './platform/index.js';
 import {
   expireUploads,
   forgetEndedUploads,
@@ -67,6 +74,7 @@ async function forgetOldRecords(database: Database): Promise<void> {
 export function startBackgroundWork(
   database: Database,
   webhookSender: WebhookSender,
+  self: { name: string; describe: () => ProcessReport },
   log: Logger,
 ): { stop: () => Promise<void> } {
   const { guard } = database;
@@ -86,6 +94,9 @@ export function startBackgroundWork(
       () => (guard.isConfirmed ? GUARD_MS : QUEUE_MS),
       () => guard.checkNow(),
       log,
+    ),
+    every(CONTROL_REPORT_MS, 'reporting this control', () =>
+      recordControl(database.leases, self.name, self.describe()),
     ),
     every(QUEUE_MS, 'advancing the queues', () => advanceQueues(database)),
     every(MINUTE_MS, 'rotating the signing key', () => keepSigningKeyFresh(database)),

@@ -3,9 +3,11 @@ import https from 'node:https';
 import { hostname } from 'node:os';
 import { getRequestListener } from '@hono/node-server';
 import { POLLS_PATH } from '../shared/internal/polls.js';
+import type { ProcessReport } from '../shared/internal/process-report.js';
 import { MiB } from '../shared/limits.js';
 import type { Logger } from '../shared/node/log.js';
 import { outboundAgent } from '../shared/node/outbound.js';
+import { describeProcess } from '../shared/node/process-report.js';
 import { proxyAgent } from '../shared/node/proxy.js';
 import { drain, listen, type RunningRole } from '../shared/node/role.js';
 import { type ControlSettings, formatAddress } from '../shared/node/settings.js';
@@ -31,7 +33,8 @@ const KEEP_ALIVE_MS = 120_000;
 function createServer({ tls, clientCa }: ControlSettings, listener: RequestListener): Server {
   const options = { keepAliveTimeout: KEEP_ALIVE_MS };
   const clients = clientCa === undefined ? {} : { ca: clientCa, requestCert: true, rejectUnauthorized: true };
-  return tls ? https.createServer({ ...options, ...tls, ...clients }, listener) : http.createServer(options, listener);
+  if (!tls) return http.createServer(options, listener);
+  return tls.showOn(https.createServer({ ...options, ...clients }, listener), clients);
 }
 
 export async function startControl(settings: ControlSettings, log: Logger): Promise<RunningRole> {
@@ -43,6 +46,7 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
   try {
     await migrate(database.writes);
     await database.follow(log);
+    database.leaseStandby(log);
     database.guard.onBehind = forgetCompiledSchemas;
     const installationId = await readInstallationId(database.reads);
     const oidcAgent = proxyAgent({ connect: trusting(settings.ca), maxResponseSize: MiB });
@@ -61,9 +65,11 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     server.on('upgrade', (req, socket) => (req.url === POLLS_PATH ? polls : channels).accept(req, socket));
     const address = await listen(server, settings.listen);
     database.metrics.setDefaultLabels({ control: `${hostname()}:${address.port}` });
-    const background = startBackgroundWork(database, webhookSender, log);
+    const url = `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`;
+    const describe = (): ProcessReport => describeProcess(settings.tls, settings.database.identity);
+    const background = startBackgroundWork(database, webhookSender, { name: `${hostname()} ${url}`, describe }, log);
     return {
-      url: `${settings.tls ? 'https' : 'http'}://${formatAddress(address)}`,
+      url,
       failure: database.outdated,
       async stop() {
         database.signals.close();

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../shared/errors.js';
+import { PROTOCOL } from '../shared/internal/call.js';
 import { identify } from '../shared/internal/renewal.js';
 import type { Logger } from '../shared/node/log.js';
 import { drain, listen, NotUpYet, type RunningRole } from '../shared/node/role.js';
@@ -23,7 +24,9 @@ const RETRIES_PER_LOG_LINE = 50;
 async function waitForControl(control: ControlClient, log: Logger): Promise<string> {
   for (let attempt = 0; ; attempt++) {
     try {
-      return (await control.call(identify, {}, IDENTIFY_DEADLINE_MS)).installation;
+      const { installation, protocol } = await control.call(identify, {}, IDENTIFY_DEADLINE_MS);
+      if (protocol === PROTOCOL) return installation;
+      throw new Error('Control runs an earlier release. Update it.');
     } catch (error) {
       const cause = error instanceof Error ? (error.cause ?? error) : error;
       if (cause instanceof GatewayRefused) throw new SettingsError(cause.message);

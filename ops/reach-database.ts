@@ -5,8 +5,9 @@ import { openLocked } from '../shared/node/lock.js';
 import { createLogger } from '../shared/node/log.js';
 import { type DatabaseAddress, databaseSetting } from '../shared/node/settings.js';
 import { type Environment, SettingsError } from '../shared/node/variables.js';
+import { startWithCopy } from './postgres/before-migration.js';
 import { openCluster } from './postgres/cluster.js';
-import { runningUrl, startPostgres } from './postgres/server.js';
+import { runningUrl } from './postgres/server.js';
 
 export function hasPrivateDatabase(env: Environment): boolean {
   return !env.SLUICE_DATABASE_URL?.trim();
@@ -17,7 +18,7 @@ export async function withOwnPostgres<Result>(
   data: string,
   use: (database: DatabaseAddress) => Promise<Result>,
 ): Promise<Result> {
-  const postgres = await startPostgres(
+  const postgres = await startWithCopy(
     await openCluster(join(await realpath(data), 'postgres')),
     createLogger('serve', 'warn'),
   );

@@ -47,6 +47,13 @@ export interface ClientOptions extends WaitOptions {
   baseDelayMs?: number | undefined;
   /** The longest delay before any retry. 1 to 60,000; default 60,000. */
   maxDelayMs?: number | undefined;
+  /**
+   * For how long to go on trying while the server says that its database or control is out of reach, as in a failover.
+   * These tries count against no other limit, and every call that is safe to repeat makes them. Default 0.
+   */
+  outageWaitMs?: number | undefined;
+  /** Called before each of those tries, in place of the call's `onRetry`. */
+  onOutage?: ((retry: Retry) => void) | undefined;
   /** Moves bytes in the class `background`, in place of the principal's own. */
   background?: boolean | undefined;
   /** `false` takes all bytes from the base URL, although that names a site for this network. */
@@ -75,6 +82,7 @@ export interface RetryPolicy {
   baseDelayMs: number;
   maxDelayMs: number;
   waitLimitMs: number;
+  outageWaitMs: number;
 }
 
 export function within(name: string, value: number, least: number, most: number): number {
@@ -92,5 +100,6 @@ export function policyOf(options: ClientOptions): RetryPolicy {
     baseDelayMs: within('baseDelayMs', options.baseDelayMs ?? 500, 1, 60_000),
     maxDelayMs: within('maxDelayMs', options.maxDelayMs ?? 60_000, 1, 60_000),
     waitLimitMs,
+    outageWaitMs: within('outageWaitMs', options.outageWaitMs ?? 0, 0, 3_600_000),
   };
 }

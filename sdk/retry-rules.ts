@@ -3,6 +3,7 @@ import type { Retry, RetryPolicy, Wait } from './options.js';
 
 const TEMPORARY_STATUSES = [408, 429, 502, 503, 504];
 const WAIT_CODES = ['busy', 'rate_limited'];
+const OUTAGE_REASONS = ['control_unavailable', 'database_unavailable', 'standby_missing'];
 
 /** What an operation has used up so far. */
 export interface Spent {
@@ -18,6 +19,11 @@ export type Step = ({ kind: 'retry' } & Retry) | ({ kind: 'wait' } & Wait) | { k
 export function isTemporary(error: unknown): error is SluiceHttpError | SluiceNetworkError {
   if (error instanceof SluiceNetworkError) return error.code !== 'untrusted_certificate';
   return error instanceof SluiceHttpError && TEMPORARY_STATUSES.includes(error.status);
+}
+
+/** Whether a gateway has answered, and says that something behind it is out of reach. */
+export function isOutage(error: unknown): error is SluiceHttpError {
+  return error instanceof SluiceHttpError && OUTAGE_REASONS.includes(error.reason ?? '');
 }
 
 /** Decides what follows a failed attempt. `random` is from 0 up to 1. */

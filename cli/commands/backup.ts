@@ -3,18 +3,18 @@ import { type Command, Option } from 'commander';
 import type { Point } from '../../ops/backup/vault.js';
 import type { Paused } from '../../shared/api/backups.js';
 import { MAX_BACKUPS_KEPT } from '../../shared/limits.js';
-import { type StoreAddress, vaultAddress } from '../../shared/node/store-address.js';
+import { type VaultAddress, vaultAddress } from '../../shared/node/store-address.js';
 import { formatBytes } from '../../shared/sizes.js';
 import { countUpTo } from '../arguments.js';
 import { type CopyingFlags, copyingOptions, explained, readOptionsOf, storeOf } from '../copying.js';
 import { EXIT } from '../exit.js';
-import { examples } from '../help.js';
+import { examples, parsePath } from '../help.js';
 import { rate } from '../quantities.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
 import { counted, formatTime, pausedLines, table } from '../terminal/text.js';
 
-function vaultOf(text: string): StoreAddress {
+function vaultOf(text: string): VaultAddress {
   return vaultAddress(text, 'The vault', process.env);
 }
 
@@ -137,6 +137,13 @@ async function remove(context: Context, given: string, point: string): Promise<O
   return { value: { point, removed: true, warnings }, lines: [`Removed the restore point ${point}.`] };
 }
 
+async function keygen(_: Context, file: string): Promise<Outcome> {
+  const { writeVaultKey } = await import('../../ops/backup/new-key.js');
+  await writeVaultKey(file);
+  const advice = 'Keep a copy of it away from this machine: without it, the vault cannot be restored.';
+  return { value: { file }, lines: [`Wrote a key to ${file}. Name it in SLUICE_VAULT_KEY_FILE.`, advice] };
+}
+
 async function status(context: Context): Promise<Listing> {
   const client = await context.connect();
   warn(context, pausedLines(await client.api.getPaused({}, { signal: context.signal })));
@@ -195,6 +202,11 @@ export function addBackupCommands(program: Command, asClient: (command: Command)
     .option('--replaces-original', 'the original is gone for good, so do not pause webhooks and scheduled backups')
     .action(action(restore));
   backup.command('remove <vault> <point>').alias('rm').description('remove a restore point').action(action(remove));
+  backup
+    .command('keygen')
+    .description('make a key that encrypts a vault')
+    .argument('<file>', 'a new file for the key', parsePath)
+    .action(action(keygen));
   asClient(backup.command('status').description("list the installation's backup runs").action(action(status)));
   asClient(backup.command('now').description('ask the backup role for a backup').action(action(request)));
   asClient(

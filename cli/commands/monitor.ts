@@ -15,7 +15,7 @@ import { pausedLines } from '../terminal/text.js';
 
 async function top(context: Context, { once }: { once?: boolean }): Promise<Result> {
   const { signal } = context;
-  const client = await context.connect();
+  const client = await context.connect(undefined, { impatient: true });
   if (once || context.printsJson || !hasScreen()) {
     const snapshot = await takeSnapshot(client, signal);
     return { value: snapshot, lines: topLines(snapshot) };
@@ -49,7 +49,7 @@ function storeAdvice(gateways: readonly GatewayStatus[]): string[] {
 }
 
 async function status(context: Context): Promise<Outcome> {
-  const client = await context.connect();
+  const client = await context.connect(undefined, { impatient: true });
   const { baseUrl } = client;
   try {
     await client.checkReady(context.signal);

@@ -57,6 +57,7 @@ import {
 import {
   backupHandlers,
   collectorHandlers,
+  diagnosisHandler,
   figuresHandler,
   jobHandlers,
   listingHandlers,
@@ -104,6 +105,7 @@ export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList)
     ...historyHandlers,
     ...adminHandlers,
     ...monitorHandlers,
+    diagnosisHandler,
     ...signingKeyHandlers,
     retentionPreviewHandler,
     retentionRunHandler,

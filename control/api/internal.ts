@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { type ErrorResponse, errorResponse, routeNotFound } from '../../shared/api/error-response.js';
 import { SluiceError } from '../../shared/errors.js';
-import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER } from '../../shared/internal/call.js';
+import { CLUSTER_SECRET_HEADER, INSTALLATION_HEADER, PROTOCOL, PROTOCOL_HEADER } from '../../shared/internal/call.js';
 import { MARKS_HEADER } from '../../shared/internal/marks.js';
 import { isSameSecret } from '../../shared/node/cluster-secret.js';
 import { explain, type GatewayHandler } from '../platform/index.js';
@@ -14,6 +14,9 @@ export function requireOwnGateway({ headers }: IncomingMessage, { clusterSecret,
       "This gateway's SLUICE_CLUSTER_SECRET is not the one that control has.",
     );
   }
+  // Its clients turn to another gateway, and its running downloads go on as in an outage.
+  if (headers[PROTOCOL_HEADER] !== PROTOCOL)
+    throw new SluiceError('shutting_down', 'This gateway runs a release that control cannot work with. Use another.');
   if ((headers[INSTALLATION_HEADER] ?? installationId) !== installationId) {
     throw new SluiceError(
       'store_unavailable',

@@ -6,7 +6,10 @@ import { Observable } from './store.js';
 const TOKEN = 'sluice.token';
 const HOW = 'sluice.how';
 
-export const client = new SluiceClient(location.origin, () => sessionStorage.getItem(TOKEN) ?? '', { maxRetries: 100 });
+/** Sluice may be under a path, and the console is one folder below that. */
+const BASE_URL = new URL('..', location.href);
+
+export const client = new SluiceClient(BASE_URL, () => sessionStorage.getItem(TOKEN) ?? '', { maxRetries: 100 });
 export const { api } = client;
 
 type User = Awaited<ReturnType<typeof api.getCaller>>;
@@ -16,7 +19,7 @@ export const session = new Observable<{ user?: User; error?: unknown; isLoading?
 let firstUser: string | undefined;
 
 export async function signIn(token: string): Promise<void> {
-  const user = await new SluiceClient(location.origin, () => token).api.getCaller();
+  const user = await new SluiceClient(BASE_URL, () => token).api.getCaller();
   sessionStorage.setItem(TOKEN, token);
   // When a sign-in has lapsed, the page still holds that user's transfers and dialogs.
   if ((firstUser ??= user.name) === user.name) session.set({ user });

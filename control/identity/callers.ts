@@ -19,6 +19,7 @@ import { findTransfers, type TransferRow, transferWaits } from './transfers.js';
 export interface Caller extends Holder {
   id: number;
   class: TrafficClass;
+  maxDownloads: number | null;
   keyId: string;
   /** An API key, a sign-in by password, by an exchanged token or by single sign-on, no credential at all, or a site's key. */
   keyKind: 'key' | 'password' | 'exchange' | 'sso' | 'anonymous' | 'site';
@@ -70,7 +71,7 @@ function narrowed(issuer: KeyHolder | undefined, transfer: TransferRow | undefin
  */
 async function findKeyHolders(sql: Queries, condition: PendingQuery<Row[]>): Promise<KeyHolder[]> {
   const rows = await sql<(KeyHolder & { grantsJson: string | null; stamp: string })[]>`
-    select p.id, p.name, p.class, p.admin and k.kind <> 'exchange' as admin, p.disabled, k.id as key_id, k.kind as key_kind,
+    select p.id, p.name, p.class, p.max_downloads, p.admin and k.kind <> 'exchange' as admin, p.disabled, k.id as key_id, k.kind as key_kind,
       encode(k.secret_hash, 'hex') as secret_hash, k.expires_at <= clock_timestamp() as expired, (${accessVersion(sql)}) as access_version,
       (case k.kind when 'sso' then p.group_ids || p.claimed_group_ids else p.group_ids end)::text as group_ids,
       (select stamp from shared_grants),
@@ -211,6 +212,7 @@ export function passOf(caller: Caller): Pass {
     principal: caller.name,
     principalId: caller.id,
     class: caller.class,
+    maxDownloads: caller.maxDownloads ?? undefined,
     keyId: caller.keyId,
     transferId: caller.transfer?.id,
     signingKeyId: caller.signingKeyId,

@@ -1,6 +1,7 @@
 import postgres, { type Sql } from 'postgres';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
-import { trusting } from '../../shared/node/tls.js';
+import { trustingOnly } from '../../shared/node/tls.js';
+import { openSession } from './session.js';
 
 export const WAIT_SECONDS = 10;
 const INT8 = 20;
@@ -35,17 +36,29 @@ export function hostsOf({ url }: DatabaseAddress): Host[] {
  * Whatever `sslmode` asks for TLS gets the full check: the driver's `require` and `prefer` would accept anyone. With no
  * `sslmode`, it takes TLS unchecked where the server offers it, as libpq does.
  */
-function tlsOf({ url, ca, identity }: DatabaseAddress): object | 'prefer' | false {
+function tlsOf({ url, ca }: DatabaseAddress): object | 'prefer' | false {
   const { ssl, path } = optionsOf(url);
-  if (ssl) return { ...trusting(ca), ...identity };
+  if (ssl) return trustingOnly(ca);
   const isDisabled = /[?&]ssl(mode)?=/.test(url) || Boolean(process.env.PGSSLMODE);
   return !isDisabled && !path && 'prefer';
 }
 
 export function connect(address: DatabaseAddress, { purpose, max, host, settings, onClose }: PoolOptions): Sql {
+  const ssl = tlsOf(address);
+  const allSettings = {
+    lock_timeout: WAIT_SECONDS * 1000,
+    jit: 'off',
+    // A frozen control must not keep the other replicas from writing.
+    idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
+    ...settings,
+  };
+  function open(options: object, ...rest: unknown[]): Promise<unknown> {
+    const identity = typeof ssl === 'object' && { ssl: { ...ssl, ...address.identity?.pair } };
+    return openSession(allSettings, { ...options, ...identity }, ...rest);
+  }
   return postgres(address.url, {
     ...(host ?? { target_session_attrs: 'primary' }),
-    ssl: tlsOf(address),
+    ...{ ssl, open },
     max,
     connect_timeout: 3,
     backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 0.5),
@@ -57,13 +70,6 @@ export function connect(address: DatabaseAddress, { purpose, max, host, settings
     transform: { column: { from: postgres.toCamel } },
     // Sizes are checked to be safe integers on their way in, and ids stay far below 2^53.
     types: { int8: { to: INT8, from: [INT8], serialize: String, parse: Number } },
-    connection: {
-      application_name: `sluice ${purpose}`,
-      lock_timeout: WAIT_SECONDS * 1000,
-      jit: 'off',
-      // A frozen control must not keep the other replicas from writing.
-      idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
-      ...settings,
-    },
+    connection: { application_name: `sluice ${purpose}` },
   });
 }

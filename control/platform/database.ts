@@ -6,11 +6,14 @@ import type { Logger } from '../../shared/node/log.js';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { connect, type Host, WAIT_SECONDS } from './connect.js';
+import { explain } from './errors.js';
+import { LookupPools } from './lookup-pools.js';
 import { databaseBehind, RollbackGuard } from './marks.js';
 import { latestMigration, outdatedBy } from './migrate.js';
 import { canCommit, type PrimaryStatus, PrimaryWatch } from './primary.js';
 import type { Queries } from './queries.js';
 import { Signals } from './signals.js';
+import { StandbyReader, untilOnLeasedStandbys } from './standby.js';
 import { type CommitHooks, Transaction } from './transaction.js';
 
 /** Whose turn some work takes: a principal's id, or a name for work that no one principal asks for. */
@@ -31,10 +34,9 @@ function refuseHook(): never {
   throw new Error('Only a running control may make a change that concerns transfers or artifacts');
 }
 
-type Pools = Record<
-  'reads' | 'requests' | 'lookups' | 'slowLookups' | 'leases' | 'searches' | 'scans' | 'writes' | 'jobs',
-  Sql
->;
+type Pools = Record<'reads' | 'requests' | 'leases' | 'searches' | 'scans' | 'writes' | 'jobs', Sql> & {
+  lookups: LookupPools;
+};
 
 function openPools(address: DatabaseAddress, host: Host | undefined, onClose: () => void): Pools {
   const pool = (purpose: keyof Pools, max: number, settings: Record<string, string | number> = {}): Sql =>
@@ -42,9 +44,7 @@ function openPools(address: DatabaseAddress, host: Host | undefined, onClose: ()
   return {
     reads: pool('reads', 4),
     requests: pool('requests', 6),
-    // Planning a lookup afresh for each call would cost more than running it.
-    lookups: pool('lookups', 1, { plan_cache_mode: 'force_generic_plan' }),
-    slowLookups: pool('slowLookups', 2),
+    lookups: new LookupPools(address, { host, onClose }),
     searches: pool('searches', 6, { statement_timeout: WAIT_SECONDS * 1000, plan_cache_mode: 'force_custom_plan' }),
     scans: pool('scans', 2),
     // Even reading can prune a logged page, and the commit would then wait for a standby.
@@ -76,13 +76,13 @@ export class Database {
   // No principal fills a pool. Of two changes, one holds the lock, and the other is already waiting for it.
   readonly #readTurns = new FairQueue<TurnKey>({ concurrency: 4, perKey: 2, maxWaitMs: READ_WAIT_MS });
   readonly #searchTurns = new FairQueue<TurnKey>({ concurrency: 3, perKey: 1, maxWaitMs: READ_WAIT_MS });
-  readonly #lookupTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
   readonly #changeTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
   readonly #outdating = new AbortController();
   /** Aborts, with the cause, when a later release has changed the schema so that this one must stop. */
   readonly outdated: AbortSignal = this.#outdating.signal;
   #pools: Pools;
   #watch: PrimaryWatch | undefined;
+  #standby: StandbyReader | undefined;
   /** Tells each running write that its commit may never end. */
   readonly #writing = new Set<(error: SluiceError) => void>();
 
@@ -100,11 +100,6 @@ export class Database {
   /** For short queries whose cost no caller decides: authentication, the gateways' calls and background work. */
   get reads(): Sql {
     return this.#pools.reads;
-  }
-
-  /** One connection, so that a batch's queries travel together and wake one server process. */
-  get lookups(): Sql {
-    return this.#pools.lookups;
   }
 
   /** For rows whose last changes may be lost: these connections wait for neither the disk nor a standby. */
@@ -131,6 +126,10 @@ export class Database {
 
   get primary(): PrimaryStatus | undefined {
     return this.#watch?.last;
+  }
+
+  get hasLeasedStandby(): boolean {
+    return this.#standby?.hasLease ?? false;
   }
 
   /** For a process that stays: from now on it follows the primary, and hears signals. */
@@ -167,6 +166,12 @@ export class Database {
     }
   }
 
+  /** For a control that follows the primary: from now on a synchronous standby can answer lookups in its place. */
+  leaseStandby(log: Logger): void {
+    const open = (host: Host): LookupPools => new LookupPools(this.address, { host });
+    this.#standby = this.#watch && new StandbyReader(this.#watch, () => this.leases, open, log);
+  }
+
   /** Reads for a principal, in its turn. */
   read<Result>(turn: TurnKey, work: (sql: Queries) => Promise<Result>): Promise<Result> {
     return this.#readTurns.run(turn, () => work(this.#pools.requests));
@@ -177,9 +182,20 @@ export class Database {
     return this.#searchTurns.run(turn, () => work(this.#pools.searches));
   }
 
-  /** Like `read`, for a download whose lookup would hold up a batch. */
-  lookUpSlowly<Result>(turn: TurnKey, work: (sql: Queries) => Promise<Result>): Promise<Result> {
-    return this.#lookupTurns.run(turn, () => work(this.#pools.slowLookups));
+  /**
+   * Reads for downloads, and sees every acknowledged write: on the primary or, when that fails, on the leased standby.
+   * With a principal, it is work that would hold up a batch.
+   */
+  lookUp<Result>(work: (sql: Queries) => Promise<Result>, principalId?: number): Promise<Result> {
+    const standby = this.#standby;
+    const onPrimary = (): Promise<Result> => this.guard.around(() => this.#pools.lookups.run(work, principalId));
+    if (!standby?.hasLease) return onPrimary();
+    const onStandby = (): Promise<Result> => standby.read(this.guard.marks, (pools) => pools.run(work, principalId));
+    const [first, second] = this.#watch?.current ? [onPrimary, onStandby] : [onStandby, onPrimary];
+    return first().catch((error: unknown) => {
+      if (explain(error).reason !== 'database_unavailable') throw error;
+      return second();
+    });
   }
 
   /**
@@ -195,8 +211,9 @@ export class Database {
     work: (tx: Transaction) => Promise<Result>,
     { turn = operation, checkCaller, evenIfBehind = false }: ChangeOptions = {},
   ): Promise<Result> {
-    const { result, mark, afterCommit } = await this.#changeTurns.run(turn, () => {
+    const { result, tx, reads } = await this.#changeTurns.run(turn, () => {
       let stopTimer: (() => void) | undefined;
+      const { reads } = this;
       const committing = this.writes.begin(async (sql) => {
         const tx = await Transaction.open(sql, this.guard);
         stopTimer = this.#lockSeconds.startTimer({ operation });
@@ -207,16 +224,18 @@ export class Database {
         await checkCaller?.(sql);
         const result = await work(tx);
         await tx.flush(this.hooks);
-        return { result, mark: tx.mark, afterCommit: tx.afterCommit };
+        return { result, tx, reads };
       });
       return this.#unlessStandbyLost(committing.finally(() => stopTimer?.()));
     });
-    this.guard.acknowledge(mark);
-    for (const goOn of afterCommit) await goOn((step) => this.change(operation, step, { turn, evenIfBehind }));
+    if (tx.hasLeasedStandby) await untilOnLeasedStandbys(reads);
+    this.guard.acknowledge(tx.mark);
+    for (const goOn of tx.afterCommit) await goOn((step) => this.change(operation, step, { turn, evenIfBehind }));
     return result;
   }
 
   async close(): Promise<void> {
+    await this.#standby?.stop();
     await this.#watch?.stop();
     await end(this.#pools, WAIT_SECONDS);
   }

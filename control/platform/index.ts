@@ -20,6 +20,7 @@ export { databaseBehind, databaseRun, lastCommit, missingOf, reportedMarks } fro
 export {
   applyMigrations,
   checkServer,
+  lastMigration,
   latestMigration,
   migrate,
   ownRelations,
@@ -27,7 +28,16 @@ export {
   requireKnownSchema,
 } from './migrate.js';
 export { decodeCursor, encodeCursor, FIRST_ID, pageFrom, pageOfAll, pageWithinBytes } from './paging.js';
-export { forgetSilentGateways, recordRenewal, reportedFreeBytes, steadyGateways } from './presence.js';
+export {
+  CONTROL_REPORT_MS,
+  countServingGateways,
+  forgetSilentGateways,
+  readControls,
+  recordControl,
+  recordRenewal,
+  reportedFreeBytes,
+  steadyGateways,
+} from './presence.js';
 export { decimalOrNull, jsonOrNull, only, patched, type Queries } from './queries.js';
 export { notify, notifyAll, type Probe } from './signals.js';
 export { type GrantRequest, NOBODY, type Owner, type SpaceRequest } from './space.js';

@@ -71,6 +71,10 @@ export class RollbackGuard {
     return this.#known.newest;
   }
 
+  get marks(): Mark[] {
+    return this.#known.all;
+  }
+
   /** Whether nothing is in doubt, and a gateway, which alone sees the store's marks, has got through to this database. */
   get isConfirmed(): boolean {
     return this.#doubtsSettled === this.#doubts && this.#run?.hasGateway === true;

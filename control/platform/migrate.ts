@@ -2,6 +2,7 @@ import { readdir, readFile } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Sql } from 'postgres';
 import { codeOf } from '../../shared/errors.js';
+import { NotUpYet } from '../../shared/node/role.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { only, type Queries } from './queries.js';
 
@@ -9,6 +10,8 @@ export const MIGRATIONS = new URL('../../../sql/', import.meta.url);
 const MIGRATION_LOCK = 0x51_01ce;
 const LOCK_NOT_AVAILABLE = '55P03';
 const RETRY_MS = 2000;
+/** The last migration of release 0.1.0. */
+const FIRST_RELEASE = 10;
 const OLDEST_SERVER = 150_000;
 
 /** The first line of a migration that does more than add. Earlier releases refuse to start after it. */
@@ -50,9 +53,13 @@ export async function ownRelations(): Promise<Record<'tables' | 'views' | 'funct
   };
 }
 
+export async function lastMigration(sql: Queries): Promise<number> {
+  return only(await sql<{ number: number }[]>`select max(number) as number from migrations`).number;
+}
+
 /** For a backup, which must know every table. Gives the number of the last migration. */
 export async function requireKnownSchema(sql: Queries): Promise<number> {
-  const { number } = only(await sql<{ number: number }[]>`select max(number) as number from migrations`);
+  const number = await lastMigration(sql);
   if (number === (await latestMigration())) return number;
   throw new SettingsError('The database belongs to another release of Sluice. Use the release that control runs.');
 }
@@ -90,9 +97,19 @@ export async function applyMigrations(
   }
 }
 
+/** Later releases stop by themselves at a breaking migration. */
+async function requireNoFirstRelease(sql: Queries): Promise<void> {
+  const watching = await sql`
+    select from pg_stat_activity where datname = current_database() and application_name = 'sluice watch'
+      and state_change > now() - interval '15 seconds' and to_regclass('migrations') is not null`;
+  if (watching.length === 0 || (await lastMigration(sql)) > FIRST_RELEASE) return;
+  throw new NotUpYet('A control or a backup role of release 0.1.0 is running on this database. Stop it, or update it.');
+}
+
 /** All or none. Processes that start at once take turns. */
 export async function migrate(pool: Sql, directory: URL = MIGRATIONS): Promise<void> {
   await checkServer(pool);
+  await requireNoFirstRelease(pool);
   for (;;) {
     try {
       await pool.begin((sql) => applyMigrations(sql, { directory }));

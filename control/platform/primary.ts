@@ -10,11 +10,16 @@ const LOOK_EVERY_MS = 500;
 /** Shorter than any failover, and longer than a busy machine's worst pause. */
 const SILENCE_MS = 10_000;
 
+/** A host that takes longer to answer is not the first to be asked for a download. */
+const OVERDUE_MS = 1000;
+
 /** What a primary says of itself. */
 export interface PrimaryStatus {
   /** Synchronous standbys that it has, and that each commit waits for. */
   standbys: number;
   standbysNeeded: number;
+  /** The names of the synchronous ones, but for a name that another standby has too. */
+  synchronousNames: string[];
   /** All its standbys, synchronous or not. */
   streaming: number;
   /** Standbys whose state our role may not see. */
@@ -26,6 +31,15 @@ export interface PrimaryStatus {
   breakingMigration: number;
 }
 
+/** What a standby that is streaming says of itself. */
+export interface Standby {
+  host: Host;
+  /** By which its primary knows it. */
+  name: string;
+  /** When its server started. */
+  run: string;
+}
+
 /** Reads `synchronous_standby_names`: a bare list waits for one standby. */
 export function standbysNeeded(names: string): number {
   return names.trim() === '' ? 0 : Number(/^\s*(?:any\s+|first\s+)?(\d+)\s*\(/i.exec(names)?.[1] ?? 1);
@@ -35,10 +49,21 @@ export function canCommit({ standbys, standbysNeeded }: PrimaryStatus): boolean 
   return standbys >= standbysNeeded;
 }
 
-async function readPrimaryStatus(sql: Sql): Promise<PrimaryStatus | undefined> {
-  const { isReadOnly, names, ...counts } = only(
-    await sql<(Omit<PrimaryStatus, 'standbysNeeded'> & { isReadOnly: boolean; names: string })[]>`
+interface HostStatus {
+  primary?: PrimaryStatus;
+  standby?: Standby;
+}
+
+async function readStatus(sql: Sql, host: Host): Promise<HostStatus> {
+  type Facts = { isReadOnly: boolean; names: string; name: string | null; run: string };
+  const { isReadOnly, names, name, run, ...counts } = only(
+    await sql<(Omit<PrimaryStatus, 'standbysNeeded'> & Facts)[]>`
       select pg_is_in_recovery() as is_read_only, current_setting('synchronous_standby_names') as names,
+        extract(epoch from pg_postmaster_start_time())::text as run,
+        (select coalesce(substring(conninfo from ' application_name=([^ ]+)'), substring(conninfo from 'fallback_application_name=([^ ]+)'))
+          from pg_stat_wal_receiver where status = 'streaming') as name,
+        array(select application_name from pg_stat_replication group by 1
+          having count(*) = 1 and min(sync_state) in ('sync', 'quorum')) as synchronous_names,
         (select max(number) from migrations) as migration,
         (select coalesce(max(number), 0) from migrations where breaking) as breaking_migration,
         count(*) filter (where sync_state in ('sync', 'quorum')) as standbys,
@@ -47,14 +72,17 @@ async function readPrimaryStatus(sql: Sql): Promise<PrimaryStatus | undefined> {
         coalesce(max(case when not pg_is_in_recovery() then pg_current_wal_lsn() - replay_lsn end), 0)::bigint as lag_bytes
       from pg_stat_replication`,
   );
-  return isReadOnly ? undefined : { ...counts, standbysNeeded: standbysNeeded(names) };
+  if (!isReadOnly) return { primary: { ...counts, standbysNeeded: standbysNeeded(names) } };
+  return name === null ? {} : { standby: { host, name, run } };
 }
 
 /** Keeps asking one host whether it is a primary. */
 class HostProbe {
   status: PrimaryStatus | undefined;
+  standby: Standby | undefined;
   readonly loop: Loop;
   #sql: Sql;
+  #askedAt = Infinity;
 
   constructor(
     readonly host: Host,
@@ -71,6 +99,10 @@ class HostProbe {
     );
   }
 
+  get isOverdue(): boolean {
+    return performance.now() - this.#askedAt > OVERDUE_MS;
+  }
+
   async stop(): Promise<void> {
     await Promise.all([this.loop.stop(), this.#sql.end({ timeout: 0 })]);
   }
@@ -78,16 +110,18 @@ class HostProbe {
   async #look(): Promise<void> {
     const answered = new AbortController();
     const silence = sleep(SILENCE_MS, 'silent' as const, { signal: answered.signal });
-    let seen: PrimaryStatus | 'silent' | undefined;
+    let seen: HostStatus | 'silent' = {};
+    this.#askedAt = performance.now();
     try {
-      seen = await Promise.race([readPrimaryStatus(this.#sql), silence]);
+      seen = await Promise.race([readStatus(this.#sql, this.host), silence]);
       if (seen !== 'silent') return;
       void this.#sql.end({ timeout: 0 });
       this.#sql = this.open();
       throw new Error(`No answer in ${SILENCE_MS} ms`);
     } finally {
       answered.abort();
-      this.status = seen === 'silent' ? undefined : seen;
+      this.#askedAt = Infinity;
+      [this.status, this.standby] = seen === 'silent' ? [] : [seen.primary, seen.standby];
       this.onLook(seen === 'silent');
     }
   }
@@ -123,6 +157,16 @@ export class PrimaryWatch {
       return probe;
     });
     if (hosts.length === 1) [this.#current] = this.#probes;
+  }
+
+  /** Of the primary, unless that has failed to answer, or is late with it. */
+  get current(): PrimaryStatus | undefined {
+    return this.#current?.isOverdue ? undefined : this.#current?.status;
+  }
+
+  /** Those that are streaming, and answer in time. */
+  get standbys(): Standby[] {
+    return this.#probes.flatMap(({ standby, isOverdue }) => (standby && !isOverdue ? standby : []));
   }
 
   /** Resolves once every host has been asked. */

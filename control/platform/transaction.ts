@@ -58,6 +58,7 @@ export class Transaction {
     /** Names this transaction, once its commit has been acknowledged. */
     readonly mark: Mark,
     readonly isBehind: boolean,
+    readonly hasLeasedStandby: boolean,
   ) {}
 
   /** Its number is a write, so even a repeat that changes nothing waits for the synchronous standby. */
@@ -67,7 +68,9 @@ export class Transaction {
       sql<
         { reservedBytes: number; limits: Partial<LiveLimits>; rollbacks: number }[]
       >`select reserved_bytes, limits, rollbacks from installation for no key update`,
-      sql<{ hasDamage: boolean; readOnlyIds: number[]; commit: number; isBehind: boolean }[]>`
+      sql<
+        { hasDamage: boolean; readOnlyIds: number[]; commit: number; isBehind: boolean; hasLeasedStandby: boolean }[]
+      >`
         with numbered as (
           insert into committers (id) values (${committer})
           on conflict (id) do update set last_commit = excluded.last_commit returning last_commit
@@ -75,13 +78,23 @@ export class Transaction {
         select (select last_commit from numbered) as commit,
           exists (select from missing_marks) or ${newest ? lacks(sql, newest) : sql`false`} as is_behind,
           exists (select from blobs where damaged_at is not null) as has_damage,
+          exists (select from standby_leases) as has_leased_standby,
           array(select id from repositories where read_only) as read_only_ids`,
     ]);
     const row = { ...only(locked), ...only(facts) };
     const limits = withDefaults(row.limits);
     const space = new Space(sql, limits, row.reservedBytes);
     const mark = { rollbacks: row.rollbacks, commit: row.commit, time: Date.now(), committer };
-    return new Transaction(sql, limits, space, row.hasDamage, row.readOnlyIds, mark, row.isBehind);
+    return new Transaction(
+      sql,
+      limits,
+      space,
+      row.hasDamage,
+      row.readOnlyIds,
+      mark,
+      row.isBehind,
+      row.hasLeasedStandby,
+    );
   }
 
   record(change: Change): void {

@@ -39,7 +39,7 @@ export interface SiteRow extends Pick<
   report: SiteReport | null;
 }
 
-export type SiteSummary = Pick<SiteRow, 'id' | 'name' | 'repositoryIds' | 'state' | 'report'>;
+export type SiteSummary = Pick<SiteRow, 'id' | 'name' | 'repositoryIds' | 'state' | 'seenAt' | 'report'>;
 
 /** Of the site `s` with the report `r`. */
 function stateOf(sql: Queries): PendingQuery<Row[]> {
@@ -58,7 +58,7 @@ export function readSites(sql: Queries, which: PendingQuery<Row[]>, limit = 1): 
 /** Of all sites, without their long lists. */
 export function readSiteSummaries(sql: Queries): Promise<SiteSummary[]> {
   return sql<SiteSummary[]>`
-    select s.id, s.name, s.repository_ids, r.report, ${stateOf(sql)} from sites s left join site_reports r on r.site_id = s.id order by s.name`;
+    select s.id, s.name, s.repository_ids, r.seen_at, r.report, ${stateOf(sql)} from sites s left join site_reports r on r.site_id = s.id order by s.name`;
 }
 
 export async function getSite(sql: Queries, name: string): Promise<SiteRow> {

@@ -1,10 +1,12 @@
 import type { Guarded, Scope } from '../../shared/api/grant-scope.js';
 import { type Failure, SluiceError } from '../../shared/errors.js';
+import { PROTOCOL } from '../../shared/internal/call.js';
 import { isLater, nextMark } from '../../shared/internal/marks.js';
 import type { PassIds } from '../../shared/internal/pass.js';
 import {
   identify,
   leave,
+  type OutageSlots,
   renew,
   type StreamReport,
   type Trust,
@@ -20,11 +22,13 @@ import {
   requireRight,
 } from '../identity/index.js';
 import {
+  countServingGateways,
   type GatewayHandler,
   gatewayHandler,
   lastCommit,
   only,
   type Queries,
+  readLimits,
   recordRenewal,
 } from '../platform/index.js';
 import { describeTarget, scopeOf, uploadEnded, type UploadRow } from '../publishing/index.js';
@@ -137,13 +141,18 @@ function trustedSites(sql: Queries): Promise<TrustedSite[]> {
     from sites s order by name`;
 }
 
+async function outageSlots(sql: Queries): Promise<OutageSlots> {
+  const [limits, gateways] = await Promise.all([readLimits(sql), countServingGateways(sql)]);
+  return { total: limits.maxDownloads, perPrincipal: limits.maxDownloadsPerPrincipal, gateways: Math.max(1, gateways) };
+}
+
 async function forgetGateway(sql: Queries, id: string): Promise<void> {
   await sql`with slots as (delete from slot_reports where gateway_id = ${id}) delete from gateways where id = ${id}`;
 }
 
 export function renewalHandlers(installation: string): GatewayHandler[] {
   return [
-    gatewayHandler(identify, () => Promise.resolve({ installation }), { evenIfBehind: true }),
+    gatewayHandler(identify, () => Promise.resolve({ installation, protocol: PROTOCOL }), { evenIfBehind: true }),
 
     // Other sessions can see a commit that no standby has, so only one that this process saw acknowledged is a mark.
     gatewayHandler(nextMark, async ({ newest, insist }, database) => {
@@ -161,6 +170,7 @@ export function renewalHandlers(installation: string): GatewayHandler[] {
       return {
         stop: await streamsToStop(leases, renewal.report.streams),
         givenUp: await keysGivenUp(leases, renewal.writing),
+        outageSlots: await outageSlots(leases),
         trust: trust && { ...trust, sites: await trustedSites(leases) },
       };
     }),

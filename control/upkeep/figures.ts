@@ -2,16 +2,25 @@ import { SluiceError } from '../../shared/errors.js';
 import { type Figures, readFigures } from '../../shared/internal/figures.js';
 import type { Direction } from '../../shared/traffic.js';
 import { authenticate } from '../identity/index.js';
-import { type GatewayHandler, gatewayHandler, only, type Queries } from '../platform/index.js';
+import { type GatewayHandler, gatewayHandler, only, type Queries, readControls } from '../platform/index.js';
 import { readSiteSummaries } from '../sites/index.js';
 import { readGateways } from '../transfers/index.js';
 
-async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>> {
-  const [space, gateways, sites, queued, jobs] = await Promise.all([
+export async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>> {
+  const [space, controls, gateways, sites, queued, jobs] = await Promise.all([
     sql<
       Omit<
         Figures,
-        'freeBytes' | 'replication' | 'gateways' | 'bytesPerSecond' | 'queued' | 'jobs' | 'sites' | 'controlMetrics'
+        | 'freeBytes'
+        | 'replication'
+        | 'controls'
+        | 'certificateExpiresAt'
+        | 'gateways'
+        | 'bytesPerSecond'
+        | 'queued'
+        | 'jobs'
+        | 'sites'
+        | 'controlMetrics'
       >[]
     >`
       select reserved_bytes, (select coalesce(sum(used_bytes), 0) from repositories)::bigint as used_bytes,
@@ -22,6 +31,7 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
         (select count(*) from webhooks where enabled and failing_event is not null) as failing_webhooks,
         (select extract(epoch from now() - max(started_at))::float8 from backups where state = 'complete') as backup_age_seconds
       from installation`.then(only),
+    readControls(sql),
     readGateways(sql),
     readSiteSummaries(sql),
     sql<Figures['queued']>`
@@ -36,8 +46,15 @@ async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMetrics'>>
   const up = gateways.filter(({ silent }) => !silent);
   const rate = (direction: Direction): number =>
     up.reduce((sum, { report }) => sum + report.bytesPerSecond[direction], 0);
+  const controlsUp = controls.filter(({ silent }) => !silent);
+  const ends = [
+    ...controlsUp.map(({ report }) => report),
+    ...[...up, ...sites.filter(({ state }) => state === 'up')].map(({ report }) => report?.process),
+  ].flatMap((process) => process?.certificateExpiresAt ?? []);
   return {
     ...space,
+    controls: { up: controlsUp.length, expected: Math.max(0, ...up.map(({ report }) => report.controls ?? 0)) },
+    certificateExpiresAt: ends.length > 0 ? Math.min(...ends) : undefined,
     freeBytes: up.length === 0 ? null : Math.min(...up.map(({ freeBytes }) => freeBytes)),
     gateways: { up: up.length, silent: gateways.length - up.length },
     bytesPerSecond: { download: rate('download'), upload: rate('upload') },

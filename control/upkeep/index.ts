@@ -18,6 +18,7 @@ export { finishFollowUps } from './collector/follow-ups.js';
 export { collectorHandlers } from './collector/handlers.js';
 export { removalHandlers } from './collector/removal.js';
 export { type Rollback, settleRollback } from './collector/rollback.js';
+export { diagnosisHandler } from './diagnosis/handler.js';
 export { figuresHandler } from './figures.js';
 export { jobHandlers } from './jobs/handlers.js';
 export { CatalogJobRunner } from './jobs/runner.js';

@@ -1,4 +1,4 @@
-import { Agent, type Dispatcher } from 'undici';
+import { Agent, buildConnector, type Dispatcher } from 'undici';
 import { z } from 'zod';
 import { codeOf, type Reason, SluiceError } from '../../shared/errors.js';
 import {
@@ -6,12 +6,14 @@ import {
   FailureBody,
   INSTALLATION_HEADER,
   type InternalCall,
+  PROTOCOL,
+  PROTOCOL_HEADER,
 } from '../../shared/internal/call.js';
 import { formatMark, type Mark, MARKS_HEADER, MarkSet } from '../../shared/internal/marks.js';
 import { POLLS_PATH } from '../../shared/internal/polls.js';
 import { FORWARDED, forwardingProof } from '../../shared/node/cluster-secret.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
-import { trusting } from '../../shared/node/tls.js';
+import { trustingOnly } from '../../shared/node/tls.js';
 import { Channel, type Endpoint, NoAnswer, PollChannel, type Polled } from './channel.js';
 import { post, type Posted } from './post.js';
 
@@ -68,13 +70,18 @@ export class ControlClient {
   readonly #pollChannels = new Map<string, PollChannel>();
 
   constructor(
-    private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'ca' | 'clientIdentity'>,
+    private readonly settings: Pick<GatewaySettings, 'controlUrls' | 'clusterSecret' | 'clusterCa' | 'clientIdentity'>,
   ) {
+    const trust = { timeout: CONNECT_TIMEOUT_MS, ...trustingOnly(settings.clusterCa) };
     this.#agent = new Agent({
-      connect: { timeout: CONNECT_TIMEOUT_MS, ...trusting(settings.ca), ...settings.clientIdentity },
+      connect: (options, callback) => buildConnector({ ...trust, ...settings.clientIdentity?.pair })(options, callback),
       keepAliveMaxTimeout: 30_000,
     });
-    this.#headers = { 'content-type': 'application/json', [CLUSTER_SECRET_HEADER]: settings.clusterSecret };
+    this.#headers = {
+      'content-type': 'application/json',
+      [CLUSTER_SECRET_HEADER]: settings.clusterSecret,
+      [PROTOCOL_HEADER]: PROTOCOL,
+    };
     this.#proof = forwardingProof(settings.clusterSecret);
   }
 

@@ -4,6 +4,7 @@ import {
   type GatewayReport,
   IDLE_RENEWAL_MS,
   leave,
+  type OutageSlots,
   type PublicKey,
   renew,
   type TrustedSite,
@@ -40,7 +41,7 @@ export interface HeartbeatParts {
   store: Store;
   storeWatch: StoreWatch;
   streams: RunningStreams;
-  describe: () => Pick<GatewayReport, 'name' | 'draining' | 'heldTo'>;
+  describe: () => Pick<GatewayReport, 'name' | 'draining' | 'heldTo' | 'process' | 'controls'>;
   outageGraceMs: number;
   log: Logger;
 }
@@ -49,6 +50,7 @@ export interface HeartbeatParts {
 export class Heartbeat {
   publicKeys: readonly PublicKey[] = [];
   sites: readonly TrustedSite[] = [];
+  outageSlots: OutageSlots | undefined;
   readonly #writing = new Map<string, OpenKey>();
   readonly #loop: Loop;
   #sequence = 0;
@@ -139,9 +141,10 @@ export class Heartbeat {
       report: { ...describe(), ...streams.report(), store: storeWatch.state },
       trustVersion: this.#trustVersion,
     };
-    const { stop, givenUp, trust } = await control.call(renew, renewal, RENEWAL_DEADLINE_MS);
+    const { stop, givenUp, trust, outageSlots } = await control.call(renew, renewal, RENEWAL_DEADLINE_MS);
 
     this.#heardAt = sentAt;
+    this.outageSlots = outageSlots;
     if (trust) {
       [this.#trustVersion, this.publicKeys, this.sites] = [trust.version, trust.publicKeys, trust.sites];
       this.#barred = new Set([...trust.barred, ...(trust.barredPrincipals ?? [])]);

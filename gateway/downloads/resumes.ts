@@ -5,18 +5,21 @@ import { SluiceError } from '../../shared/errors.js';
 import type { Answer } from '../../shared/internal/call.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import { type DownloadStep, type NamedDownload, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
-import { KiB } from '../../shared/limits.js';
+import { KiB, OUTAGE_GRACE_MS } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { Batcher } from '../cluster/batcher.js';
 import { controlUnavailable } from '../cluster/client.js';
 import type { Exchange } from '../http/exchange.js';
+import { isOutage } from './locator.js';
 import type { ByteRange } from './range.js';
 
 /** A download up to this size is seldom cut, and a record would cost more than sending it. */
 const UNRECORDED_BYTES = 256 * KiB;
 const REMEMBERED_REFUSALS = 1000;
 const REFUSAL_MS = 3_600_000;
+const UNWRITTEN_RECORDS = 10_000;
+const REWRITE_MS = 500;
 const PROXY_HEADERS = ['x-forwarded-for', 'forwarded', 'via'];
 
 type Name = Exclude<Selector, { by: 'id' }>;
@@ -53,10 +56,14 @@ export class ResumeGuard {
   readonly #unconfirmed = new WeakMap<Socket, NamedDownload | undefined>();
   /** The files that a resume was just refused. Even a small one gets a record, to replace the one that caused that. */
   readonly #refused = new LRUCache<string, true>({ max: REMEMBERED_REFUSALS, ttl: REFUSAL_MS });
+  /** By principal and name: the starts that fell into an outage. */
+  readonly #unwritten = new LRUCache<string, DownloadStep>({ max: UNWRITTEN_RECORDS, ttl: OUTAGE_GRACE_MS });
+  #rewriting: NodeJS.Timeout | undefined;
 
   constructor(
     track: (batch: string) => Promise<Answer<boolean>[]>,
     private readonly log: Logger,
+    private readonly isCutOff: () => boolean = () => false,
   ) {
     this.#steps = new Batcher(track, {
       ownerOf: (step) => String(step.principalId),
@@ -111,9 +118,27 @@ export class ResumeGuard {
   async #record(step: DownloadStep): Promise<void> {
     // A name has one record, so of starts that go together any one will do.
     const key = step.step === 'start' ? `${step.principalId} ${step.key} ${step.sha256}` : step.responseId;
-    await this.#steps
-      .ask(step, key)
-      .catch((err: unknown) => this.log.warn({ err }, 'cannot record a download by name'));
+    if (this.isCutOff()) return this.#recordLater(step);
+    if (step.step === 'start') this.#unwritten.delete(`${step.principalId} ${step.key}`);
+    await this.#steps.ask(step, key).catch((err: unknown) => {
+      if (isOutage(err)) this.#recordLater(step);
+      else this.log.warn({ err }, 'cannot record a download by name');
+    });
+  }
+
+  /** No name can change before the database is back. A receipt may be dropped, which only leaves more offsets guarded. */
+  #recordLater(step: DownloadStep): void {
+    if (step.step !== 'start') return;
+    this.#unwritten.set(`${step.principalId} ${step.key}`, step);
+    this.#rewriting ??= setInterval(() => this.#rewrite(), REWRITE_MS).unref();
+  }
+
+  #rewrite(): void {
+    const steps = [...this.#unwritten.values()];
+    if (!this.isCutOff()) for (const step of steps) void this.#record(step);
+    if (steps.length > 0) return;
+    clearInterval(this.#rewriting);
+    this.#rewriting = undefined;
   }
 
   /**

@@ -12,6 +12,9 @@ import { PRINCIPAL_HEADER } from '../../shared/node/cluster-secret.js';
 const MAX_DRAINED_BYTES = 128 * MiB;
 const MAX_DRAIN_MS = 5000;
 
+/** In this spelling, they hold a path of this gateway's own making. */
+const OWN_PATH_HEADERS = ['Location', 'Content-Location'];
+
 /** The client closed the connection, so there is nobody to answer. */
 export class ClientGone extends Error {
   override readonly name = 'ClientGone';
@@ -46,13 +49,16 @@ export class Exchange {
     public requestId: string,
     public address: string,
     private expectsContinue: boolean,
+    /** The path under which the client reaches Sluice. A proxy may have taken it off the request already. */
+    public basePath = '',
   ) {
     // Some clients send a name's UTF-8 unescaped, which Node hands over as Latin-1.
     const url = (req.url ?? '')
       .replace(/^https?:\/\/[^/?]*/i, '')
       .replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
     const mark = url.indexOf('?');
-    this.path = mark < 0 ? url : url.slice(0, mark);
+    const path = mark < 0 ? url : url.slice(0, mark);
+    this.path = basePath !== '' && `${path}/`.startsWith(`${basePath}/`) ? path.slice(basePath.length) || '/' : path;
     this.search = mark < 0 ? '' : url.slice(mark + 1);
   }
 
@@ -136,6 +142,8 @@ export class Exchange {
 
   writeHead(status: number, headers: OutgoingHttpHeaders): void {
     headers['X-Request-Id'] = this.requestId;
+    if (this.basePath !== '')
+      for (const name of OWN_PATH_HEADERS) if (name in headers) headers[name] = this.basePath + String(headers[name]);
     if (this.site && this.principal !== undefined) this.res.setHeader(PRINCIPAL_HEADER, this.principal);
     this.res.writeHead(status, headers);
     this.answeredAt = performance.now();

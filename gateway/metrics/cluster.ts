@@ -113,6 +113,16 @@ export function clusterMetrics(figures: Figures): Registry {
       'Time since the last complete backup began.',
       figures.backupAgeSeconds ?? [],
     ),
+    gauge(
+      'sluice_cluster_controls',
+      'Controls that are running, and that gateways expect.',
+      each('state', figures.controls),
+    ),
+    gauge(
+      'sluice_cluster_certificate_expiry_time_seconds',
+      "When the first of the roles' certificates expires, in Unix time.",
+      figures.certificateExpiresAt === undefined ? [] : figures.certificateExpiresAt / 1000,
+    ),
     gauge('sluice_cluster_gateways', 'Gateways that control knows of.', each('state', gateways)),
     gauge('sluice_cluster_bytes_per_second', 'The rate of all gateways together.', each('direction', bytesPerSecond)),
     gauge(

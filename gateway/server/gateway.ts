@@ -15,6 +15,7 @@ import {
   type WriteRequest,
 } from '../../shared/internal/writes.js';
 import type { Logger } from '../../shared/node/log.js';
+import { describeProcess } from '../../shared/node/process-report.js';
 import type { GatewaySettings } from '../../shared/node/settings.js';
 import { BlobCache } from '../../shared/node/store/cache.js';
 import type { Store } from '../../shared/node/store/store.js';
@@ -108,7 +109,7 @@ export class Gateway implements Service {
     this.verifier = new Verifier({ store, storeWatch, cache, workers, control, log });
     this.indexes = new IndexBuilder({ store, storeWatch, cache, workers, log }, this.verifier);
     this.incrementalHashes = new IncrementalHashes(store, this.workers);
-    this.admission = new Admission(control, this.id, log);
+    this.admission = new Admission(control, this.id, () => this.heartbeat.outageSlots, log);
     this.guards = new Guards(
       (batch) => control.post(checkCredentials, batch, CHECK_DEADLINE_MS),
       settings.trustedProxies,
@@ -134,6 +135,8 @@ export class Gateway implements Service {
       describe: () => ({
         name: `${hostname()} ${this.url} pid ${process.pid}`,
         draining: this.draining,
+        process: describeProcess(settings.tls, settings.clientIdentity),
+        controls: settings.controlUrls.length,
         heldTo: inBothDirections((direction) => shaper.heldToRate(direction)),
       }),
       outageGraceMs: settings.outageGraceMs,
@@ -152,7 +155,11 @@ export class Gateway implements Service {
       { ownerOf, halvedAbove: LOOKUPS_UNHALVED },
     );
     this.locator = new Locator(lookups, control, this.heartbeat);
-    this.resumes = new ResumeGuard((batch) => control.postOnChannel(trackDownloads, batch), log);
+    this.resumes = new ResumeGuard(
+      (batch) => control.postOnChannel(trackDownloads, batch),
+      log,
+      () => this.heartbeat.isCutOff,
+    );
     this.sites = new KnownSites(this.heartbeat);
     this.forwarder = new Forwarder(control, this.guards, settings);
     this.begins = new Batcher((batch) => control.post(beginWrites, batch, WRITE_DEADLINE_MS), {

@@ -10,6 +10,7 @@ import { MAX_SITES } from '../../shared/limits.js';
 import { networks } from '../../shared/node/variables.js';
 import { controlUnavailable } from '../cluster/client.js';
 import type { Heartbeat } from '../cluster/heartbeat.js';
+import { basePathOf } from '../../shared/node/settings.js';
 import type { Exchange } from '../http/exchange.js';
 import { isTrusted } from '../http/proxies.js';
 
@@ -98,7 +99,8 @@ export class KnownSites {
     const [address = '', origin = '', requestId] = [VIA_SITE.address, VIA_SITE.origin, VIA_SITE.requestId].map(
       (header) => exchange.header(header),
     );
-    exchange.site = { name, origin: URL.parse(origin)?.origin };
+    exchange.basePath = basePathOf(origin);
+    exchange.site = { name, origin: URL.parse(origin)?.origin.concat(exchange.basePath) };
     if (isIP(address)) exchange.address = address;
     exchange.requestId = Id.safeParse(requestId).data ?? exchange.requestId;
   }

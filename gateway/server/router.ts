@@ -1,4 +1,5 @@
 import { byteOperations } from '../../shared/api/bytes.js';
+import { PROXY_PROBE } from '../../shared/api/diagnosis.js';
 import { routeNotFound } from '../../shared/api/error-response.js';
 import { API } from '../../shared/api/fields.js';
 import type { Operation } from '../../shared/api/operation.js';
@@ -18,6 +19,7 @@ import { putWhole } from '../uploads/put.js';
 import { answerClient, answerClientHash, answerConsole, leadToConsole } from './built-files.js';
 import type { Gateway } from './gateway.js';
 import { answerReadiness, answerScrape } from './monitoring.js';
+import { answerProxyProbe } from './proxy-probe.js';
 import { bytes, CONTENT_ROUTES, findRoute, LIVENESS, patternOf, refuseOtherMethod, type Route } from './routes.js';
 import { SITE_ROUTES } from './site-calls.js';
 
@@ -45,6 +47,7 @@ const BYTE_ROUTES: Route<Gateway>[] = [
 const MONITORING_ROUTES: Route<Gateway>[] = [
   LIVENESS,
   { id: 'readiness', method: 'GET', pattern: patternOf('/health/ready'), serve: answerReadiness },
+  { id: 'other', method: 'PUT', pattern: patternOf(`${PROXY_PROBE.path}{path}`), serve: answerProxyProbe },
   { id: 'metrics', method: 'GET', pattern: patternOf('/metrics'), serve: answerScrape },
 ];
 

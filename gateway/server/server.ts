@@ -46,7 +46,7 @@ function openExchange(
   const { 'x-request-id': given, 'x-forwarded-for': forwardedFor } = req.headers;
   const kept = typeof given === 'string' && PROXY_REQUEST_ID.test(given) && isTrusted(peer, settings.trustedProxies);
   const address = clientAddress(peer, forwardedFor?.toString(), settings.trustedProxies);
-  return new Exchange(req, res, kept ? given : randomUUID(), address, expectsContinue);
+  return new Exchange(req, res, kept ? given : randomUUID(), address, expectsContinue, settings.basePath);
 }
 
 async function serve(gateway: Service, route: Router, exchange: Exchange): Promise<void> {
@@ -78,6 +78,10 @@ function refusalOf(error: Error): SluiceError | undefined {
     return new SluiceError('too_large', 'The URL and headers may have 16 KiB in all.');
   if (code === 'HPE_INVALID_EOF_STATE') {
     return new SluiceError('size_mismatch', 'The request ended before its body was complete. Nothing was stored.');
+  }
+  if (code === 'HPE_INVALID_URL') {
+    const advice = 'Percent-encode its spaces and all characters that are not ASCII.';
+    return new SluiceError('invalid_request', `The URL is not valid HTTP. ${advice}`);
   }
   if (!code.startsWith('HPE_')) return undefined;
   return new SluiceError(
@@ -116,7 +120,7 @@ export function createServer(gateway: Service, route: Router): Server {
     else res.once('socket', () => setImmediate(start));
   };
   const { tls } = gateway.settings;
-  return (tls ? https.createServer({ ...OPTIONS, ...tls }) : http.createServer(OPTIONS))
+  return (tls ? tls.showOn(https.createServer(OPTIONS)) : http.createServer(OPTIONS))
     .on('connection', (socket: Socket) => gateway.guards.connected(socket))
     .on('request', listener(false))
     .on('checkContinue', listener(true))

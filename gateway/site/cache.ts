@@ -5,7 +5,7 @@
 //
 // Every read is checked against the block index, so no order of writes can make a crash give a wrong byte.
 import { randomUUID } from 'node:crypto';
-import { mkdir, readdir, rename, rm, stat, statfs, utimes, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import PQueue from 'p-queue';
 import { z } from 'zod';
@@ -14,6 +14,7 @@ import type { StoredBlob } from '../../shared/internal/call.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import { LEAST_DELTA_BYTES } from '../../shared/node/delta/assemble.js';
 import { type FolderLock, lockFolder } from '../../shared/node/lock.js';
+import { diskSpace } from '../../shared/node/disk-space.js';
 import type { Logger } from '../../shared/node/log.js';
 import { LocalStore } from '../../shared/node/store/local/store.js';
 import { isKey, pathOfKey, SHARDS, SIDECARS } from '../../shared/node/store/segments.js';
@@ -216,8 +217,8 @@ export class Cache {
   }
 
   async #measure(): Promise<void> {
-    const { bavail, bsize } = await statfs(this.directory);
-    const room = this.#storedBytes + bavail * bsize;
+    const { freeBytes } = await diskSpace(this.directory);
+    const room = this.#storedBytes + freeBytes;
     this.size = Math.max(0, Math.floor(Math.min(this.givenSize ?? DEFAULT_PART * room, room - SPARE_BYTES)));
   }
 

@@ -5,6 +5,7 @@ import { siteCheck, type SiteReport } from '../../shared/internal/sites.js';
 import { FairQueue } from '../../shared/node/fair-queue.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
+import { describeProcess } from '../../shared/node/process-report.js';
 import type { SiteSettings } from '../../shared/node/settings.js';
 import { BlobCache } from '../../shared/node/store/cache.js';
 import { IndexBuilder } from '../blobs/indexes.js';
@@ -264,6 +265,7 @@ export class Site implements Service {
       ...prefetch,
       cachedBytes: cache.takenBytes,
       cacheSize: cache.size,
+      process: describeProcess(this.settings.tls),
       downloads: this.downloads.streams.size,
       linkBytesPerSecond: this.#linkMeter.read(this.content.downlink.movedBytes, performance.now()),
       problem: this.content.fills.problem ?? problem ?? null,

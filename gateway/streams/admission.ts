@@ -1,5 +1,5 @@
-import { DEFAULT_LIMITS } from '../../shared/api/admin.js';
 import { SluiceError } from '../../shared/errors.js';
+import type { OutageSlots } from '../../shared/internal/renewal.js';
 import { reportSlots } from '../../shared/internal/slots.js';
 import { SLOTLESS_BYTES } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
@@ -29,6 +29,7 @@ export class Admission {
   constructor(
     private readonly control: ControlClient,
     private readonly gatewayId: string,
+    private readonly outageSlots: () => OutageSlots | undefined,
     log: Logger,
   ) {
     const hasWaiters = (): boolean => [...this.#groups.values()].some((group) => group.waiting.size > 0);
@@ -83,10 +84,19 @@ export class Admission {
     }
   }
 
-  /** Without control, a gateway lets in download tokens by itself, up to the default number of slots. */
+  /** Without control, a gateway lets in downloads by itself, within its share of the slots. Half of them are kept for principals below their own share. */
   #admitUnasked(group: StreamGroup, stream: Stream): void {
-    const running = [...this.#groups.values()].reduce((sum, each) => sum + each.running.size, 0);
-    if (stream.selfContained && running < DEFAULT_LIMITS.maxDownloads && group.waiting.has(stream)) group.admit(stream);
+    const [slots, { direction, pass }] = [this.outageSlots(), stream.facts];
+    if (!slots || direction !== 'download' || !group.waiting.has(stream)) return;
+    const share = (limit: number): number => Math.max(1, Math.floor(limit / slots.gateways));
+    let [all, own] = [0, 0];
+    for (const { name, running } of this.#groups.values()) {
+      if (name.direction !== direction) continue;
+      all += running.size;
+      if (name.principalId === pass.principalId) own += running.size;
+    }
+    const ownLimit = pass.maxDownloads ?? (all < share(slots.total) / 2 ? Infinity : slots.perPrincipal);
+    if (all < share(slots.total) && own < share(ownLimit)) group.admit(stream);
   }
 
   async #report(): Promise<void> {

@@ -66,11 +66,6 @@ export class Stream {
     return (this.#id ??= randomUUID());
   }
 
-  /** A download with a token needs no word from control. */
-  get selfContained(): boolean {
-    return this.facts.direction === 'download' && this.facts.pass.transferId !== undefined;
-  }
-
   get moved(): number {
     return this.facts.direction === 'download' ? this.exchange.sent : this.exchange.received;
   }

@@ -17,13 +17,19 @@ export type ListedBlob = StoredBlob & { keys: string[] };
 /** What is wrong with a copy of a blob: it has other bytes, or some are missing or cannot be read. */
 export type BlobDamage = 'changed' | 'unreadable';
 
+export function parseBlob(line: string): ListedBlob {
+  const [id, size, sha256, layout, keys = ''] = line.split('\t');
+  return { ...StoredBlob.parse({ id, size: Number(size), sha256, layout }), keys: keys.split(' ') };
+}
+
+export function formatBlob({ id, size, sha256, layout, keys }: ListedBlob): string {
+  return [id, size, sha256, layout, keys.join(' ')].join('\t');
+}
+
 /** In the order of their ids. */
 export async function* blobsIn(store: Store, inventory: Packed, signal: AbortSignal): AsyncGenerator<ListedBlob> {
   await checkPacked(store, inventory, 'list of blobs', signal);
-  for await (const line of linesOf(store, inventory, signal)) {
-    const [id, size, sha256, layout, keys = ''] = line.split('\t');
-    yield { ...StoredBlob.parse({ id, size: Number(size), sha256, layout }), keys: keys.split(' ') };
-  }
+  for await (const line of linesOf(store, inventory, signal)) yield parseBlob(line);
 }
 
 /** Gives undefined when the object that `work` reads is damaged. */
@@ -74,9 +80,9 @@ const SAVE_EVERY_MS = 5000;
  * Works on the blobs side by side. Now and then it tells `save` the id up to which all are done, so that a run that is
  * killed need not look at those again.
  */
-export async function eachWithCheckpoints(
-  blobs: AsyncIterable<ListedBlob>,
-  work: (blob: ListedBlob) => Promise<void>,
+export async function eachWithCheckpoints<Blob extends ListedBlob>(
+  blobs: AsyncIterable<Blob>,
+  work: (blob: Blob) => Promise<void>,
   save: (through: string) => Promise<void>,
 ): Promise<void> {
   /** For each blob under way, in order: the id of the one before it. */

@@ -3,15 +3,49 @@ import type { Store } from '../../shared/node/store/store.js';
 import { codeOf } from '../../shared/errors.js';
 import { blobsIn, type ListedBlob } from './blobs.js';
 import { readJson, UNREADABLE, writeJson } from './json-files.js';
+import type { SortedLines } from './sorted-lines.js';
 import { type Packed, type Point, Unfinished, type Vault } from './vault.js';
 
 const UNFINISHED = 'unfinished-';
 export const KEYS_PER_CALL = 1000;
 
-export async function keysIn(store: Store): Promise<Set<string>> {
-  const keys = new Set<string>();
+export async function listKeys(store: Store, keys: SortedLines): Promise<SortedLines> {
   for await (const names of store.list(KEYS_PER_CALL)) for (const name of names) if (isKey(name)) keys.add(name);
   return keys;
+}
+
+/** A blob, and how many of its objects a store had. */
+export type HeldBlob = ListedBlob & { heldKeys: number };
+
+export interface Holdings {
+  blobs: () => AsyncGenerator<HeldBlob>;
+  /** The store's objects that belong to none of the blobs. */
+  otherKeys: () => Generator<string>;
+}
+
+/** Compares what a store holds now with an inventory. */
+export async function readHoldings(
+  store: Store,
+  inventory: () => AsyncIterable<ListedBlob>,
+  newList: () => SortedLines,
+): Promise<Holdings> {
+  const [present, needed, held] = [await listKeys(store, newList()), newList(), newList()];
+  for await (const { id, keys } of inventory()) for (const key of keys) needed.add(`${key} ${id}`);
+  const countPresent = present.counter();
+  for (const line of needed) {
+    const [key = '', id = ''] = line.split(' ');
+    if (countPresent(key) > 0) held.add(id);
+  }
+  return {
+    async *blobs() {
+      const countHeld = held.counter();
+      for await (const blob of inventory()) yield { ...blob, heldKeys: countHeld(blob.id) };
+    },
+    *otherKeys() {
+      const countNeeded = needed.counter();
+      for (const key of present) if (countNeeded(key) === 0) yield key;
+    },
+  };
 }
 
 /** False if the inventory is damaged. */
@@ -52,8 +86,12 @@ export async function removeUnfinished({ folder }: Vault): Promise<void> {
 }
 
 /** The blobs that the latest point, or a run since, has copied and checked. A damaged record vouches for nothing. */
-export async function vouchedBlobs(vault: Vault, latest: Point | undefined, signal: AbortSignal): Promise<Set<string>> {
-  const vouched = new Set<string>();
+export async function listVouched(
+  vault: Vault,
+  latest: Point | undefined,
+  vouched: SortedLines,
+  signal: AbortSignal,
+): Promise<void> {
   const { records } = await readUnfinished(vault);
   for (const { inventory, through, missing } of latest ? [{ ...latest, through: undefined }, ...records] : records) {
     const lacking = new Set(missing);
@@ -61,5 +99,4 @@ export async function vouchedBlobs(vault: Vault, latest: Point | undefined, sign
       if (id <= (through ?? id) && !lacking.has(id)) vouched.add(id);
     });
   }
-  return vouched;
 }

@@ -10,9 +10,10 @@ import {
   renewHold,
 } from '../../control/upkeep/index.js';
 import { messageOf, SluiceError } from '../../shared/errors.js';
+import { boundGarbage } from '../../shared/node/heap.js';
 import { createLogger } from '../../shared/node/log.js';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
-import type { StoreAddress } from '../../shared/node/store-address.js';
+import type { StoreAddress, VaultAddress } from '../../shared/node/store-address.js';
 import { openFolder, openStore } from '../../shared/node/store/index.js';
 import { storeProblem } from '../../shared/node/store/stamp.js';
 import type { Store } from '../../shared/node/store/store.js';
@@ -25,6 +26,7 @@ import { type FillOptions, fillVault } from './fill.js';
 import { keepingAlive, type VaultLock, withVaultLock } from './lock.js';
 import { dropOldPoints, prune } from './prune.js';
 import { takeSnapshot, withPatientConnection } from './snapshot.js';
+import { withSortedLines } from './sorted-lines.js';
 import { isFailingAsAWhole, reportFaults } from './store-faults.js';
 import { holdsVault, type Point, Vault } from './vault.js';
 
@@ -33,7 +35,7 @@ const log = createLogger('backup', 'warn');
 export interface BackupOptions extends FillOptions {
   database: DatabaseAddress;
   store: StoreAddress;
-  vault: StoreAddress;
+  vault: VaultAddress;
   /** How many of this installation's restore points stay. By default all do. */
   keep?: number | undefined;
   scheduled?: boolean;
@@ -78,7 +80,9 @@ async function makePoint({ id, database, store, vault, lock, options, progress }
   const hold = { what: 'the hold on the collector', renew, lifeMs: HOLD_SECONDS * 1000, signal: lock.signal };
   return keepingAlive(hold, async (signal) => {
     const snapshot = await withPatientConnection(options.database, (sql) => takeSnapshot(sql, vault.objects, signal));
-    const { missing, faults, reread } = await fillVault(store, vault, snapshot, { ...options, signal }, progress);
+    const { missing, faults, reread } = await withSortedLines((newList) =>
+      fillVault(store, vault, snapshot, { ...options, signal }, progress, newList),
+    );
     if (faults.size > 0 && !(await renew())) throw new Error('The hold on the collector lapsed. Run this again.');
     const isStoreFailing = await isFailingAsAWhole(store, blobsIn(vault.objects, snapshot.inventory, signal), faults);
     if (!isStoreFailing && faults.size > 0) {
@@ -142,6 +146,7 @@ async function openForWriting({ reads }: Database, { vault, newVault }: BackupOp
 
 /** One snapshot of the database, and the blobs that it names, while Sluice goes on serving. */
 export async function createBackup(options: BackupOptions): Promise<BackupResult> {
+  boundGarbage();
   const database = new Database(options.database);
   try {
     await requireKnownSchema(database.reads).catch((error: unknown) => {

@@ -1,11 +1,12 @@
 import type { BackupProgress } from '../../control/upkeep/index.js';
 import type { Store } from '../../shared/node/store/store.js';
 import type { ReadOptions } from '../copy.js';
-import { type BlobDamage, blobsIn, eachWithCheckpoints, type ListedBlob } from './blobs.js';
-import { keysIn, saveUnfinished, vouchedBlobs } from './contents.js';
+import { type BlobDamage, blobsIn, eachWithCheckpoints } from './blobs.js';
+import { type HeldBlob, listVouched, readHoldings, saveUnfinished } from './contents.js';
 import { type Copied, copyBlob } from './copy-blob.js';
 import { UNREADABLE } from './json-files.js';
 import { endOf, nextSlice, reread } from './reread.js';
+import type { SortedLines } from './sorted-lines.js';
 import type { Snapshot, Vault } from './vault.js';
 
 export interface FillOptions extends ReadOptions {
@@ -34,21 +35,27 @@ export async function fillVault(
   { inventory, takenAt }: Snapshot,
   options: FillOptions,
   progress: BackupProgress & { copiedBlobs: number },
+  newList: () => SortedLines,
 ): Promise<FillResult> {
   const { signal } = options;
   const { points } = await vault.points();
   const slice = nextSlice(points.at(-1), takenAt, options.everyHours);
-  const decayed = await reread(vault, points, slice, options);
+  const decayed = await reread(vault, points, slice, newList(), options);
   const known = await vault.knownDamage();
   const damage = new Set([...(known === UNREADABLE ? [] : known), ...decayed.keys()]);
-  const vouched = known === UNREADABLE ? new Set() : await vouchedBlobs(vault, points.at(-1), signal);
-  const present = await keysIn(vault.objects);
-  const isThere = ({ id, keys }: ListedBlob): boolean =>
-    vouched.has(id) && !damage.has(id) && keys.every((key) => present.has(key));
-  for await (const blob of blobsIn(vault.objects, inventory, signal)) {
-    if (isThere(blob)) continue;
-    progress.totalBytes += blob.size;
-    if (vouched.has(blob.id)) damage.add(blob.id);
+  const vouched = newList();
+  if (known !== UNREADABLE) await listVouched(vault, points.at(-1), vouched, signal);
+  const holdings = await readHoldings(vault.objects, () => blobsIn(vault.objects, inventory, signal), newList);
+  async function* lacking(): AsyncGenerator<HeldBlob & { isVouched: boolean }> {
+    const countVouched = vouched.counter();
+    for await (const blob of holdings.blobs()) {
+      const isVouched = countVouched(blob.id) > 0;
+      if (!isVouched || damage.has(blob.id) || blob.heldKeys < blob.keys.length) yield { ...blob, isVouched };
+    }
+  }
+  for await (const { id, size, isVouched } of lacking()) {
+    progress.totalBytes += size;
+    if (isVouched) damage.add(id);
   }
   // A copy that is cut leaves a part under the key, for which an earlier point would vouch.
   await vault.noteDamage([...damage]);
@@ -60,10 +67,9 @@ export async function fillVault(
   };
   const [missing, mended, faults] = [new Array<string>(), new Set<string>(), new Map<string, BlobDamage>()];
   await eachWithCheckpoints(
-    blobsIn(vault.objects, inventory, signal),
+    lacking(),
     async (blob) => {
-      if (isThere(blob)) return;
-      const mayBeThere = blob.keys.some((key) => present.has(key));
+      const mayBeThere = blob.heldKeys > 0;
       const copy = (): Promise<Copied> => copyBlob(store, vault.objects, blob, mayBeThere, { ...options, onBytes });
       const first = await copy();
       // One failed read, as of a stale handle, must not leave a blob out of the point.

@@ -1,6 +1,7 @@
-import type { StoreAddress } from '../../shared/node/store-address.js';
-import { KEYS_PER_CALL, keysIn, readUnfinished, visitBlobs } from './contents.js';
+import type { VaultAddress } from '../../shared/node/store-address.js';
+import { KEYS_PER_CALL, listKeys, readUnfinished, visitBlobs } from './contents.js';
 import { type VaultLock, withVaultLock } from './lock.js';
+import { type SortedLines, withSortedLines } from './sorted-lines.js';
 import { checkPacked, type Packed, type Point, pointFile, Vault } from './vault.js';
 import { checkTables } from './verify.js';
 
@@ -37,42 +38,56 @@ export async function dropOldPoints(vault: Vault, made: Point, keep: number, loc
   return old;
 }
 
-/** Takes from `keys` all that the vault's files name. False if one of those is damaged, and so may need any other. */
-async function strikeNamed(vault: Vault, keys: Set<string>, signal: AbortSignal): Promise<boolean> {
-  function strikeInventory(inventory: Packed): Promise<boolean> {
-    keys.delete(inventory.key);
-    return visitBlobs(vault, inventory, signal, (blob) => blob.keys.forEach((key) => keys.delete(key)));
+/** The keys that none of the vault's files name. If one of those is damaged, it may need any of them. */
+async function unnamedKeys(
+  vault: Vault,
+  newList: () => SortedLines,
+  signal: AbortSignal,
+): Promise<{ keys: SortedLines; isCertain: boolean }> {
+  let keys = await listKeys(vault.objects, newList());
+  /** One inventory at a time, so the temporary files do not grow with the number of points. */
+  async function strike(inventory: Packed, tables: readonly Packed[] = []): Promise<boolean> {
+    const [named, before] = [newList(), keys];
+    for (const { key } of [inventory, ...tables]) named.add(key);
+    const isRead = await visitBlobs(vault, inventory, signal, (blob) => blob.keys.forEach((key) => named.add(key)));
+    const countNamed = named.counter();
+    keys = newList();
+    for (const key of before) if (countNamed(key) === 0) keys.add(key);
+    for (const list of [named, before]) list.close();
+    return isRead;
   }
   const [{ points, unreadable }, { records, isAll }] = [await vault.points(), await readUnfinished(vault)];
   let isCertain = unreadable.length === 0 && isAll;
   // In a point with no checksum, a table that seems to be gone may be a key with a changed digit.
-  const lacksTable = new Set(points.filter(({ tables }) => tables.some(({ key }) => !keys.has(key))));
-  for (const point of points) {
-    for (const { key } of point.tables) keys.delete(key);
-    if ((await strikeInventory(point.inventory)) && !lacksTable.has(point)) continue;
-    vault.warnOfPoint(point.name, `A table or the inventory of ${pointFile(point.name)} is missing or has changed`);
+  const absentTables = new Set(points.flatMap(({ tables }) => tables.map(({ key }) => key)));
+  for (const key of keys) absentTables.delete(key);
+  for (const { name, inventory, tables } of points) {
+    if ((await strike(inventory, tables)) && !tables.some(({ key }) => absentTables.has(key))) continue;
+    vault.warnOfPoint(name, `A table or the inventory of ${pointFile(name)} is missing or has changed`);
     isCertain = false;
   }
-  for (const { inventory } of records) if (!(await strikeInventory(inventory))) isCertain = false;
-  return isCertain;
+  for (const { inventory } of records) if (!(await strike(inventory))) isCertain = false;
+  return { keys, isCertain };
 }
 
 /** Removes the objects that nothing in the vault needs. When that is in doubt, only the `dropped` points' own go. */
-export async function prune(vault: Vault, lock: VaultLock, dropped: readonly Point[] = []): Promise<void> {
-  const unnamed = await keysIn(vault.objects);
-  const unused = (await strikeNamed(vault, unnamed, lock.signal))
-    ? [...unnamed]
-    : dropped
-        .flatMap(({ tables, inventory }) => [...tables, inventory].map(({ key }) => key))
-        .filter((key) => unnamed.has(key));
-  while (unused.length > 0) {
+export function prune(vault: Vault, lock: VaultLock, dropped: readonly Point[] = []): Promise<void> {
+  const ofDropped = new Set(dropped.flatMap(({ tables, inventory }) => [...tables, inventory].map(({ key }) => key)));
+  const unused: string[] = [];
+  async function removeUnused(): Promise<void> {
     await lock.confirm();
-    await vault.objects.remove(unused.splice(-KEYS_PER_CALL));
+    await vault.objects.remove(unused.splice(0));
   }
+  return withSortedLines(async (newList) => {
+    const { keys, isCertain } = await unnamedKeys(vault, newList, lock.signal);
+    for (const key of keys)
+      if ((isCertain || ofDropped.has(key)) && unused.push(key) === KEYS_PER_CALL) await removeUnused();
+    if (unused.length > 0) await removeUnused();
+  });
 }
 
 /** Also takes a point that can no longer be read. Gives the vault's warnings. */
-export async function removePoint(address: StoreAddress, name: string, interrupt: AbortSignal): Promise<string[]> {
+export async function removePoint(address: VaultAddress, name: string, interrupt: AbortSignal): Promise<string[]> {
   const vault = await Vault.open(address);
   await withVaultLock(vault, interrupt, async (lock) => {
     if (!(await vault.pointNames()).includes(name)) await vault.point(name);

@@ -1,8 +1,9 @@
 import { eachAtOnce } from '../../shared/each.js';
 import { codeOf } from '../../shared/errors.js';
 import type { ReadOptions } from '../copy.js';
-import { BLOBS_AT_ONCE, isWhole, type ListedBlob } from './blobs.js';
+import { BLOBS_AT_ONCE, formatBlob, isWhole, type ListedBlob, parseBlob } from './blobs.js';
 import { visitBlobs } from './contents.js';
+import type { SortedLines } from './sorted-lines.js';
 import { checkPacked, type Point, pointFile, type Vault } from './vault.js';
 
 const HOUR_MS = 3_600_000;
@@ -44,10 +45,10 @@ export async function reread(
   vault: Vault,
   points: readonly Point[],
   slice: Slice,
+  due: SortedLines,
   { signal, pace }: ReadOptions,
 ): Promise<Map<string, string>> {
-  const due = new Map<string, { blob: ListedBlob; point: string }>();
-  for (const { name, tables, inventory, missing } of points) {
+  for (const [age, { name, tables, inventory, missing }] of points.toReversed().entries()) {
     for (const table of tables.filter(({ key }) => isInSlice(slice, key))) {
       await checkPacked(vault.objects, table, `table ${table.name}`, signal).catch((error: unknown) => {
         if (codeOf(error) !== 'integrity_mismatch') throw error;
@@ -56,11 +57,20 @@ export async function reread(
     }
     const lacking = new Set(missing);
     await visitBlobs(vault, inventory, signal, (blob) => {
-      if (isInSlice(slice, blob.id) && !lacking.has(blob.id)) due.set(blob.id, { blob, point: name });
+      if (isInSlice(slice, blob.id) && !lacking.has(blob.id))
+        due.add([blob.id, String(age).padStart(6, '0'), formatBlob(blob)].join('|'));
     });
   }
+  function* latestOfEach(): Generator<{ blob: ListedBlob; point: string }> {
+    let last = '';
+    for (const entry of due) {
+      const [id = '', age, line = ''] = entry.split('|');
+      if (id !== last) yield { blob: parseBlob(line), point: points.at(-1 - Number(age))?.name ?? '' };
+      last = id;
+    }
+  }
   const damaged = new Map<string, string>();
-  await eachAtOnce(due.values(), BLOBS_AT_ONCE, async ({ blob, point }) => {
+  await eachAtOnce(latestOfEach(), BLOBS_AT_ONCE, async ({ blob, point }) => {
     if (!(await isWhole(vault.objects, blob, { signal, pace }))) damaged.set(blob.id, point);
   });
   return damaged;

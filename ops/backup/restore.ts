@@ -17,10 +17,11 @@ import { SettingsError } from '../../shared/node/variables.js';
 import { chunksOf, hashObject, type ReadOptions } from '../copy.js';
 import { databaseProblem } from '../database-problem.js';
 import { BLOBS_AT_ONCE, blobsIn, eachWithCheckpoints, unlessDamaged } from './blobs.js';
-import { keysIn } from './contents.js';
+import { readHoldings } from './contents.js';
 import { copyBlob } from './copy-blob.js';
 import { readJson, UNREADABLE, writeJson } from './json-files.js';
 import { liftTransactionTimeout, loadSnapshot, withPatientConnection } from './snapshot.js';
+import { type SortedLines, withSortedLines } from './sorted-lines.js';
 import { type Point, type Vault, vaultDamaged } from './vault.js';
 import { checkTables } from './verify.js';
 
@@ -99,29 +100,27 @@ async function copyBlobs(
   point: Point,
   restoring: z.output<typeof Restoring>,
   options: RestoreOptions,
+  newList: () => SortedLines,
 ): Promise<string[]> {
   const { vault, signal } = options;
   await store.prepare();
-  const present = await keysIn(store);
-  const foreign = new Set(present);
-  let [done, isUnbroken] = ['', true];
-  for await (const { id, keys } of blobsIn(vault.objects, point.inventory, signal)) {
-    isUnbroken &&= id <= restoring.through && keys.every((key) => present.has(key));
-    if (isUnbroken) done = id;
-    for (const key of keys) foreign.delete(key);
+  const holdings = await readHoldings(store, () => blobsIn(vault.objects, point.inventory, signal), newList);
+  let done = '';
+  for await (const { id, keys, heldKeys } of holdings.blobs()) {
+    if (id > restoring.through || heldKeys < keys.length) break;
+    done = id;
   }
   // A copy that is cut leaves a part under the key, so the checkpoint goes back before anything is copied again.
   await writeJson(store.folder, RESTORE_FILE, { ...restoring, through: done });
-  await removeLeftovers(store, foreign, options);
+  await removeLeftovers(store, holdings.otherKeys(), options);
 
   const damaged: string[] = [];
   options.onTotal?.(point.bytes);
   await eachWithCheckpoints(
-    blobsIn(vault.objects, point.inventory, signal),
+    holdings.blobs(),
     async (blob) => {
       if (blob.id <= done) return options.onBytes?.(blob.size);
-      const mayBeThere = blob.keys.some((key) => present.has(key));
-      if (!(await copyBlob(vault.objects, store, blob, mayBeThere, options)).isWhole) damaged.push(blob.id);
+      if (!(await copyBlob(vault.objects, store, blob, blob.heldKeys > 0, options)).isWhole) damaged.push(blob.id);
     },
     async (through) => {
       // What is left of a damaged blob stays, so the checkpoint must not pass it.
@@ -173,7 +172,7 @@ async function restoreInto(sql: Sql, options: RestoreOptions): Promise<Restored>
     await writeJson(folder, RESTORE_FILE, restoring);
     await folder.remove(STAMP_FILE);
 
-    const damaged = await copyBlobs(store, point, restoring, options);
+    const damaged = await withSortedLines((newList) => copyBlobs(store, point, restoring, options, newList));
     if (damaged.length > 0 && !options.acceptDamage) {
       const advice =
         'Nothing was restored. Mend the vault, take another --point, or add --accept-damage to go on without them';

@@ -18,7 +18,10 @@ export async function startBackups(env: Environment, log: Logger): Promise<Runni
   const vault = vaultAddress(setting(env, 'SLUICE_BACKUP_VAULT'), 'SLUICE_BACKUP_VAULT', env);
   const places = { database: databaseSetting(env), store: storeSetting(env), vault };
   const database = new Database(places.database);
-  await database.follow(log);
+  await database.follow(log).catch(async (error: unknown) => {
+    await database.close();
+    throw error;
+  });
   const stopping = new AbortController();
   const { signal } = stopping;
   let isPaused = false;

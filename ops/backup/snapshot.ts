@@ -17,7 +17,6 @@ export async function withPatientConnection<Result>(
   address: DatabaseAddress,
   use: (sql: Sql) => Promise<Result>,
 ): Promise<Result> {
-  // As text, since the driver leaves out a setting whose value is the number 0.
   const settings = {
     idle_in_transaction_session_timeout: '0',
     lock_timeout: '0',

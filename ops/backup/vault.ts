@@ -5,15 +5,17 @@ import { createGunzip, createGzip } from 'node:zlib';
 import { z } from 'zod';
 import { Id, Sha256, Time } from '../../shared/api/fields.js';
 import { isDamage, SluiceError } from '../../shared/errors.js';
-import type { StoreAddress } from '../../shared/node/store-address.js';
+import type { VaultAddress } from '../../shared/node/store-address.js';
 import { openFolder, openStore } from '../../shared/node/store/index.js';
 import { readStamp, STAMP_FILE, stampStore } from '../../shared/node/store/stamp.js';
 import type { Folder, Store } from '../../shared/node/store/store.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { chunksOf, hashObject, writeObject } from '../copy.js';
+import { isArmored, VaultKey } from './age.js';
+import { encryptedStore } from './encrypted-store.js';
 import { readJson, UNREADABLE, writeJson } from './json-files.js';
 
-const FORMAT = 1;
+const FORMAT = { plain: 1, encrypted: 2 };
 const VAULT_FILE = 'sluice-vault.json';
 const DAMAGE_FILE = 'damage.json';
 const POINT_FILE = /^point-(.+)\.json$/;
@@ -49,7 +51,8 @@ export type Point = z.output<typeof Point> & { name: string };
 export const Unfinished = z.object({ inventory: Packed, through: z.string(), missing: z.array(Id) });
 export type Unfinished = z.output<typeof Unfinished>;
 
-const Header = z.object({ format: z.int(), id: Id });
+const Header = z.object({ format: z.int(), id: Id, keyId: Sha256.optional() });
+type Header = z.output<typeof Header>;
 
 export function vaultDamaged(problem: string): SluiceError {
   return new SluiceError('sha256_mismatch', `The vault is damaged: ${problem}.`);
@@ -86,6 +89,45 @@ function stampedId(folder: Folder): Promise<string | undefined> {
   );
 }
 
+/** Whether the vault is encrypted, and if so whether with this key. With its own file lost, the points show that. */
+async function encryptionOf(
+  folder: Folder,
+  header: Header | undefined,
+  key: VaultKey | undefined,
+): Promise<'none' | 'this key' | 'another key'> {
+  if (header)
+    return header.format === FORMAT.plain ? 'none' : key && key.id === header.keyId ? 'this key' : 'another key';
+  const names = await pointNamesIn(folder);
+  if (names.length === 0) return key ? 'this key' : 'none';
+  const files = await Promise.all(names.map((name) => folder.read(pointFile(name)).catch(() => undefined)));
+  const armored = files.filter((bytes) => bytes !== undefined).filter(isArmored);
+  if (armored.length === 0) return 'none';
+  const tries = await Promise.allSettled(key ? armored.map((bytes) => key.decryptText(bytes)) : []);
+  return tries.some(({ status }) => status === 'fulfilled') ? 'this key' : 'another key';
+}
+
+/** The key to use, if any. One that is given is never left unused for writing. */
+async function keyFor(
+  folder: Folder,
+  header: Header | undefined,
+  given: string | undefined,
+  writes: boolean,
+): Promise<VaultKey | undefined> {
+  const key = given === undefined ? undefined : await VaultKey.parse(given);
+  const encryption = await encryptionOf(folder, header, key);
+  if (encryption === 'this key') return key;
+  if (encryption === 'another key') {
+    const cause = key
+      ? 'with another key than the one in SLUICE_VAULT_KEY_FILE'
+      : 'so name its key in SLUICE_VAULT_KEY_FILE';
+    throw new SettingsError(`The vault ${folder.name} is encrypted${key ? '' : ','} ${cause}.`);
+  }
+  if (!key || !writes) return undefined;
+  throw new SettingsError(
+    `The vault ${folder.name} is not encrypted, and cannot become so. Back up to a new place, or unset SLUICE_VAULT_KEY_FILE.`,
+  );
+}
+
 /** Release 0.1.0 named a point by the clock alone. The count of backups shows where that had gone back. */
 function isOutOfOrder(earlier: Point, latest: Point): boolean {
   const count = ({ sequences }: Point): number => Number(sequences.backups_position_seq);
@@ -103,7 +145,7 @@ export class Vault {
   }
 
   /** With `create`, an empty place becomes a vault. */
-  static async open(address: StoreAddress, { create = false } = {}): Promise<Vault> {
+  static async open(address: VaultAddress, { create = false } = {}): Promise<Vault> {
     const folder = await openFolder(address);
     const isNew = !(await holdsVault(folder));
     if (isNew && !create) throw new SettingsError(`${folder.name} is not a vault: it has no ${VAULT_FILE}.`);
@@ -111,19 +153,31 @@ export class Vault {
       throw new SettingsError(`${folder.name} is neither a vault nor empty. Give a vault a place of its own.`);
     const found = await readJson(folder, VAULT_FILE, Header);
     const header = found === UNREADABLE ? undefined : found;
-    if (header && header.format > FORMAT)
+    if (header && header.format > FORMAT.encrypted)
       throw new SettingsError(`The vault ${folder.name} comes from a later release of Sluice.`);
 
-    // The two files hold nothing but the same id, so each can be written again.
+    const key = await keyFor(folder, header, address.key, create);
+
+    // Each of the two files can be written again from the other and the key.
     const stamp = await stampedId(folder);
     const id = header?.id ?? stamp ?? randomUUID();
-    const vault = new Vault(await openStore({ address, installationId: id }));
+    const store = await openStore({ address, installationId: id });
+    const vault = new Vault(key ? encryptedStore(store, key) : store);
+    if (address.key !== undefined && !key) vault.warnings.add(`The vault ${folder.name} is not encrypted.`);
     async function write(file: string, writing: Promise<void>): Promise<void> {
       if (!isNew) vault.warnings.add(`${file} was missing or damaged. Any backup writes it again.`);
       // A vault that may only be read can still be restored from.
       await (create ? writing : writing.catch(() => undefined));
     }
-    if (!header) await write(VAULT_FILE, writeJson(folder, VAULT_FILE, { format: FORMAT, id }));
+    if (!header)
+      await write(
+        VAULT_FILE,
+        writeJson(
+          folder,
+          VAULT_FILE,
+          key ? { format: FORMAT.encrypted, id, keyId: key.id } : { format: FORMAT.plain, id },
+        ),
+      );
     if (stamp !== id) await write(STAMP_FILE, stampStore(folder, id));
     if (create) await vault.objects.prepare();
     return vault;

@@ -1,8 +1,9 @@
 import { eachAtOnce } from '../../shared/each.js';
 import { codeOf, messageOf } from '../../shared/errors.js';
-import type { StoreAddress } from '../../shared/node/store-address.js';
+import type { VaultAddress } from '../../shared/node/store-address.js';
 import type { ReadOptions } from '../copy.js';
 import { BLOBS_AT_ONCE, blobsIn, isWhole } from './blobs.js';
+import { SortedLines } from './sorted-lines.js';
 import { checkPacked, type Point, Vault } from './vault.js';
 
 export interface PointVerification {
@@ -18,7 +19,7 @@ export async function checkTables({ objects }: Vault, { tables }: Point, signal:
 
 /** Hashes all that the restore points need, or one of them. A blob that several share is read once. */
 export async function verifyVault(
-  address: StoreAddress,
+  address: VaultAddress,
   only: string | undefined,
   reading: ReadOptions,
 ): Promise<{ verdicts: PointVerification[]; warnings: string[] }> {
@@ -26,24 +27,35 @@ export async function verifyVault(
   const vault = await Vault.open(address);
   const all = await vault.pointNames();
   const names = only === undefined && all.length > 0 ? all : [(await vault.point(only)).name];
-  const isSound = new Map<string, boolean>();
+  const [checked, damaged] = [new SortedLines(), new Set<string>()];
   const verdicts: PointVerification[] = [];
+  let isFirst = true;
 
-  for (const name of names.toReversed()) {
-    const verdict: PointVerification = { point: name, damagedBlobs: [] };
-    verdicts.unshift(verdict);
-    try {
-      const point = await vault.point(name);
-      if (isSound.size === 0) reading.onTotal?.(point.bytes);
-      await checkTables(vault, point, signal);
-      await eachAtOnce(blobsIn(vault.objects, point.inventory, signal), BLOBS_AT_ONCE, async (blob) => {
-        if (!isSound.has(blob.id)) isSound.set(blob.id, await isWhole(vault.objects, blob, reading));
-        if (!isSound.get(blob.id)) verdict.damagedBlobs.push(blob.id);
+  async function verifyPoint(verdict: PointVerification): Promise<void> {
+    const point = await vault.point(verdict.point);
+    if (isFirst) reading.onTotal?.(point.bytes);
+    await checkTables(vault, point, signal);
+    const countChecked = checked.counter();
+    await eachAtOnce(blobsIn(vault.objects, point.inventory, signal), BLOBS_AT_ONCE, async (blob) => {
+      if (countChecked(blob.id) === 0) {
+        isFirst = false;
+        if (!(await isWhole(vault.objects, blob, reading))) damaged.add(blob.id);
+        checked.add(blob.id);
+      }
+      if (damaged.has(blob.id)) verdict.damagedBlobs.push(blob.id);
+    });
+  }
+  try {
+    for (const name of names.toReversed()) {
+      const verdict: PointVerification = { point: name, damagedBlobs: [] };
+      verdicts.unshift(verdict);
+      await verifyPoint(verdict).catch((error: unknown) => {
+        if (codeOf(error) !== 'integrity_mismatch') throw error;
+        verdict.problem = messageOf(error);
       });
-    } catch (error) {
-      if (codeOf(error) !== 'integrity_mismatch') throw error;
-      verdict.problem = messageOf(error);
     }
+  } finally {
+    checked.close();
   }
 
   const found = verdicts.flatMap(({ damagedBlobs }) => damagedBlobs);

@@ -1,4 +1,4 @@
-# Prometheus rules, for a scrape job named "sluice". docs/guides/runbook.md says what to do about each.
+# Prometheus rules, for the scrape jobs "sluice" and, in a cluster, "sluice-proxy". docs/guides/runbook.md says what to do about each.
 groups:
   - name: sluice
     rules:
@@ -7,6 +7,21 @@ groups:
         for: 2m
         labels: { severity: warning }
         annotations: { summary: A gateway does not answer. }
+      - alert: SluiceControlLost
+        expr: max(sluice_cluster_controls{state="up"}) < max(sluice_cluster_controls{state="expected"})
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: A control is down or cut off. }
+      - alert: SluiceProxyLost
+        expr: up{job="sluice-proxy"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations: { summary: 'The entry proxy {{ $labels.instance }} does not answer.' }
+      - alert: SluiceCertificateExpiring
+        expr: min(sluice_cluster_certificate_expiry_time_seconds) - time() < 14 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: A certificate expires within 14 days. }
       - alert: SluiceDown
         expr: absent(up{job="sluice"} == 1)
         for: 1m

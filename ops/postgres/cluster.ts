@@ -1,4 +1,5 @@
 import { execFile, type SpawnOptions } from 'node:child_process';
+import { existsSync } from 'node:fs';
 import { chmod, mkdtemp, readdir, readFile, rm, stat } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
@@ -34,8 +35,15 @@ export function programOptions({ account }: Cluster): Pick<SpawnOptions, 'uid' |
   return { ...account, cwd: '/', env: { PATH, LD_LIBRARY_PATH, LC_ALL: 'C' } };
 }
 
-/** The cluster gets its name only when whole, so a crash leaves nothing that could be taken for a database. */
-async function create(cluster: Cluster): Promise<void> {
+/** Runs one of the cluster's programs to its end. */
+export async function runProgram(cluster: Cluster, name: string, args: string[], cwd = '/'): Promise<void> {
+  const running = promisify(execFile)(join(cluster.programs.folder, name), args, { ...programOptions(cluster), cwd });
+  tether(running.child, 'INT');
+  await running;
+}
+
+/** A new, empty folder beside the cluster. What is made there gets its name only when whole, so a crash leaves no half. */
+export async function stagingFolder(cluster: Cluster): Promise<string> {
   const parent = dirname(cluster.directory);
   const prefix = `${basename(cluster.directory)}.new-`;
   for (const name of await readdir(parent)) {
@@ -44,11 +52,19 @@ async function create(cluster: Cluster): Promise<void> {
 
   const staged = await mkdtemp(join(parent, prefix));
   if (cluster.account) await giveTo(cluster.account, staged);
-  const program = join(cluster.programs.folder, 'initdb');
-  const initdb = promisify(execFile)(program, [...INITDB_OPTIONS, staged], programOptions(cluster));
-  tether(initdb.child, 'INT');
-  await initdb;
-  await renameDurably(staged, cluster.directory);
+  return staged;
+}
+
+/** Makes an empty cluster in a staging folder. */
+export async function stageEmptyCluster(cluster: Cluster): Promise<string> {
+  const staged = await stagingFolder(cluster);
+  await runProgram(cluster, 'initdb', [...INITDB_OPTIONS, staged]);
+  return staged;
+}
+
+/** Where an upgraded cluster waits, whole, for the old one to make way. */
+export function upgradedFolder(directory: string): string {
+  return `${directory}.upgraded`;
 }
 
 async function accountFor(directory: string): Promise<SystemUser> {
@@ -62,11 +78,12 @@ async function accountFor(directory: string): Promise<SystemUser> {
 
 /** Opens the cluster in `directory`, a real path whose parent exists, and creates it if there is none. */
 export async function openCluster(directory: string): Promise<Cluster> {
+  if (!existsSync(directory)) await unlessMissing(renameDurably(upgradedFolder(directory), directory));
   const account = isRoot() ? await accountFor(directory) : undefined;
   const version = await unlessMissing(readFile(join(directory, 'PG_VERSION'), 'utf8'));
   const programs = await findPrograms(account, version === undefined ? undefined : Number(version));
   const cluster = { directory, programs, account };
-  if (version === undefined) await create(cluster);
+  if (version === undefined) await renameDurably(await stageEmptyCluster(cluster), directory);
   await chmod(directory, 0o700);
   return cluster;
 }

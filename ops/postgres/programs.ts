@@ -23,9 +23,7 @@ export interface Programs {
   major: number;
 }
 
-function candidateFolders(): string[] {
-  const chosen = process.env.SLUICE_POSTGRES_BIN?.trim();
-  if (chosen) return [resolve(chosen)];
+function usualFolders(): string[] {
   const onPath = (process.env.PATH ?? '').split(delimiter).filter(Boolean);
   const versioned = VERSIONED_FOLDERS.filter(([parent]) => existsSync(parent)).flatMap(([parent, pattern, rest]) =>
     readdirSync(parent)
@@ -41,8 +39,13 @@ async function inspect(folder: string, account: SystemUser | undefined): Promise
 }
 
 /** The supported versions that `account` can run, newest first. */
-export async function installedPrograms(account?: SystemUser): Promise<Programs[]> {
-  const folders = candidateFolders().filter((folder) => existsSync(join(folder, 'initdb')));
+export function installedPrograms(account?: SystemUser): Promise<Programs[]> {
+  const chosen = process.env.SLUICE_POSTGRES_BIN?.trim();
+  return programsIn(chosen ? [resolve(chosen)] : usualFolders(), account);
+}
+
+async function programsIn(candidates: string[], account: SystemUser | undefined): Promise<Programs[]> {
+  const folders = candidates.filter((folder) => existsSync(join(folder, 'initdb')));
   const results = await Promise.allSettled(folders.map((folder) => inspect(folder, account)));
   return results
     .flatMap((result) => (result.status === 'fulfilled' && result.value.major >= OLDEST_POSTGRES ? [result.value] : []))
@@ -51,12 +54,25 @@ export async function installedPrograms(account?: SystemUser): Promise<Programs[
 
 /** The programs for an existing cluster, which only its own major version can open, or else the newest. */
 export async function findPrograms(account: SystemUser | undefined, major?: number): Promise<Programs> {
-  const found = (await installedPrograms(account)).find((programs) => programs.major === (major ?? programs.major));
+  const installed = await installedPrograms(account);
+  const [newest] = installed;
+  if (major === undefined) {
+    if (newest) return newest;
+    throw new Error(
+      `Cannot find the server programs of PostgreSQL ${OLDEST_POSTGRES} or later. Install them (apt-get install postgresql, ` +
+        'dnf install postgresql-server, brew install postgresql@17), name their folder in SLUICE_POSTGRES_BIN, ' +
+        'or set SLUICE_DATABASE_URL to use another server.',
+    );
+  }
+  // SLUICE_POSTGRES_BIN may name the version to upgrade to.
+  const isOwn = (programs: Programs): boolean => programs.major === major;
+  const found = installed.find(isOwn) ?? (newest && (await programsIn(usualFolders(), account)).find(isOwn));
   if (found) return found;
-  const wanted = major === undefined ? `${OLDEST_POSTGRES} or later` : `${major}, which made this database`;
+  const next =
+    newest && newest.major > major ? ` Keep ${newest.major} too: "sluice serve" then upgrades the database to it.` : '';
   throw new Error(
-    `Cannot find the server programs of PostgreSQL ${wanted}. Install them (apt-get install postgresql, ` +
-      'dnf install postgresql-server, brew install postgresql@17), name their folder in SLUICE_POSTGRES_BIN, ' +
-      'or set SLUICE_DATABASE_URL to use another server.',
+    `Cannot find the server programs of PostgreSQL ${major}, which made this database. Install exactly that version ` +
+      `(apt-get install postgresql-${major}, dnf install postgresql${major}-server, brew install postgresql@${major}), ` +
+      `if need be from postgresql.org's repository.${next}`,
   );
 }

@@ -48,7 +48,7 @@ export async function runningUrl(directory: string): Promise<string> {
   throw new Error(`The PostgreSQL in ${directory} is starting or stopping. Try again in a moment.`);
 }
 
-async function chooseSocketDirectory({ directory, account }: Cluster): Promise<string> {
+export async function chooseSocketDirectory({ directory, account }: Cluster): Promise<string> {
   const fits = Buffer.byteLength(join(directory, SOCKET_NAME)) <= MAX_SOCKET_PATH_BYTES;
   // Commas and quotes mean something in PostgreSQL's lists of directories and hosts.
   if (fits && !/[,"]/.test(directory)) return directory;
@@ -121,4 +121,19 @@ export async function startPostgres(cluster: Cluster, log: Logger): Promise<Priv
       if (socketDirectory !== cluster.directory) await rm(socketDirectory, { recursive: true, force: true });
     },
   };
+}
+
+/** Runs the server for as long as `use` takes, and leaves the cluster cleanly shut down. */
+export async function withPostgres<Result>(
+  cluster: Cluster,
+  log: Logger,
+  use: (url: string) => Promise<Result>,
+): Promise<Result> {
+  const postgres = await startPostgres(cluster, log);
+  try {
+    await postgres.ready;
+    return await use(postgres.url);
+  } finally {
+    await postgres.stop();
+  }
 }

@@ -13,12 +13,12 @@ const COMMAND_TIMEOUT_MS = 10 * 60_000;
 /** Our environment without the operator's own Sluice settings, which must not point a run at their installation. */
 export function isolated(env: Environment): Environment {
   const inherited = Object.entries(process.env).filter(([name]) => !/^(AWS_|SLUICE_(?!POSTGRES_BIN$))/.test(name));
-  return { ...Object.fromEntries(inherited), ...env };
+  return { ...Object.fromEntries(inherited), AWS_EC2_METADATA_DISABLED: 'true', ...env };
 }
 
 /** Runs a script whose values all come from `env`, and gives its output. */
-export async function shell(script: string, env: Environment = {}): Promise<string> {
-  const options = { env: isolated(env), timeout: COMMAND_TIMEOUT_MS };
+export async function shell(script: string, env: Environment = {}, timeout = COMMAND_TIMEOUT_MS): Promise<string> {
+  const options = { env: isolated(env), timeout };
   return (await promisify(execFile)('bash', ['-eo', 'pipefail', '-c', script], options)).stdout.trim();
 }
 

@@ -28,21 +28,28 @@ async function whenUp(attempt: () => Promise<RunningRole>, log: Logger): Promise
   }
 }
 
+async function whenDatabaseIsUp(attempt: () => Promise<RunningRole>, log: Logger): Promise<RunningRole> {
+  const { explain } = await import('../../control/platform/index.js');
+  const rethrow = (error: unknown): never => {
+    const problem = databaseProblem(error);
+    throw explain(error).status === 503 ? new NotUpYet(problem.message) : problem;
+  };
+  return whenUp(() => attempt().catch(rethrow), log);
+}
+
 /** Each role loads only its own code. */
 async function start(role: Started, env: Environment, listen: string | undefined, log: Logger): Promise<RunningRole> {
-  if (role === 'backup') return (await import('../backup/schedule.js')).startBackups(env, log);
+  if (role === 'backup') {
+    const { startBackups } = await import('../backup/schedule.js');
+    return whenDatabaseIsUp(() => startBackups(env, log), log);
+  }
   if (role === 'control') {
     const settings = controlSettings(env, listen);
     // 10,000 waiting polls are 85 MiB that turn over with each event. Control peaked at 350 MiB with 50, and at 250 with 15.
     boundGarbage(15);
     await returnFreedMemory();
     const { startControl } = await import('../../control/start.js');
-    const { explain } = await import('../../control/platform/index.js');
-    const rethrow = (error: unknown): never => {
-      const problem = databaseProblem(error);
-      throw explain(error).status === 503 ? new NotUpYet(problem.message) : problem;
-    };
-    return whenUp(() => startControl(settings, log).catch(rethrow), log);
+    return whenDatabaseIsUp(() => startControl(settings, log), log);
   }
   const settings = role === 'gateway' ? gatewaySettings(env, listen) : siteSettings(env, role, listen);
   // 10,000 slow downloads are 150 MiB, and each heartbeat leaves garbage for all of them.

@@ -12,6 +12,8 @@ const PACKAGES = {
   ip: 'iproute2',
   promtool: 'prometheus',
   'systemd-analyze': 'systemd',
+  'systemd-nspawn': 'systemd-container',
+  fusepy: ['python3-fusepy', 'fuse3'],
   vde_switch: 'vde-switch',
   wirefilter: 'vde-wirefilter',
 };
@@ -46,7 +48,8 @@ export function findProgram(name) {
 async function missingOf(programs) {
   const { installedPrograms } = await import('#ops/postgres/programs.js');
   const hasPostgres = (await installedPrograms()).length > 0;
-  return programs.filter((name) => !(name === 'postgres' ? hasPostgres : findProgram(name)));
+  const isThere = { postgres: hasPostgres, fusepy: existsSync('/usr/lib/python3/dist-packages/fusepy.py') };
+  return programs.filter((name) => !(isThere[name] ?? findProgram(name)));
 }
 
 function describe(programs) {

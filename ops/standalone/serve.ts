@@ -14,8 +14,9 @@ import { storeSetting } from '../../shared/node/store-address.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
 import { shellWord } from '../../shared/shell.js';
 import { initialise } from '../init.js';
+import { startWithCopy } from '../postgres/before-migration.js';
 import { openCluster } from '../postgres/cluster.js';
-import { startPostgres } from '../postgres/server.js';
+import { upgradeToNewest } from '../postgres/upgrade.js';
 import { stopRequested } from '../processes/signals.js';
 import type { Supervised } from '../processes/supervise.js';
 import { superviseBackups, superviseControl, superviseGateways } from './children.js';
@@ -91,7 +92,8 @@ async function start(
   if (given('SLUICE_DATABASE_URL')) {
     databaseUrl = setting(env, 'SLUICE_DATABASE_URL');
   } else {
-    const postgres = await startPostgres(await openCluster(join(dataDirectory, 'postgres')), log);
+    const cluster = await upgradeToNewest(await openCluster(join(dataDirectory, 'postgres')), log);
+    const postgres = await startWithCopy(cluster, log);
     await enlist(postgres);
     databaseUrl = postgres.url;
   }

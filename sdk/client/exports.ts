@@ -11,6 +11,7 @@ export type {
 } from '../../shared/api/catalog.js';
 export type { Backup } from '../../shared/api/backups.js';
 export type { PackageEntry } from '../../shared/api/bytes.js';
+export type { Concern, Diagnosis } from '../../shared/api/diagnosis.js';
 export type { Import, ImportedItem } from '../../shared/api/imports.js';
 export type { Page } from '../../shared/api/fields.js';
 export type { AuditRecord, Event } from '../../shared/api/history.js';

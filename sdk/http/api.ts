@@ -81,16 +81,24 @@ export async function callOnce<O extends Operation>(
   return readAnswer<O['response']>(reply, operation.response);
 }
 
+/** A page that came over plain HTTP has no `randomUUID`. */
+function randomKey(): string {
+  return crypto.getRandomValues(new BigUint64Array(2)).join('-');
+}
+
 async function call(
   connection: Connection,
   operation: Operation,
   input: UrlValues,
   options: CallOptions,
 ): Promise<unknown> {
-  const once = (): Promise<unknown> => callOnce(connection, operation, input, options);
-  const repeatable =
-    operation.repeat === 'saved-result' ? options.idempotencyKey !== undefined : options.ifMatch === undefined;
-  return options.retry && repeatable ? connection.budget(options).run(once) : once();
+  const needsKey = operation.repeat === 'saved-result';
+  const idempotencyKey = options.idempotencyKey ?? (needsKey && connection.waitsOutOutages ? randomKey() : undefined);
+  const once = (): Promise<unknown> => callOnce(connection, operation, input, { ...options, idempotencyKey });
+  const repeatable = needsKey ? idempotencyKey !== undefined : options.ifMatch === undefined;
+  if (!repeatable) return once();
+  const budget = connection.budget(options);
+  return options.retry ? budget.run(once) : budget.runThroughOutage(once);
 }
 
 function isPage(answer: unknown): answer is { items: unknown[]; next: unknown; more?: unknown } {

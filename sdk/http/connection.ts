@@ -54,6 +54,10 @@ export class Connection {
     return this.platform.reachesSites && this.#options.sites !== false;
   }
 
+  get waitsOutOutages(): boolean {
+    return Boolean(this.#options.outageWaitMs);
+  }
+
   budget(options: RetryOptions): RetryBudget {
     return new RetryBudget(this.#options, options);
   }

@@ -1,6 +1,10 @@
 import { type ClientOptions, policyOf, type RetryOptions, type RetryPolicy } from '../options.js';
-import { nextStep } from '../retry-rules.js';
+import { isOutage, nextStep } from '../retry-rules.js';
 import { sleep } from '../timers.js';
+
+const OUTAGE_PAUSE_MS = 1000;
+/** An operation that has seen no outage for this long has got through the last one. */
+const OUTAGE_GAP_MS = 60_000;
 
 /** The retries and waits of one operation, shared by all its requests. A retry library counts for one request only. */
 export class RetryBudget {
@@ -9,10 +13,13 @@ export class RetryBudget {
   #retries = 0;
   #waitedMs = 0;
   #waitingUntil = 0;
+  #outage = { since: 0, seenAt: -Infinity };
+  readonly #onOutage: ClientOptions['onOutage'];
 
   constructor(client: ClientOptions, call: RetryOptions) {
     this.#policy = policyOf({ ...client, waitLimitMs: call.waitLimitMs ?? client.waitLimitMs });
     this.#options = { ...call, onWait: call.onWait ?? client.onWait };
+    this.#onOutage = client.onOutage ?? call.onRetry;
   }
 
   /** Runs `request` until it succeeds or the rules say to stop. It must be safe to repeat. */
@@ -26,10 +33,22 @@ export class RetryBudget {
     }
   }
 
+  /** Like `run`, but only an outage makes it try again. */
+  async runThroughOutage<Value>(request: () => Promise<Value>): Promise<Value> {
+    for (;;) {
+      try {
+        return await request();
+      } catch (error) {
+        if (!(await this.#waitOutOutage(error, 1))) throw error;
+      }
+    }
+  }
+
   /** Pauses after a failed attempt and gives the number of the next, or throws `error` when there is to be none. */
   async recover(error: unknown, attempt: number): Promise<number> {
     const { signal, onRetry, onWait } = this.#options;
     signal?.throwIfAborted();
+    if (await this.#waitOutOutage(error, attempt)) return attempt;
     // Requests that wait side by side spend the same time only once.
     const now = Math.round(performance.now());
     const aheadMs = Math.max(0, this.#waitingUntil - now);
@@ -46,5 +65,17 @@ export class RetryBudget {
     }
     await sleep(step.delayMs, signal);
     return step.kind === 'wait' ? attempt : attempt + 1;
+  }
+
+  /** Pauses if the error is an outage that has not lasted too long, and says whether it was. */
+  async #waitOutOutage(error: unknown, attempt: number): Promise<boolean> {
+    if (!isOutage(error)) return false;
+    const now = performance.now();
+    this.#outage = { since: now - this.#outage.seenAt > OUTAGE_GAP_MS ? now : this.#outage.since, seenAt: now };
+    if (now - this.#outage.since >= this.#policy.outageWaitMs) return false;
+    const delayMs = Math.round(OUTAGE_PAUSE_MS * (1 + Math.random()));
+    this.#onOutage?.({ error, attempt, delayMs });
+    await sleep(delayMs, this.#options.signal);
+    return true;
   }
 }

@@ -11,6 +11,7 @@ import type { ByteSource } from '../source.js';
 import { assetTarget, put, type PutOptions } from '../uploads/put.js';
 import { resume } from '../uploads/resume.js';
 import type { Published, ResumeOptions } from '../uploads/session.js';
+import { type Checkup, diagnose } from './diagnose.js';
 import { type DownloadedFile, downloadToFile, type FileDownloadOptions } from './downloads/download-file.js';
 import { type FileInput, wholeBlobSource, withInput } from './files/input.js';
 import { fileSource } from './files/source.js';
@@ -24,9 +25,17 @@ export interface NodeClientOptions extends ClientOptions {
 }
 
 export class SluiceClient extends BaseClient {
+  readonly #caFile: string | undefined;
+
   constructor(baseUrl: string | URL, token: TokenSource, options: NodeClientOptions = {}) {
-    const platform = nodePlatform(options.caFile ?? process.env.SLUICE_CA_FILE?.trim());
-    super(new Connection(baseUrl, token, options, platform));
+    const caFile = options.caFile ?? process.env.SLUICE_CA_FILE?.trim();
+    super(new Connection(baseUrl, token, options, nodePlatform(caFile)));
+    this.#caFile = caFile;
+  }
+
+  /** Checks the installation and the way to it, with an admin's key. A server that is down is a concern, and no error. */
+  diagnose({ signal }: { signal?: AbortSignal | undefined } = {}): Promise<Checkup> {
+    return diagnose(this, this.connection, this.#caFile, signal);
   }
 
   protected override sourceOf(blob: Blob): Promise<ByteSource> {

@@ -11,3 +11,4 @@ export type { HookFacts, Switched } from './install/switch.js';
 export { unpack, type UnpackOptions } from './install/unpack.js';
 export type { WatchOptions } from './install/watch.js';
 export { pack, type PackOptions, type PackResult } from './pack/pack.js';
+export type { Checkup } from './diagnose.js';

@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { isIP } from 'node:net';
 import type { Readable } from 'node:stream';
-import { rootCertificates } from 'node:tls';
+import { connect as connectTls, rootCertificates } from 'node:tls';
 import { codeOf } from '../../shared/errors.js';
 import { KiB } from '../../shared/limits.js';
 import { proxyAgent } from '../../shared/node/proxy.js';
@@ -11,6 +13,7 @@ import type { RequestBody } from '../source.js';
 
 /** The high-water mark that undici gives its sockets. */
 const SOCKET_BUFFER_BYTES = 64 * KiB;
+const HANDSHAKE_MS = 5000;
 
 function readAuthorities(caFile: string): string[] {
   let pem: string;
@@ -32,10 +35,13 @@ async function* requestBody(body: RequestBody): AsyncIterable<Uint8Array> {
   for await (const chunk of body.chunks()) yield chunk.length < SOCKET_BUFFER_BYTES ? Buffer.from(chunk) : chunk;
 }
 
+/** The check is stated, so that NODE_TLS_REJECT_UNAUTHORIZED cannot switch it off. */
+function trustOf(caFile: string | undefined): { rejectUnauthorized: true; ca?: string[] } {
+  return { rejectUnauthorized: true, ...(caFile && { ca: readAuthorities(caFile) }) };
+}
+
 export function nodePlatform(caFile: string | undefined): Platform {
-  // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED cannot switch the check off.
-  const connect = { rejectUnauthorized: true, ...(caFile && { ca: readAuthorities(caFile) }) };
-  const dispatcher = proxyAgent({ connect, headersTimeout: 0, bodyTimeout: 0 });
+  const dispatcher = proxyAgent({ connect: trustOf(caFile), headersTimeout: 0, bodyTimeout: 0 });
   return {
     streamsUploads: true,
     reachesSites: true,
@@ -58,4 +64,23 @@ export function nodePlatform(caFile: string | undefined): Platform {
       return Promise.resolve({ update: (chunk) => void hash.update(chunk), hex: () => hash.digest('hex') });
     },
   };
+}
+
+/** When the certificate at this address expires. Undefined where that can be reached only through a forward proxy. */
+export async function certificateEnd({ hostname, port }: URL, caFile: string | undefined): Promise<number | undefined> {
+  const host = hostname.replace(/^\[|\]$/g, '');
+  const socket = connectTls({
+    ...trustOf(caFile),
+    host,
+    port: Number(port || 443),
+    ...(!isIP(host) && { servername: host }),
+  });
+  try {
+    await once(socket, 'secureConnect', { signal: AbortSignal.timeout(HANDSHAKE_MS) });
+    return Date.parse(socket.getPeerCertificate().valid_to);
+  } catch {
+    return undefined;
+  } finally {
+    socket.destroy();
+  }
 }

@@ -2,6 +2,7 @@ import { accessOperations } from './access.js';
 import { adminOperations } from './admin.js';
 import { backupOperations } from './backups.js';
 import { catalogOperations } from './catalog.js';
+import { diagnosisOperations } from './diagnosis.js';
 import { groupOperations } from './groups.js';
 import { historyOperations } from './history.js';
 import { importOperations } from './imports.js';
@@ -43,6 +44,7 @@ export const operations = {
   ...historyOperations,
   ...adminOperations,
   ...monitorOperations,
+  ...diagnosisOperations,
   ...upkeepOperations,
   ...webhookOperations,
   ...backupOperations,

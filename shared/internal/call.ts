@@ -11,6 +11,9 @@ export interface InternalCall {
 export const CLUSTER_SECRET_HEADER = 'x-sluice-cluster-secret';
 /** The installation whose store the gateway has open. Control refuses a gateway of another. */
 export const INSTALLATION_HEADER = 'x-sluice-installation';
+/** It rises with a release whose gateways and controls cannot work with those of the release before. */
+export const PROTOCOL = '2';
+export const PROTOCOL_HEADER = 'x-sluice-protocol';
 export const MAX_BATCH_ITEMS = 256;
 
 export const Bytes = z.int().nonnegative();

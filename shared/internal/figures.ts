@@ -20,6 +20,10 @@ export const Figures = z.object({
   replication: z
     .object({ standbys: z.int(), standbysNeeded: z.int(), streaming: z.int(), lagBytes: z.number() })
     .optional(),
+  /** The gateways have been told of `expected` controls. */
+  controls: z.object({ up: z.int(), expected: z.int() }),
+  /** Of all the roles' certificates, the one that ends first. */
+  certificateExpiresAt: z.int().optional(),
   gateways: z.object({ up: z.int(), silent: z.int() }),
   bytesPerSecond: z.record(z.enum(DIRECTIONS), z.number()),
   queued: z.array(z.object({ direction: z.enum(DIRECTIONS), class: z.enum(TRAFFIC_CLASSES), count: z.int() })),

@@ -6,6 +6,8 @@ export const Pass = z.object({
   principal: z.string(),
   principalId: z.int(),
   class: z.enum(TRAFFIC_CLASSES),
+  /** Its own hard limit, which a gateway must keep by itself in an outage. */
+  maxDownloads: z.int().optional(),
   /** The API key that was sent, or that issued the token. */
   keyId: z.string(),
   transferId: z.string().optional(),

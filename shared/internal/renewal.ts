@@ -4,6 +4,7 @@ import { StoreState } from '../api/monitor.js';
 import { DIRECTIONS } from '../traffic.js';
 import { Bytes, FailureBody, type InternalCall } from './call.js';
 import { Pass } from './pass.js';
+import { ProcessReport } from './process-report.js';
 
 export const IDLE_RENEWAL_MS = 1000;
 
@@ -33,6 +34,9 @@ export type StreamReport = z.output<typeof StreamReport>;
 export const GatewayReport = z.object({
   name: z.string(),
   draining: z.boolean(),
+  process: ProcessReport.optional(),
+  /** How many controls it has been told of. */
+  controls: z.int().optional(),
   store: StoreState.optional(),
   bytesPerSecond: z.record(z.enum(DIRECTIONS), Bytes),
   heldTo: z.record(z.enum(DIRECTIONS), Bytes.nullable()).optional(),
@@ -76,6 +80,10 @@ export const Trust = z.object({
 });
 export type Trust = z.output<typeof Trust>;
 
+/** The limits on downloads, and the number of gateways that divide them among themselves while control is out of reach. */
+export const OutageSlots = z.object({ total: z.int(), perPrincipal: z.int(), gateways: z.int() });
+export type OutageSlots = z.output<typeof OutageSlots>;
+
 export const renew = {
   path: '/internal/renew',
   request: Renewal,
@@ -83,6 +91,7 @@ export const renew = {
     stop: z.array(z.object({ id: z.string(), failure: FailureBody })),
     /** Keys that it is still writing, and that can no longer be committed. */
     givenUp: z.array(z.string()),
+    outageSlots: OutageSlots,
     /** Only when the gateway's version is not the current one. */
     trust: Trust.extend({ sites: z.array(TrustedSite).default([]) }).optional(),
   }),
@@ -99,5 +108,5 @@ export const leave = {
 export const identify = {
   path: '/internal/identify',
   request: z.object({}),
-  response: z.object({ installation: Id }),
+  response: z.object({ installation: Id, protocol: z.string().optional() }),
 } as const satisfies InternalCall;

@@ -10,6 +10,7 @@ import { TRAFFIC_CLASSES } from '../traffic.js';
 import { answersOf, batchOf, Bytes, FailureBody, type InternalCall } from './call.js';
 import { checkCredentials } from './credentials.js';
 import { Located, Question } from './lookup.js';
+import { ProcessReport } from './process-report.js';
 import { Trust } from './renewal.js';
 
 export interface SiteCall extends Omit<InternalCall, 'path'> {
@@ -94,6 +95,7 @@ export const SiteReport = SiteCounters.extend({
   downloads: Bytes,
   linkBytesPerSecond: Bytes,
   problem: Problem,
+  process: ProcessReport.optional(),
 });
 export type SiteReport = z.output<typeof SiteReport>;
 

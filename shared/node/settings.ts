@@ -1,7 +1,7 @@
 import type { BlockList } from 'node:net';
-import { createSecureContext } from 'node:tls';
 import { messageOf } from '../errors.js';
 import { type StoreAddress, storeSetting } from './store-address.js';
+import { Identity } from './tls.js';
 import { type Environment, setting, SettingsError, type Variables } from './variables.js';
 
 export const DEFAULT_GATEWAY_LISTEN = '127.0.0.1:8470';
@@ -25,9 +25,8 @@ export function formatAddress({ host, port }: Address): string {
   return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
-export interface Identity {
-  cert: string;
-  key: string;
+export function basePathOf(url: string | undefined): string {
+  return URL.parse(url ?? '')?.pathname.replace(/\/+$/, '') ?? '';
 }
 
 /** `ca` and `identity` count where the URL asks for TLS. */
@@ -64,6 +63,8 @@ export interface ServerSettings extends RoleSettings {
   /** How long it goes on taking requests after SIGTERM, while it fails readiness. */
   drainDelayMs: number;
   publicUrl: string | undefined;
+  /** The path of `publicUrl`, such as "/sluice", or nothing. */
+  basePath: string;
   allowedOrigins: string[];
   trustedProxies: BlockList;
   sendfile: boolean;
@@ -79,6 +80,8 @@ export interface SiteSettings extends ServerSettings {
 
 export interface GatewaySettings extends ServerSettings, MemberSettings {
   controlUrls: string[];
+  /** The only authority that it trusts for control. */
+  clusterCa: string | undefined;
   /** What it shows to control. */
   clientIdentity: Identity | undefined;
   store: StoreAddress;
@@ -94,17 +97,20 @@ function identityOf(env: Environment, pair: 'SLUICE_TLS' | 'SLUICE_CLIENT'): Ide
   if (!cert !== !key) throw new SettingsError(`Give both ${pair}_CERT and ${pair}_KEY, or neither.`);
   if (!cert || !key) return undefined;
   try {
-    createSecureContext({ cert, key });
+    return new Identity({ cert, key });
   } catch (error) {
     throw new SettingsError(`${pair}_CERT and ${pair}_KEY must be a PEM certificate and its key: ${messageOf(error)}`);
   }
-  return { cert, key };
+}
+
+function clusterCa(env: Environment): string | undefined {
+  return setting(env, 'SLUICE_CLUSTER_CA_FILE') ?? setting(env, 'SLUICE_CA_FILE');
 }
 
 export function databaseSetting(env: Environment): DatabaseAddress {
   return {
     url: setting(env, 'SLUICE_DATABASE_URL'),
-    ca: setting(env, 'SLUICE_CA_FILE'),
+    ca: clusterCa(env),
     identity: identityOf(env, 'SLUICE_CLIENT'),
   };
 }
@@ -139,10 +145,12 @@ export function controlSettings(env: Environment, listen = DEFAULT_CONTROL_LISTE
 }
 
 function serverSettings(env: Environment, listen: string): ServerSettings {
+  const publicUrl = setting(env, 'SLUICE_PUBLIC_URL');
   return {
     ...roleSettings(env, listen),
     drainDelayMs: setting(env, 'SLUICE_DRAIN_DELAY_MS') ?? 0,
-    publicUrl: setting(env, 'SLUICE_PUBLIC_URL'),
+    publicUrl,
+    basePath: basePathOf(publicUrl),
     allowedOrigins: setting(env, 'SLUICE_ALLOWED_ORIGINS'),
     trustedProxies: setting(env, 'SLUICE_TRUSTED_PROXIES'),
     sendfile: setting(env, 'SLUICE_SENDFILE'),
@@ -164,6 +172,7 @@ export function gatewaySettings(env: Environment, listen = DEFAULT_GATEWAY_LISTE
     controlUrls: setting(env, 'SLUICE_CONTROL_URL'),
     ...serverSettings(env, listen),
     ...memberSettings(env),
+    clusterCa: clusterCa(env),
     clientIdentity: identityOf(env, 'SLUICE_CLIENT'),
     store: storeSetting(env),
     jobConcurrency: setting(env, 'SLUICE_JOB_CONCURRENCY'),

@@ -25,5 +25,8 @@ t.test('what could name another place is refused', async (t) => {
     'gs://files',
   ])
     t.throws(() => storeSetting({ SLUICE_STORE, ...keys }), /SLUICE_STORE cannot be used/);
-  t.throws(() => storeSetting({ SLUICE_STORE: 's3://files' }), /AWS_ACCESS_KEY_ID is not set/);
+  t.throws(
+    () => storeSetting({ SLUICE_STORE: 's3://files', AWS_SECRET_ACCESS_KEY: 'secret' }),
+    /AWS_ACCESS_KEY_ID is not set/,
+  );
 });

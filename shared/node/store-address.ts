@@ -2,6 +2,12 @@ import { resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { type Environment, setting, SettingsError } from './variables.js';
 
+export interface S3Keys {
+  accessKeyId: string;
+  secretAccessKey: string;
+  sessionToken?: string;
+}
+
 export interface S3Address {
   kind: 's3';
   /** `s3://bucket/prefix` */
@@ -10,7 +16,8 @@ export interface S3Address {
   bucketUrl: string;
   prefix: string;
   region: string;
-  credentials: { accessKeyId: string; secretAccessKey: string; sessionToken?: string };
+  /** With no keys, AWS's provider finds some, in that profile or wherever else the environment points. */
+  credentials: S3Keys | { profile: string | undefined };
   ca: string | undefined;
 }
 
@@ -30,6 +37,17 @@ function bucketUrlOf(bucket: string, region: string, env: Environment): string {
   return style === 'path' ? `${protocol}//${host}/${bucket}/` : `${protocol}//${bucket}.${host}/`;
 }
 
+function credentialsOf(env: Environment): S3Address['credentials'] {
+  if (!env.AWS_ACCESS_KEY_ID?.trim() && !env.AWS_SECRET_ACCESS_KEY?.trim())
+    return { profile: setting(env, 'AWS_PROFILE') };
+  const sessionToken = setting(env, 'AWS_SESSION_TOKEN');
+  return {
+    accessKeyId: setting(env, 'AWS_ACCESS_KEY_ID'),
+    secretAccessKey: setting(env, 'AWS_SECRET_ACCESS_KEY'),
+    ...(sessionToken && { sessionToken }),
+  };
+}
+
 function s3Address(text: string, what: string, env: Environment): S3Address {
   const [, bucket, path = ''] = S3_URL.exec(text) ?? [];
   if (bucket === undefined) {
@@ -37,18 +55,13 @@ function s3Address(text: string, what: string, env: Environment): S3Address {
     throw new SettingsError(`${what} cannot be used: give a directory, or ${form}.`);
   }
   const region = setting(env, 'AWS_REGION') ?? setting(env, 'AWS_DEFAULT_REGION') ?? 'us-east-1';
-  const sessionToken = setting(env, 'AWS_SESSION_TOKEN');
   return {
     kind: 's3',
     name: `s3://${bucket}${path}`,
     bucketUrl: bucketUrlOf(bucket, region, env),
     prefix: path && `${path.slice(1)}/`,
     region,
-    credentials: {
-      accessKeyId: setting(env, 'AWS_ACCESS_KEY_ID'),
-      secretAccessKey: setting(env, 'AWS_SECRET_ACCESS_KEY'),
-      ...(sessionToken && { sessionToken }),
-    },
+    credentials: credentialsOf(env),
     ca: setting(env, 'AWS_CA_BUNDLE') ?? setting(env, 'SLUICE_CA_FILE'),
   };
 }
@@ -65,15 +78,24 @@ export function storeSetting(env: Environment): StoreAddress {
   return parseStoreAddress(setting(env, 'SLUICE_STORE'), 'SLUICE_STORE', env);
 }
 
+/** With a key, which is one of age's, the vault is encrypted. */
+export type VaultAddress = StoreAddress & { key?: string | undefined };
+
 /** A vault is safest under other credentials than the store's. With any `SLUICE_VAULT_AWS_*` set, it takes only those. */
-export function vaultAddress(text: string, what: string, env: Environment): StoreAddress {
+export function vaultAddress(text: string, what: string, env: Environment): VaultAddress {
   const own = Object.entries(env).flatMap(([name, value]) =>
     name.startsWith('SLUICE_VAULT_AWS_') && value ? [[name.slice('SLUICE_VAULT_'.length), value] as const] : [],
   );
   const { SLUICE_CA_FILE, SLUICE_S3_ADDRESSING } = env;
-  return parseStoreAddress(
+  const address = parseStoreAddress(
     text,
     what,
     own.length > 0 ? { ...Object.fromEntries(own), SLUICE_CA_FILE, SLUICE_S3_ADDRESSING } : env,
   );
+  // AWS's provider would take the store's.
+  if (own.length > 0 && address.kind === 's3' && !Object.values(address.credentials).some(Boolean))
+    throw new SettingsError(
+      'With SLUICE_VAULT_AWS_* settings, set SLUICE_VAULT_AWS_ACCESS_KEY_ID or SLUICE_VAULT_AWS_PROFILE too.',
+    );
+  return { ...address, key: setting(env, 'SLUICE_VAULT_KEY_FILE') };
 }

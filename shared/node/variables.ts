@@ -1,5 +1,6 @@
-import { readFileSync } from 'node:fs';
+import { accessSync, constants, readFileSync } from 'node:fs';
 import { BlockList, isIP } from 'node:net';
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 import { z } from 'zod';
 import { messageOf } from '../errors.js';
 import { OUTAGE_GRACE_MS } from '../limits.js';
@@ -43,6 +44,14 @@ function baseUrl(text: string): string {
   return url.href.replace(/\/+$/, '');
 }
 
+/** A gateway takes requests with the path and without, so it must not look like one of the gateway's own. */
+function publicUrl(text: string): string {
+  const url = baseUrl(text);
+  const [, own] = /^\/(api|client|console|health|metrics|site)(\/|$)/.exec(new URL(url).pathname) ?? [];
+  if (own !== undefined) throw new Error(`its path must not begin with /${own}, which Sluice uses itself`);
+  return url;
+}
+
 export function networks(list: string): BlockList {
   const result = new BlockList();
   for (const item of items(list)) {
@@ -55,7 +64,22 @@ export function networks(list: string): BlockList {
   return result;
 }
 
+/** The file may hold comments too, as that of age-keygen does. */
+function ageKey(path: string): string {
+  const bytes = readFileSync(path);
+  const keys = new Set(
+    new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8').decode(bytes).match(/\bAGE-SECRET-KEY-1[\dA-Z]{58}\b/g),
+  );
+  const [key] = keys;
+  if (key === undefined || keys.size > 1) throw new Error('give a file with one key from "sluice backup keygen"');
+  return key;
+}
+
 const file = variable((path) => readFileSync(path, 'utf8'));
+const readablePath = variable((path) => {
+  accessSync(path, constants.R_OK);
+  return path;
+});
 const required = z.string('is not set');
 const region = z.string().regex(/^[\w-]+$/, 'must be a name such as eu-central-1');
 const milliseconds = z.coerce
@@ -77,22 +101,25 @@ const variables = z.object({
     .regex(/^sluice_[\w-]{43}$/, 'must be the key that "sluice site create" printed'),
   SLUICE_STORE: required,
   SLUICE_BACKUP_VAULT: required,
+  SLUICE_VAULT_KEY_FILE: variable(ageKey).optional(),
   SLUICE_S3_ADDRESSING: z.enum(['path', 'virtual'], 'must be path or virtual').optional(),
   AWS_ACCESS_KEY_ID: required,
   AWS_SECRET_ACCESS_KEY: required,
+  AWS_PROFILE: z.string().optional(),
   AWS_SESSION_TOKEN: z.string().optional(),
   AWS_REGION: region.optional(),
   AWS_DEFAULT_REGION: region.optional(),
   AWS_ENDPOINT_URL: variable(origin).optional(),
   AWS_ENDPOINT_URL_S3: variable(origin).optional(),
   AWS_CA_BUNDLE: file.optional(),
-  SLUICE_TLS_CERT: file.optional(),
-  SLUICE_TLS_KEY: file.optional(),
+  SLUICE_TLS_CERT: readablePath.optional(),
+  SLUICE_TLS_KEY: readablePath.optional(),
   SLUICE_CA_FILE: file.optional(),
   SLUICE_CLIENT_CA_FILE: file.optional(),
-  SLUICE_CLIENT_CERT: file.optional(),
-  SLUICE_CLIENT_KEY: file.optional(),
-  SLUICE_PUBLIC_URL: variable(origin).optional(),
+  SLUICE_CLUSTER_CA_FILE: file.optional(),
+  SLUICE_CLIENT_CERT: readablePath.optional(),
+  SLUICE_CLIENT_KEY: readablePath.optional(),
+  SLUICE_PUBLIC_URL: variable(publicUrl).optional(),
   SLUICE_ALLOWED_ORIGINS: variable((list) => items(list).map(origin)).prefault(''),
   SLUICE_ALLOWED_TARGETS: variable(networks).prefault(''),
   SLUICE_TRUSTED_PROXIES: variable(networks).prefault(''),

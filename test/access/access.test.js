@@ -1,4 +1,5 @@
 import t from 'tap';
+import { PROTOCOL, PROTOCOL_HEADER } from '#shared/internal/call.js';
 import { startCluster } from '#test/cluster.js';
 import { outcome, uniqueName } from '#test/http.js';
 import { upack } from '#test/zip.js';
@@ -139,7 +140,8 @@ t.test("control's internal routes need the cluster secret, and are never forward
   }
   const direct = admin.via(cluster.env.SLUICE_CONTROL_URL);
   t.equal((await direct.post('/internal/identify', {})).status, 401);
-  t.equal((await direct.post('/internal/identify', {}, secret)).status, 200);
+  t.equal(outcome(await direct.post('/internal/identify', {}, secret)), '503 shutting_down', 'an earlier release');
+  t.equal((await direct.post('/internal/identify', {}, { ...secret, [PROTOCOL_HEADER]: PROTOCOL })).status, 200);
   await t.rejects(cluster.addGateway({ SLUICE_CLUSTER_SECRET: 'x'.repeat(20) }), /SLUICE_CLUSTER_SECRET/);
 });
 

@@ -49,3 +49,19 @@ tests:
         eval_time: 32m
         exp_samples:
           - { labels: '{alertname="SluiceInternalErrors"}', value: 1 }
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="sluice", instance="a"}', values: 1x40 }
+      - { series: 'up{job="sluice-proxy", instance="door"}', values: 1x15 0x25 }
+      - { series: 'sluice_cluster_controls{state="expected"}', values: 2x40 }
+      - { series: 'sluice_cluster_controls{state="up"}', values: 2x15 1x25 }
+      # 14 days and 15 minutes after the start.
+      - { series: sluice_cluster_certificate_expiry_time_seconds, values: 1210500x40 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 15m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="SluiceControlLost"}', value: 1 }
+          - { labels: '{alertname="SluiceProxyLost"}', value: 1 }
+          - { labels: '{alertname="SluiceCertificateExpiring"}', value: 1 }

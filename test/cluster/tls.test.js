@@ -1,13 +1,18 @@
-import { chmodSync, chownSync, readFileSync, statSync } from 'node:fs';
+import { once } from 'node:events';
+import { chmodSync, chownSync, copyFileSync, readFileSync, statSync } from 'node:fs';
+import { connect as connectTls } from 'node:tls';
 import t from 'tap';
 import { withInstallation } from '#control/installation.js';
 import { connect } from '#control/platform/connect.js';
 import { ControlClient } from '#gateway/cluster/client.js';
 import { identify } from '#shared/internal/renewal.js';
 import { databaseSetting, gatewaySettings } from '#shared/node/settings.js';
+import { trustingOnly } from '#shared/node/tls.js';
 import { makeAuthority } from '#test/certificate.js';
 import { startCluster } from '#test/cluster.js';
+import { eventually, launch } from '#test/processes.js';
 import { newServer } from '#test/replication.js';
+import { SLUICE } from '#test/serve.js';
 
 process.env.NODE_TLS_REJECT_UNAUTHORIZED = '0';
 const [authority, stranger] = [makeAuthority(), makeAuthority()];
@@ -28,6 +33,56 @@ t.test('control takes only gateways with its certificates, and they only a contr
     await t.rejects(control.call(identify, {}, 5000), { reason: 'control_unavailable' });
     await control.close();
   }
+});
+
+t.test("the cluster's authority is the only one that is trusted between the roles", async (t) => {
+  const { env } = await startCluster(t, { ...trust, SLUICE_TLS_CERT: server.cert, SLUICE_TLS_KEY: server.key });
+  // Node takes this authority for one of the usual ones.
+  const start = (more) =>
+    launch(process.execPath, [SLUICE, 'gateway', '--listen', '127.0.0.1:0'], {
+      env: { ...env, NODE_EXTRA_CA_CERTS: authority.cert, ...more },
+    });
+  for (const [more, isTrusted] of [
+    [{ SLUICE_CA_FILE: '' }, true],
+    [{ SLUICE_CA_FILE: stranger.cert }, false],
+    [{ SLUICE_CLUSTER_CA_FILE: stranger.cert }, false],
+  ]) {
+    const gateway = start(more);
+    const said = () => /listening on|waiting for control/.exec(gateway.output.stdout + gateway.output.stderr)?.[0];
+    t.equal((await eventually('it has tried', said)) === 'listening on', isTrusted);
+    await gateway.stop();
+  }
+  t.same(trustingOnly('ours').ca, ['ours']);
+});
+
+t.test('renewed certificates are shown with no restart, but not before their key has come', async (t) => {
+  const [own, shown] = [authority.issue('first'), stranger.issue('first-client')];
+  const listening = { SLUICE_TLS_CERT: own.cert, SLUICE_TLS_KEY: own.key, SLUICE_CLIENT_CA_FILE: authority.cert };
+  const { url, env, admin } = await startCluster(t, { ...trust, ...listening, ...showing(client) });
+  const ca = (admin.options.ca = readFileSync(authority.cert));
+  async function nameAt(address) {
+    const pair = { cert: readFileSync(client.cert), key: readFileSync(client.key) };
+    const socket = connectTls({ host: '127.0.0.1', port: new URL(address).port, ca, ...pair });
+    await once(socket, 'secureConnect');
+    const { CN } = socket.getPeerCertificate().subject;
+    socket.destroy();
+    return CN;
+  }
+  const names = async () => String(await Promise.all([url, env.SLUICE_CONTROL_URL].map(nameAt)));
+  const next = authority.issue('second');
+  copyFileSync(next.cert, own.cert);
+  await eventually('the diagnosis names the bad files', async () =>
+    /cannot use its certificate files/.test((await admin.get('/api/v1/admin/diagnosis')).text),
+  );
+  t.equal(await names(), 'first,first');
+  copyFileSync(next.key, own.key);
+  await eventually('both show the new one', async () => (await names()) === 'second,second');
+
+  const control = new ControlClient(gatewaySettings({ ...env, ...showing(shown) }));
+  t.teardown(() => control.close());
+  await t.rejects(control.call(identify, {}, 5000), 'control still checks its clients');
+  for (const file of ['cert', 'key']) copyFileSync(client[file], shown[file]);
+  await eventually('a renewed client gets in', () => control.call(identify, {}, 5000).catch(() => false));
 });
 
 t.test('every sslmode that asks for TLS checks the database, which may check us', async (t) => {

@@ -57,7 +57,8 @@ t.test('names are decoded once and kept apart', async (t) => {
   await admin.put(`${R}/raw/${encodeURIComponent('e\u0301')}`, 'decomposed');
   t.equal((await admin.get(`${R}/raw/${encodeURIComponent('\u00e9')}`)).text, 'decomposed');
   const unescaped = `GET ${R}/raw/\u00e9 HTTP/1.0\r\nAuthorization: Bearer ${admin.token}\r\n\r\n`;
-  t.match(await admin.raw(unescaped), /decomposed$/);
+  // Later releases of Node refuse such a URL themselves.
+  t.match(await admin.raw(unescaped), /decomposed$|^HTTP\/1.1 400 [^]*Percent-encode .* not ASCII/);
 });
 
 t.test('a name outside ASCII gets a fallback and a UTF-8 file name', async (t) => {

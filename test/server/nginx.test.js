@@ -1,66 +1,26 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { once } from 'node:events';
-import { chmod, mkdir, readFile, writeFile } from 'node:fs/promises';
-import { createServer } from 'node:net';
-import { join } from 'node:path';
+import { readFile } from 'node:fs/promises';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
+import { freePort } from '#ops/processes/programs.js';
 import { makeCertificate } from '#test/certificate.js';
 import { Client, outcome, sha256 } from '#test/http.js';
-import { eventually, launch } from '#test/processes.js';
-import { scratchDirectory } from '#test/scratch.js';
+import { startNginx } from '#test/nginx.js';
 import { startServe } from '#test/serve.js';
 import { getFile, rawPath } from '#test/transfers.js';
-import { findProgram } from '../../ops/setup/system-packages.js';
 
 const MiB = 2 ** 20;
-
-async function freePort() {
-  const probe = createServer().listen(0, '127.0.0.1');
-  await once(probe, 'listening');
-  const { port } = probe.address();
-  await once(probe.close(), 'close');
-  return port;
-}
-
-/** Runs the shipped example, with only its addresses and certificate changed. */
-async function startNginx(port, upstream, { cert, key }) {
-  let site = await readFile(new URL('../../ops/deploy/nginx.conf', import.meta.url), 'utf8');
-  for (const [from, to] of [
-    ['listen 443', `listen 127.0.0.1:${port}`],
-    ['127.0.0.1:8470', upstream],
-    ['/etc/ssl/sluice/fullchain.pem', cert],
-    ['/etc/ssl/sluice/key.pem', key],
-  ]) {
-    if (!site.includes(from)) throw new Error(`The example no longer holds ${from}.`);
-    site = site.replace(from, to);
-  }
-
-  // nginx cannot write to its spool, so any attempt to buffer a body on disk fails the request.
-  const prefix = scratchDirectory();
-  await mkdir(join(prefix, 'spool'));
-  await chmod(join(prefix, 'spool'), 0o500);
-  const spools = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((name) => `${name}_temp_path spool;`);
-  const config = `daemon off; pid nginx.pid; error_log stderr; events {} http { access_log off; ${spools.join(' ')}\n${site} }`;
-  await writeFile(join(prefix, 'nginx.conf'), config);
-  return launch(findProgram('nginx'), ['-p', prefix, '-c', join(prefix, 'nginx.conf')]);
-}
 
 const certificate = makeCertificate();
 const ca = await readFile(certificate.cert);
 const port = await freePort();
 const origin = `https://127.0.0.1:${port}`;
 const server = await startServe({ env: { SLUICE_PUBLIC_URL: origin, SLUICE_TRUSTED_PROXIES: '127.0.0.1' } });
-const nginx = await startNginx(port, new URL(server.url).host, certificate);
-t.teardown(() => Promise.all([nginx.stop(), server.stop()]));
+t.teardown(server.stop);
+await startNginx(t, port, server.url, certificate);
 
 const proxy = new Client(origin, server.token, { ca, agent: false });
-
-await eventually('nginx listens', () => {
-  if (!nginx.running()) throw new Error(nginx.output.stderr);
-  return proxy.get('/health/ready').catch(() => false);
-});
 
 const large = randomBytes(48 * MiB);
 

@@ -4,3 +4,6 @@ const modules = require('node:module');
 
 modules.register = () => undefined;
 modules.syncBuiltinESMExports();
+
+// No test may ask the machine that runs it for its cloud role.
+process.env.AWS_EC2_METADATA_DISABLED = 'true';

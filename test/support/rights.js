@@ -31,7 +31,7 @@ export const RIGHTS = Object.fromEntries([
     listGroups createGroup getGroup updateGroup deleteGroup listMembers addMember removeMember
     getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
     rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook importKey listBackups requestBackup
-    getPaused resumeAfterRestore
+    getPaused resumeAfterRestore getDiagnosis
     listSites createSite getSite updateSite deleteSite rotateSiteKey revokeSiteKey
     createImport listImports getImport listImportItems cancelImport`,
   ),

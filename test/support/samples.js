@@ -276,6 +276,7 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     listActivity: none,
     cancelActivity: transfer,
     listGateways: none,
+    getDiagnosis: none,
     listSigningKeys: none,
     rotateSigningKey: none,
     async deleteSigningKey() {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import t from 'tap';
 import { slicesOf } from '#control/publishing/uploads/batches.js';
-import { CLUSTER_SECRET_HEADER } from '#shared/internal/call.js';
+import { CLUSTER_SECRET_HEADER, PROTOCOL, PROTOCOL_HEADER } from '#shared/internal/call.js';
 import { beginWrites, commitWrites } from '#shared/internal/writes.js';
 import { GiB } from '#shared/limits.js';
 import { startCluster } from '#test/cluster.js';
@@ -19,6 +19,7 @@ async function publishTogether(paths, properties) {
     expectSuccess(
       await new Client(cluster.env.SLUICE_CONTROL_URL).post(path, items, {
         [CLUSTER_SECRET_HEADER]: cluster.env.SLUICE_CLUSTER_SECRET,
+        [PROTOCOL_HEADER]: PROTOCOL,
       }),
     );
   const [{ id: gateway }] = await sql`select id from gateways`;

@@ -62,6 +62,13 @@ export const ADMIN: Entry[] = [
       },
   },
   {
+    operations: ['getDiagnosis'],
+    prepare:
+      ({ api }) =>
+      async () =>
+        (await api.getDiagnosis()).concerns.some(({ check }) => check === 'backups'),
+  },
+  {
     operations: ['listGateways'],
     prepare:
       ({ api }) =>

@@ -1,10 +1,11 @@
 import { chmodSync, readdirSync, rmdirSync, unlinkSync } from 'node:fs';
-import { lstat, statfs, unlink } from 'node:fs/promises';
+import { lstat, unlink } from 'node:fs/promises';
 import { sep } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { codeOf, unlessMissing } from '../../../shared/errors.js';
 import { MiB } from '../../../shared/limits.js';
 import { decodeName } from '../../../shared/node/archive/records.js';
+import { diskSpace } from '../../../shared/node/disk-space.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { SluiceClientError } from '../../errors.js';
 
@@ -49,14 +50,14 @@ export async function removeTree(root: string): Promise<void> {
   if (seen) await (seen.isDirectory() ? remove('') : unlink(root));
 }
 
-/** Each file is counted with a block more than its bytes. A disk that counts no inodes reports none. */
+/** Each file is counted with a block more than its bytes. */
 export async function requireSpace(folder: string, { bytes, files }: { bytes: number; files: number }): Promise<void> {
-  const disk = await statfs(folder);
-  const [needed, free] = [bytes + files * Math.min(disk.bsize, 4096) + SPARE_BYTES, disk.bavail * disk.bsize];
+  const { freeBytes: free, blockBytes, freeFiles } = await diskSpace(folder);
+  const needed = bytes + files * Math.min(blockBytes, 4096) + SPARE_BYTES;
   const lack =
     needed > free
       ? `${formatBytes(needed)}, and its disk has ${formatBytes(free)} free`
-      : disk.files > 0 && files > disk.ffree && `${files} files, and its disk has room for ${disk.ffree} more`;
+      : files > freeFiles && `${files} files, and its disk has room for ${freeFiles} more`;
   if (lack) throw new SluiceClientError('no_space', `The package needs ${lack}. Make room in ${folder}.`);
 }
 

@@ -1,7 +1,8 @@
-import { constants, mkdir, open, opendir, stat, statfs, unlink } from 'node:fs/promises';
+import { constants, mkdir, open, opendir, stat, unlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import PQueue from 'p-queue';
 import { codeOf, unlessMissing } from '../../../errors.js';
+import { diskSpace } from '../../disk-space.js';
 import { renameDurably, syncDirectory } from '../../files.js';
 import {
   isSidecar,
@@ -133,10 +134,10 @@ export class LocalStore implements Store {
   /** Uploads that begin together share one reading. */
   freeBytes(): Promise<number> {
     if (!this.#free || performance.now() - this.#free.at > FREE_SPACE_FRESH_MS) {
-      const reading = statfs(this.directory).catch(rethrowStoreError);
+      const reading = diskSpace(this.directory).catch(rethrowStoreError);
       this.#free = {
         at: performance.now(),
-        bytes: reading.then(({ bavail, bsize }) => Math.min(bavail * bsize, Number.MAX_SAFE_INTEGER)),
+        bytes: reading.then(({ freeBytes }) => freeBytes),
       };
     }
     return this.#free.bytes;

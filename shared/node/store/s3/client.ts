@@ -6,8 +6,9 @@ import { buildConnector, type Dispatcher } from 'undici';
 import { codeOf, messageOf, SluiceError } from '../../../errors.js';
 import { hasProxy, proxyAgent } from '../../proxy.js';
 import { trusting } from '../../tls.js';
-import type { S3Address } from '../../store-address.js';
+import type { S3Address, S3Keys } from '../../store-address.js';
 import { storeUnavailable } from '../stamp.js';
+import { keySource } from './credentials.js';
 import { getThroughAgent, type RangeAnswer, RangePool } from './ranges.js';
 import { errorCodeOf, type Listed, parseListing } from './xml.js';
 
@@ -19,6 +20,8 @@ const KEEP_ALIVE_MS = 10_000;
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 2000;
 const DEFAULT_RETRY_MS = 15_000;
+/** One is made for each day and each renewal of the credentials. */
+const KEPT_SIGNING_KEYS = 16;
 const EMPTY_SHA256 = createHash('sha256').digest('hex');
 /** These come with status 400, and mean that the body suffered on its way. */
 const SPOILED_BODY = ['RequestTimeout', 'IncompleteBody', 'XAmzContentSHA256Mismatch', 'BadDigest'];
@@ -112,6 +115,7 @@ function withChecksum(request: S3Request): S3Request {
 export class S3Client {
   readonly #agent: Dispatcher;
   readonly #ranges: RangePool;
+  readonly #keys: () => Promise<S3Keys>;
   readonly #signingKeys = new Map<string, ArrayBuffer>();
   /** The agent knows whether NO_PROXY covers the bucket, and shows it by connecting there itself. */
   #isDirect = !hasProxy();
@@ -119,6 +123,7 @@ export class S3Client {
   #sendsChecksums = false;
 
   constructor(private readonly address: S3Address) {
+    this.#keys = keySource(address);
     const requestTls = { ...trusting(address.ca), timeout: CONNECT_TIMEOUT_MS };
     const connect = buildConnector(requestTls);
     this.#agent = proxyAgent({
@@ -189,11 +194,12 @@ export class S3Client {
   }
 
   async #sign({ method, path, query, headers, payload }: S3Request): Promise<{ url: URL; headers: Headers }> {
-    const { bucketUrl, prefix, region, credentials } = this.address;
+    const { bucketUrl, prefix, region } = this.address;
+    if (this.#signingKeys.size > KEPT_SIGNING_KEYS) this.#signingKeys.clear();
     const url = new URL(path === undefined ? '' : prefix + path, bucketUrl);
     url.search = new URLSearchParams(query).toString();
     const signed = await new AwsV4Signer({
-      ...credentials,
+      ...(await this.#keys()),
       method,
       url: url.href,
       headers: { ...headers, 'x-amz-content-sha256': payload?.sha256 ?? EMPTY_SHA256 },
