@@ -7,6 +7,7 @@ import { fleet } from '../installs/fleet.js';
 import { links } from '../links/index.js';
 import { neighbours } from '../neighbours/index.js';
 import { SITES } from '../sites/index.js';
+import { backups } from './backups.js';
 import { catalog } from './catalog.js';
 import { collecting } from './collecting.js';
 import { footprint } from './footprint.js';
@@ -32,6 +33,7 @@ const SECTIONS = new Map<string, () => Promise<Section>>(
     fleet,
     ...SITES,
     collecting,
+    backups,
     migration,
     neighbours,
   }),

@@ -2,12 +2,14 @@ import type { ChildProcess } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { SluiceClient } from '../../sdk/node/client.js';
+import type { ClientOptions } from '../../sdk/options.js';
 import type { Environment } from '../../shared/node/variables.js';
 import { shell } from '../processes/programs.js';
 import type { Workspace } from '../processes/workspace.js';
 import { BUCKET, type Ceph, startCeph } from './ceph.js';
-import { DEPLOY, ROOT } from './deploy.js';
+import { DEPLOY } from './deploy.js';
 import { buildSwitch, HUB, Machine, NETWORK, stopGently } from './machine.js';
 import { Patroni } from './patroni.js';
 import { type S3Relay, startS3Relay } from './s3-relay.js';
@@ -28,6 +30,11 @@ interface SiteMachines {
   relay: S3Relay;
 }
 
+function importSdk(release: string): Promise<{ SluiceClient: typeof SluiceClient }>;
+function importSdk(release: string): Promise<unknown> {
+  return import(pathToFileURL(join(release, 'dist', 'sdk', 'node', 'client.js')).href);
+}
+
 async function answers(url: string): Promise<boolean> {
   const answer = await fetch(`${url}/health/ready`, { signal: AbortSignal.timeout(3000) });
   await answer.text();
@@ -36,16 +43,22 @@ async function answers(url: string): Promise<boolean> {
 
 /** A highly available installation, as ops/deploy describes it, with a namespace for each machine. */
 export class Cluster {
-  /** The release that roles start from. */
-  release = ROOT;
   token = '';
-  readonly admin = new SluiceClient(ENTRY, () => this.token, { maxAttempts: 10 });
+  #Client = SluiceClient;
   readonly #secret = randomBytes(24).toString('hex');
   readonly #roles = new Map<Machine, ChildProcess>();
 
-  private constructor(readonly parts: SiteMachines) {}
+  private constructor(
+    readonly parts: SiteMachines,
+    /** The folder of the release that roles start from. */
+    public release: string,
+  ) {}
 
-  static async build(workspace: Workspace, logs: string): Promise<Cluster> {
+  get admin(): SluiceClient {
+    return this.client({ maxAttempts: 10 });
+  }
+
+  static async build(workspace: Workspace, logs: string, release: string): Promise<Cluster> {
     const { directory } = workspace;
     const machine = (name: string, host: number): Promise<Machine> => Machine.build(name, host, logs);
     const pair = async (kind: string, base: number): Promise<MachinePair> => [
@@ -55,16 +68,20 @@ export class Cluster {
     await buildSwitch();
     const patroni = new Patroni([...(await pair('db', 40)), await machine('db-3', 43)], join(directory, 'databases'));
     const [ceph] = await Promise.all([startCeph(workspace, 3), patroni.bootstrap()]);
-    const cluster = new Cluster({
-      directory,
-      doors: await pair('door', 10),
-      gateways: await pair('gateway', 20),
-      worker: await machine('worker', 23),
-      controls: await pair('control', 30),
-      patroni,
-      ceph,
-      relay: await startS3Relay(ceph.env.AWS_ENDPOINT_URL, HUB),
-    });
+    const cluster = new Cluster(
+      {
+        directory,
+        doors: await pair('door', 10),
+        gateways: await pair('gateway', 20),
+        worker: await machine('worker', 23),
+        controls: await pair('control', 30),
+        patroni,
+        ceph,
+        relay: await startS3Relay(ceph.env.AWS_ENDPOINT_URL, HUB),
+      },
+      release,
+    );
+    await cluster.useSdkOf(release);
 
     const tokenFile = join(directory, 'admin.token');
     await cluster.sluice('init --token-file "$FILE"', {
@@ -77,6 +94,14 @@ export class Cluster {
     for (const door of doors) cluster.startDoor(door);
     await Promise.all([...controls, ...gateways, worker].map((each) => cluster.start(each)));
     return cluster;
+  }
+
+  client(options: ClientOptions): SluiceClient {
+    return new this.#Client(ENTRY, () => this.token, options);
+  }
+
+  async useSdkOf(release: string): Promise<void> {
+    this.#Client = (await importSdk(release)).SluiceClient;
   }
 
   /** Runs the command as a client of the entry address. */
@@ -131,9 +156,13 @@ export class Cluster {
     await until(`${machine.name} is ready`, () => answers(this.#urlOf(machine)), 200);
   }
 
-  async restart(machine: Machine, more: Environment = {}): Promise<void> {
+  async stopRole(machine: Machine): Promise<void> {
     const running = this.#roles.get(machine);
-    if (running) await stopGently(running);
+    if (running?.exitCode === null && running.signalCode === null) await stopGently(running);
+  }
+
+  async restart(machine: Machine, more: Environment = {}): Promise<void> {
+    await this.stopRole(machine);
     await this.start(machine, more);
   }
 

@@ -9,9 +9,11 @@ import {
   type RecordedRequest,
   recoveryMs,
   type RequestOutcome,
+  staleReads,
   type StoredPath,
   violations,
 } from './history.js';
+import { ChangingClients } from './changes.js';
 import { DrillClients } from './load.js';
 import type { Cluster } from './cluster.js';
 import { until } from './until.js';
@@ -22,6 +24,7 @@ const WARM_UP_MS = 2000;
 /** Service counts as back once probes have succeeded for this long. */
 const STEADY_MS = 3000;
 export const PROMISED_MS = 60_000;
+export const OUTAGE_MS = 12_000;
 
 export interface InjectedFault {
   /** When it struck, for a fault that waited for its moment. */
@@ -40,6 +43,10 @@ export interface Drill {
   stops?: readonly RecordedRequest['kind'][];
   /** How long the fault lasts at least. */
   lastsMs?: number;
+  /** How soon each kind must be served again, where that is less than `PROMISED_MS`. */
+  backWithinMs?: Partial<Record<RecordedRequest['kind'], number>>;
+  /** For a drill of the check itself: it passes only if each of these problems is found. */
+  finds?: readonly RegExp[];
   /** Whether an SDK operation may fail, because Sluice rightly refuses it for good. */
   refuses?: true;
 }
@@ -118,8 +125,10 @@ export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillRes
   // Control may still show the last drill's lease for an idle gateway that has not renewed since, and so is not shaped.
   await sleep(2 * RENEWAL_MS.idle);
 
-  const load = new DrillClients(repository, cluster.token);
+  const load = new DrillClients(repository, cluster);
+  const changing = new ChangingClients((path) => load.urlOf(path), cluster.token);
   await load.start();
+  changing.start();
   await sleep(WARM_UP_MS);
   const strikingAt = performance.now();
   const fault = await drill.strike(cluster);
@@ -135,11 +144,14 @@ export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillRes
   await fault.repair?.();
   await cluster.whole();
   if (stops.length > 0) await untilServed(load, KINDS, repairingAt);
-  await load.stop();
+  await Promise.all([load.stop(), changing.stop()]);
 
   const { operations } = load;
   await setCap(cluster, null);
   const problems = violations(operations, await readBack(cluster, load, repository, cursor));
+  problems.push(...staleReads(changing.changes, changing.reads));
+  if (changing.reads.length === 0 || !changing.changes.some(({ subject }) => subject.startsWith('key')))
+    problems.push('no name was overwritten, or no key revoked');
   await cluster.sluice('verify').catch((error: unknown) => problems.push(`sluice verify: ${messageOf(error)}`));
   await api.deleteRepository({ repository, purge: true }, { retry: true });
   await undo?.();
@@ -153,7 +165,10 @@ export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillRes
     stops.includes(kind)
       ? recoveryMs(operations, kind, repairingAt, Infinity)
       : recoveryMs(operations, kind, struckAt, repairingAt);
-  for (const kind of KINDS) if (recovery(kind) > PROMISED_MS) problems.push(`${kind}s took over 60 s to return`);
+  for (const kind of KINDS) {
+    const limitMs = drill.backWithinMs?.[kind] ?? PROMISED_MS;
+    if (recovery(kind) > limitMs) problems.push(`${kind}s took over ${limitMs / 1000} s to return`);
+  }
   const bySdk = operations.filter(({ client }) => client === 'sdk');
   for (const { path, outcome, cause = '' } of bySdk)
     if (outcome !== 'done' && !drill.refuses) problems.push(`${path}: the SDK gave up (${cause})`);
@@ -170,6 +185,24 @@ export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillRes
     stops,
     slowestSdkMs: Math.max(...bySdk.map(({ startedAt, endedAt }) => endedAt - startedAt)),
     capUse,
-    problems,
+    problems:
+      drill.finds?.flatMap((found) => (problems.some((each) => found.test(each)) ? [] : `not found: ${found}`)) ??
+      problems,
   };
+}
+
+export function unless(holds: boolean, problem: string): string[] {
+  return holds ? [] : [problem];
+}
+
+export function readsGoOn(during: RecordedRequest[]): string[] {
+  const reads = during.filter(({ kind }) => kind === 'read');
+  return unless(reads.length > 0 && reads.every(({ outcome }) => outcome === 'done'), 'downloads did not go on');
+}
+
+export function writesAreRefused(during: RecordedRequest[], reason: string): string[] {
+  return unless(
+    during.some(({ outcome, cause }) => outcome === 'failed' && cause === reason),
+    `no write was refused with ${reason}`,
+  );
 }

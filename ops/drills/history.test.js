@@ -1,5 +1,5 @@
 import t from 'tap';
-import { breaksCap, highestUse, recoveryMs, violations } from '#ops/drills/history.js';
+import { breaksCap, highestUse, recoveryMs, staleReads, violations } from '#ops/drills/history.js';
 
 const write = { kind: 'write', path: 'p', sha256: 'a', outcome: 'done', answer: { sha256: 'a', artifactId: '1' } };
 const whole = { artifactIds: ['1'], sha256: 'a' };
@@ -44,4 +44,16 @@ t.test('recovery ends with the first probe after the last failure', async (t) =>
   t.equal(recoveryMs(probes('done', 'done'), 'read', 0, 99), 0);
   t.equal(recoveryMs(probes('failed', 'done', 'failed', 'done'), 'read', 2, 99), 33);
   t.equal(recoveryMs(probes('done', 'failed'), 'read', 0, 99), Infinity);
+});
+
+t.test('a read is stale only if it began after a later state was acknowledged', async (t) => {
+  const changes = [0, 1, 3].map((state) => ({ subject: 'name', state, acknowledgedAt: 10 * state }));
+  const isStale = (state, startedAt, subject = 'name') =>
+    staleReads(changes, [{ subject, state, startedAt }]).length > 0;
+  t.same(
+    [isStale(0, 9), isStale(0, 11), isStale(1, 29), isStale(1, 31), isStale(3, 99)],
+    [false, true, false, true, false],
+  );
+  t.notOk(isStale(2, 99), 'a write with no answer may have come last');
+  t.notOk(isStale(0, 99, 'other'));
 });

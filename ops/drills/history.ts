@@ -87,3 +87,27 @@ export function recoveryMs(
   const lastFailure = probes.findLastIndex(({ outcome }) => outcome !== 'done');
   return lastFailure < 0 ? 0 : (probes[lastFailure + 1]?.endedAt ?? Infinity) - since;
 }
+
+/** What has become of a name that one client keeps overwriting, or of a key, whose revocation is its state 1. */
+export interface StateChange {
+  subject: string;
+  state: number;
+  acknowledgedAt: number;
+}
+
+/** A download that showed a name's bytes, or that a key was let in. */
+export interface StateRead {
+  subject: string;
+  state: number;
+  startedAt: number;
+}
+
+/** A change that got no answer may take effect at any later time, so a read that shows one proves nothing. */
+export function staleReads(changes: readonly StateChange[], reads: readonly StateRead[]): string[] {
+  return reads.flatMap(({ subject, state, startedAt }) => {
+    const own = changes.filter((change) => change.subject === subject);
+    const later = own.find((change) => change.state > state && change.acknowledgedAt < startedAt);
+    if (!later || !own.some((change) => change.state === state)) return [];
+    return `${subject}: a stale read showed state ${state}, ${Math.round(startedAt - later.acknowledgedAt)} ms after ${later.state} was acknowledged`;
+  });
+}

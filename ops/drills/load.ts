@@ -3,14 +3,14 @@ import { createHash, randomBytes, randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { request } from 'undici';
+import { type Dispatcher, request } from 'undici';
 import { SluiceHttpError, SluiceIntegrityError } from '../../sdk/errors.js';
-import { SluiceClient } from '../../sdk/node/client.js';
+import type { SluiceClient } from '../../sdk/node/client.js';
 import { API } from '../../shared/api/fields.js';
 import { messageOf } from '../../shared/errors.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import type { Arrival, RecordedRequest } from './history.js';
-import { ENTRY } from './cluster.js';
+import { type Cluster, ENTRY } from './cluster.js';
 
 const PROBE_EVERY_MS = 250;
 const PROBE_TIMEOUT_MS = 3000;
@@ -30,24 +30,42 @@ function causeOf(error: unknown): string {
   return (error instanceof SluiceHttpError ? error.reason : undefined) ?? messageOf(error);
 }
 
+/** A new connection each time, as a client that has just arrived would make. It throws unless the answer is a success. */
+export async function askOnce(
+  method: string,
+  url: string,
+  token: string,
+  body?: Buffer | string,
+): Promise<Dispatcher.ResponseData> {
+  const headers = {
+    authorization: `Bearer ${token}`,
+    ...(method === 'POST' && { 'content-type': 'application/json' }),
+  };
+  const signal = AbortSignal.timeout(PROBE_TIMEOUT_MS);
+  const answer = await request(url, { method, headers, body: body ?? null, reset: true, signal });
+  if (answer.statusCode < 300) return answer;
+  await answer.body.dump();
+  throw new Refused(String(answer.headers['x-error-reason'] ?? answer.statusCode));
+}
+
 /** Clients that read and write through the entry address until they are stopped, and note all that they see. */
 export class DrillClients {
   readonly operations: RecordedRequest[] = [];
   readonly downloaded: Arrival[] = [];
   readonly #published: (TestFile & { id: string })[] = [];
   readonly #sdk: SluiceClient;
-  readonly #headers: { authorization: string };
+  readonly #token: string;
   #clients: Promise<void>[] = [];
   #stopped = false;
   #count = 0;
 
   constructor(
     private readonly repository: string,
-    token: string,
+    cluster: Cluster,
   ) {
-    // The settings that docs/guides/cluster.md gives for riding out a failover.
-    this.#sdk = new SluiceClient(ENTRY, () => token, { maxAttempts: 10, maxRetries: 100, maxDelayMs: 15_000 });
-    this.#headers = { authorization: `Bearer ${token}` };
+    // These ride out the loss of a gateway too, also with the SDK of the last release.
+    this.#sdk = cluster.client({ maxAttempts: 10, maxRetries: 100, maxDelayMs: 15_000 });
+    this.#token = cluster.token;
   }
 
   async start(): Promise<void> {
@@ -142,15 +160,7 @@ export class DrillClients {
 
   async #curl(path: string, upload?: Buffer): Promise<RecordedAnswer> {
     const report = '%{stderr}%{http_code} %header{x-error-reason} %header{x-artifact-id} %header{etag}';
-    const options = [
-      '-fs',
-      '-m',
-      String(CURL_SECONDS),
-      '-H',
-      `Authorization: ${this.#headers.authorization}`,
-      '-w',
-      report,
-    ];
+    const options = ['-fs', '-m', String(CURL_SECONDS), '-H', `Authorization: Bearer ${this.#token}`, '-w', report];
     const curl = spawn('curl', [...options, ...(upload ? ['-T', '-', '-o', '/dev/null'] : []), this.urlOf(path)]);
     curl.stdin.on('error', () => undefined).end(upload);
     const [received, said] = await Promise.all([this.#hash(curl.stdout), text(curl.stderr), once(curl, 'close')]);
@@ -160,18 +170,10 @@ export class DrillClients {
     return upload ? { artifactId, sha256: tag.slice('"sha256:'.length, -1) } : received;
   }
 
-  /** A new connection each time, as a client that has just arrived would make. */
   async #probe(path: string, upload?: Buffer): Promise<RecordedAnswer> {
-    const { statusCode, headers, body } = await request(this.urlOf(path), {
-      method: upload ? 'PUT' : 'GET',
-      headers: this.#headers,
-      body: upload ?? null,
-      reset: true,
-      signal: AbortSignal.timeout(PROBE_TIMEOUT_MS),
-    });
-    if (statusCode < 300 && !upload) return this.#hash(body);
+    const { headers, body } = await askOnce(upload ? 'PUT' : 'GET', this.urlOf(path), this.#token, upload);
+    if (!upload) return this.#hash(body);
     await body.dump();
-    if (statusCode >= 300) throw new Refused(String(headers['x-error-reason'] ?? statusCode));
     return { artifactId: String(headers['x-artifact-id']), sha256: String(headers.etag).slice('"sha256:'.length, -1) };
   }
 }

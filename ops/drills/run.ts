@@ -11,8 +11,10 @@ import { ROOT } from './deploy.js';
 import { type DrillResult, runDrill } from './drill.js';
 import { DRILLS } from './faults.js';
 import { Cluster } from './cluster.js';
+import { buildRelease } from './release.js';
+import { UPDATE_FROM_RELEASE } from './updates.js';
 
-const LONGEST_RUN = '45m';
+const LONGEST_RUN = '60m';
 const PROBLEMS_SHOWN = 10;
 const LOGS = join(ROOT, '.tap', 'drills');
 const SITE_DRILLS = fileURLToPath(new URL('site-drills.js', import.meta.url));
@@ -41,7 +43,11 @@ async function runAll(pattern: string | undefined): Promise<boolean> {
   await rm(LOGS, { recursive: true, force: true });
   await mkdir(LOGS, { recursive: true });
   await withWorkspace(async (workspace) => {
-    const cluster = await Cluster.build(workspace, LOGS);
+    const cluster = await Cluster.build(
+      workspace,
+      LOGS,
+      drills[0] === UPDATE_FROM_RELEASE ? await buildRelease() : ROOT,
+    );
     workspace.adopt(cluster);
     await cluster.whole();
     for (const drill of drills) {
@@ -68,6 +74,8 @@ if (process.env.DRILLS_ARE_CONFINED) {
   console.log('No drill ran: they make network namespaces, which needs root on Linux.');
   process.exitCode = 1;
 } else {
+  // Building it needs the network.
+  await buildRelease();
   const options = { stdio: 'inherit', env: { ...process.env, DRILLS_ARE_CONFINED: 'yes' } } as const;
   for (const command of [process.argv, [process.execPath, SITE_DRILLS, ...process.argv.slice(2)]])
     if (spawnSync(...confined(command, LONGEST_RUN), options).status !== 0) process.exitCode = 1;

@@ -7,6 +7,8 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import t from 'tap';
+import { buildRelease } from '#ops/drills/release.js';
+import { runningUrl } from '#ops/postgres/server.js';
 import { emptyData } from '#test/backups.js';
 import { eventually, launch } from '#test/processes.js';
 import { scratchDirectory } from '#test/scratch.js';
@@ -21,10 +23,9 @@ import history from './cases/history.js';
 import releases, { collected } from './cases/releases.js';
 import { Expectations } from './expectations.js';
 import { startInstallation, workstation } from './installation.js';
-import { buildRelease } from './release.js';
 import { useEveryDayCommands } from './released-cli.js';
 
-const program = await buildRelease();
+const program = join(await buildRelease(), 'dist/cli/sluice.cjs');
 const [data, vault] = [scratchDirectory(), join(scratchDirectory(), 'vault')];
 const backUp = ({ sluice }) => sluice.json(['backup', 'create', vault, '--data', data]);
 
@@ -66,6 +67,23 @@ t.test('the head serves all that the release stored', (t) => isAllThere(t, head)
 for (const [title, sequel] of sequels) if (sequel) t.test(title, (t) => sequel(t, head));
 
 t.test('the upgraded installation is sound', (t) => isSound(t, head));
+
+t.test('the copy from before the migration is one that the release runs on', async (t) => {
+  const copy = scratchDirectory();
+  await run(data, 'cp', '-Rp', 'blobs', 'admin.token', copy);
+  await run(data, 'cp', '-Rp', 'postgres-before-migration-011', join(copy, 'postgres'));
+  const again = await startInstallation(t, { program, data: copy });
+  t.equal((await again.api.get('/api/v1/repositories')).status, 200);
+
+  const SLUICE_DATABASE_URL = await runningUrl(join(copy, 'postgres'));
+  const env = { SLUICE_DATABASE_URL, SLUICE_CLUSTER_SECRET: 'x'.repeat(16) };
+  const control = launch(process.execPath, [SLUICE, 'control', '--listen', '127.0.0.1:0'], { env });
+  t.teardown(control.stop);
+  await eventually('a new control waits for the old one', () => /0\.1\.0 is running/.test(control.output.stderr));
+  t.equal((await again.api.put('/api/v1/repositories/releases/raw/meanwhile', 'x')).status, 201);
+  await control.stop();
+  await again.stop();
+});
 
 t.test('the released command works against the head', (t) =>
   useEveryDayCommands(t, workstation(head.env, { program })),
