@@ -41,7 +41,7 @@ const LARGE_BODY_TURNS = { concurrency: Infinity, perKey: 2, maxWaitingPerKey: 2
 
 /** What all requests share. */
 interface RouteServices extends Services {
-  authenticator: Authenticator;
+  authenticators: WeakMap<Database, Authenticator>;
   largeBodies: FairQueue<number | string | null>;
 }
 
@@ -58,7 +58,8 @@ function bodyOf(result: unknown): string | Buffer<ArrayBuffer> {
 
 /** Gives one request to its handler as a call. */
 class RequestTransport implements Transport {
-  readonly database: Database;
+  /** The primary's, or during a failover a standby's. */
+  database: Database;
   /** What the handler has learnt for the response. */
   principal: string | undefined;
   existed = false;
@@ -74,7 +75,9 @@ class RequestTransport implements Transport {
 
   readCall = async <O extends Operation>(operation: O): Promise<Call<O>> => {
     const { request, client, database } = this;
-    const { authenticator } = this.services;
+    const { authenticators } = this.services;
+    const authenticator = authenticators.get(database) ?? new Authenticator(database);
+    authenticators.set(database, authenticator);
     const { authorization, 'if-match': ifMatch, 'if-none-match': ifNoneMatch } = request.headers;
     const { token, ...query } = parseQuery(/\?([^#]*)/.exec(request.url)?.[1] ?? '');
     const credential = credentialOf(authorization, token);
@@ -192,12 +195,14 @@ export class Routes {
 
   constructor(services: Services) {
     this.identify = clientIdentifier(services);
-    const authenticator = new Authenticator(services.database);
-    this.#services = { ...services, authenticator, largeBodies: new FairQueue(LARGE_BODY_TURNS) };
+    this.#services = { ...services, authenticators: new WeakMap(), largeBodies: new FairQueue(LARGE_BODY_TURNS) };
   }
 
   answer(request: ApiRequest, { operation, run }: Extract<Handler, { run: unknown }>): Promise<ApiResponse> {
-    return this.#serve(request, (transport) => run(transport).then((result) => success(transport, operation, result)));
+    const answer = async (transport: RequestTransport): Promise<ApiResponse> =>
+      success(transport, operation, await run(transport));
+    // A standby hears of no changes, so nothing waits there.
+    return this.#serve(request, answer, operation.precedesDownload && !/[?&]waitSeconds=(?!0(&|$))/.test(request.url));
   }
 
   /** Gives the JSON of each event. A refusal before the first is an ordinary error. */
@@ -224,11 +229,15 @@ export class Routes {
   async #serve<Success>(
     request: ApiRequest,
     run: (transport: RequestTransport) => Promise<Success>,
+    throughFailover = false,
   ): Promise<Success | ApiResponse> {
     const transport = new RequestTransport(request, this.identify(request.headers), this.#services);
     try {
       requireJsonSize(declaredBytes(request));
-      return await transport.database.guard.around(() => run(transport));
+      const { database } = transport;
+      if (throughFailover)
+        return await database.throughFailover((on) => run(Object.assign(transport, { database: on })));
+      return await database.guard.around(() => run(transport));
     } catch (thrown) {
       return this.refusal(thrown, transport.client, transport.principal);
     } finally {

@@ -7,7 +7,6 @@ import type { DatabaseAddress } from '../../shared/node/settings.js';
 import { SettingsError } from '../../shared/node/variables.js';
 import { connect, type Host, WAIT_SECONDS } from './connect.js';
 import { explain } from './errors.js';
-import { LookupPools } from './lookup-pools.js';
 import { databaseBehind, RollbackGuard } from './marks.js';
 import { latestMigration, outdatedBy } from './migrate.js';
 import { canCommit, type PrimaryStatus, PrimaryWatch } from './primary.js';
@@ -34,9 +33,10 @@ function refuseHook(): never {
   throw new Error('Only a running control may make a change that concerns transfers or artifacts');
 }
 
-type Pools = Record<'reads' | 'requests' | 'leases' | 'searches' | 'scans' | 'writes' | 'jobs', Sql> & {
-  lookups: LookupPools;
-};
+type Pools = Record<
+  'reads' | 'requests' | 'lookups' | 'slowLookups' | 'leases' | 'searches' | 'scans' | 'writes' | 'jobs',
+  Sql
+>;
 
 function openPools(address: DatabaseAddress, host: Host | undefined, onClose: () => void): Pools {
   const pool = (purpose: keyof Pools, max: number, settings: Record<string, string | number> = {}): Sql =>
@@ -44,7 +44,9 @@ function openPools(address: DatabaseAddress, host: Host | undefined, onClose: ()
   return {
     reads: pool('reads', 4),
     requests: pool('requests', 6),
-    lookups: new LookupPools(address, { host, onClose }),
+    // Planning a lookup afresh for each call would cost more than running it.
+    lookups: pool('lookups', 1, { plan_cache_mode: 'force_generic_plan' }),
+    slowLookups: pool('slowLookups', 2),
     searches: pool('searches', 6, { statement_timeout: WAIT_SECONDS * 1000, plan_cache_mode: 'force_custom_plan' }),
     scans: pool('scans', 2),
     // Even reading can prune a logged page, and the commit would then wait for a standby.
@@ -76,13 +78,14 @@ export class Database {
   // No principal fills a pool. Of two changes, one holds the lock, and the other is already waiting for it.
   readonly #readTurns = new FairQueue<TurnKey>({ concurrency: 4, perKey: 2, maxWaitMs: READ_WAIT_MS });
   readonly #searchTurns = new FairQueue<TurnKey>({ concurrency: 3, perKey: 1, maxWaitMs: READ_WAIT_MS });
+  readonly #lookupTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
   readonly #changeTurns = new FairQueue<TurnKey>({ concurrency: 2, perKey: 1, maxWaitMs: WAIT_SECONDS * 1000 });
   readonly #outdating = new AbortController();
   /** Aborts, with the cause, when a later release has changed the schema so that this one must stop. */
   readonly outdated: AbortSignal = this.#outdating.signal;
   #pools: Pools;
   #watch: PrimaryWatch | undefined;
-  #standby: StandbyReader | undefined;
+  #standby: StandbyReader<Database> | undefined;
   /** Tells each running write that its commit may never end. */
   readonly #writing = new Set<(error: SluiceError) => void>();
 
@@ -93,13 +96,20 @@ export class Database {
       indexArtifacts: refuseHook,
       touchPackages: refuseHook,
     },
+    /** By default, whichever is the primary. */
+    host?: Host,
   ) {
-    this.#pools = openPools(address, undefined, () => this.guard.doubt());
+    this.#pools = openPools(address, host, () => this.guard.doubt());
   }
 
   /** For short queries whose cost no caller decides: authentication, the gateways' calls and background work. */
   get reads(): Sql {
     return this.#pools.reads;
+  }
+
+  /** One connection, so that a batch's queries travel together and wake one server process. */
+  get lookups(): Sql {
+    return this.#pools.lookups;
   }
 
   /** For rows whose last changes may be lost: these connections wait for neither the disk nor a standby. */
@@ -168,7 +178,7 @@ export class Database {
 
   /** For a control that follows the primary: from now on a synchronous standby can answer lookups in its place. */
   leaseStandby(log: Logger): void {
-    const open = (host: Host): LookupPools => new LookupPools(this.address, { host });
+    const open = (host: Host): Database => new Database(this.address, this.hooks, host);
     this.#standby = this.#watch && new StandbyReader(this.#watch, () => this.leases, open, log);
   }
 
@@ -182,15 +192,20 @@ export class Database {
     return this.#searchTurns.run(turn, () => work(this.#pools.searches));
   }
 
+  /** Like `read`, for a download whose lookup would hold up a batch. */
+  lookUpSlowly<Result>(turn: TurnKey, work: (sql: Queries) => Promise<Result>): Promise<Result> {
+    return this.#lookupTurns.run(turn, () => work(this.#pools.slowLookups));
+  }
+
   /**
-   * Reads for downloads, and sees every acknowledged write: on the primary or, when that fails, on the leased standby.
-   * With a principal, it is work that would hold up a batch.
+   * For work that only reads, and may run twice. It sees every acknowledged write: in this database, under the guard,
+   * or when the primary fails in that of the leased standby.
    */
-  lookUp<Result>(work: (sql: Queries) => Promise<Result>, principalId?: number): Promise<Result> {
+  throughFailover<Result>(work: (database: Database) => Promise<Result>): Promise<Result> {
     const standby = this.#standby;
-    const onPrimary = (): Promise<Result> => this.guard.around(() => this.#pools.lookups.run(work, principalId));
+    const onPrimary = (): Promise<Result> => this.guard.around(() => work(this));
     if (!standby?.hasLease) return onPrimary();
-    const onStandby = (): Promise<Result> => standby.read(this.guard.marks, (pools) => pools.run(work, principalId));
+    const onStandby = (): Promise<Result> => standby.read(this.guard.marks, work);
     const [first, second] = this.#watch?.current ? [onPrimary, onStandby] : [onStandby, onPrimary];
     return first().catch((error: unknown) => {
       if (explain(error).reason !== 'database_unavailable') throw error;
@@ -234,10 +249,10 @@ export class Database {
     return result;
   }
 
-  async close(): Promise<void> {
+  async close(waitSeconds = WAIT_SECONDS): Promise<void> {
     await this.#standby?.stop();
     await this.#watch?.stop();
-    await end(this.#pools, WAIT_SECONDS);
+    await end(this.#pools, waitSeconds);
   }
 
   #unlessStandbyLost<Result>(committing: Promise<Result>): Promise<Result> {

@@ -15,12 +15,13 @@ export interface GatewayHandler {
 export function gatewayHandler<C extends InternalCall>(
   call: C,
   run: (request: z.output<C['request']>, database: Database, gone: GatewayGone) => Promise<z.output<C['response']>>,
-  { evenIfBehind = false } = {},
+  { evenIfBehind = false, throughFailover = false } = {},
 ): GatewayHandler {
   return {
     path: call.path,
     handle(body, database, gone) {
-      const work = (): Promise<unknown> => run(z.parse<C['request']>(call.request, body), database, gone);
+      const work = (on = database): Promise<unknown> => run(z.parse<C['request']>(call.request, body), on, gone);
+      if (throughFailover) return database.throughFailover(work);
       return evenIfBehind ? work() : database.guard.around(work);
     },
   };

@@ -69,6 +69,7 @@ export async function reportedFreeBytes(sql: Queries): Promise<number> {
 
 export async function forgetSilentGateways(sql: Queries): Promise<void> {
   await sql`delete from gateways where seen_at < now() - make_interval(secs => ${FORGET_AFTER_SECONDS})`;
+  await sql`delete from standby_leases where expires_at < now()`;
   await sql`delete from controls where seen_at < now() - make_interval(secs => ${FORGET_AFTER_SECONDS})`;
   await sql`delete from cut_streams where cut_at < now() - make_interval(secs => ${FORGET_AFTER_SECONDS})`;
 }

@@ -7,7 +7,6 @@ import type { Mark } from '../../shared/internal/marks.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import { type Host, WAIT_SECONDS } from './connect.js';
-import type { LookupPools } from './lookup-pools.js';
 import { missingOf } from './marks.js';
 import type { PrimaryWatch, Standby } from './primary.js';
 import { only, type Queries } from './queries.js';
@@ -21,7 +20,7 @@ const LOOK_MS = 250;
 /** A standby that has stopped streaming may only have been the first to see the primary die. */
 const PATIENCE_MS = 2000;
 const REPLAY_WAIT_MS = 1000;
-const POLL_MS = 2;
+const POLL_MS = 10;
 const FAREWELL_MS = 1000;
 
 /** Resolves once every leased standby has all that the primary has committed by now. */
@@ -48,47 +47,75 @@ export async function untilOnLeasedStandbys(primary: Queries): Promise<void> {
   throw outcomeUnknown();
 }
 
-interface Lease extends Standby {
+interface Connections {
+  readonly reads: Sql;
+  close(waitSeconds: number): Promise<void>;
+}
+
+interface Lease<Database extends Connections = Connections> extends Standby {
   id: string;
-  pools: LookupPools;
+  database: Database;
   renewedAt: number;
   /** When it was last seen to be synchronous. */
   fitAt: number;
+  rest?: { at: string; since: number };
+}
+
+interface Replay {
+  received: string | null;
+  isReplayed: boolean | null;
+  /** Where it stands, while its recovery rests between two tries at a log that ends on a page's edge. */
+  restsAt: string | null;
+  restMs: number;
+  /** Of the lease, if the standby has that and has not restarted. */
+  renewedAt: number | null;
+}
+
+async function readReplay({ id, run, database }: Lease, wanted: string | null): Promise<Replay> {
+  return only(
+    await database.reads<Replay[]>`
+      select received::text, not pg_is_in_recovery() or pg_last_wal_replay_lsn() >= received as is_replayed,
+        (select pg_last_wal_replay_lsn() || ' ' || received from pg_stat_activity
+          where backend_type = 'startup' and wait_event = 'RecoveryRetrieveRetryInterval'
+            and (received - '0/0') % current_setting('wal_block_size')::int = 0) as rests_at,
+        (extract(epoch from current_setting('wal_retrieve_retry_interval')::interval) * 1000)::float8 as rest_ms,
+        (select renewed_at from standby_leases where id = ${id} and extract(epoch from pg_postmaster_start_time())::text = ${run})
+      from coalesce(${wanted}::text::pg_lsn, pg_last_wal_receive_lsn()) as received`,
+  );
+}
+
+/** The log may end in the middle of a record. Then recovery stays where it is for longer than one of its rests. */
+function hasReplayedAllThatIsWhole(lease: Lease, { restsAt, restMs }: Replay): boolean {
+  if (restsAt === null) return false;
+  if (lease.rest?.at !== restsAt) lease.rest = { at: restsAt, since: performance.now() };
+  return performance.now() - lease.rest.since > restMs + REPLAY_WAIT_MS;
 }
 
 /** Throws unless the standby shows every write that was acknowledged before this call. */
-async function requireCurrent({ id, run, pools: { batches: sql } }: Lease, marks: readonly Mark[]): Promise<void> {
+async function requireCurrent(lease: Lease, marks: readonly Mark[]): Promise<void> {
   const askedAt = performance.now();
   for (let wanted: string | null = null; performance.now() < askedAt + REPLAY_WAIT_MS; await sleep(POLL_MS)) {
-    // The log may end in the middle of a record. Recovery waits for another try only when it has replayed all that is whole.
-    const seen: { received: string | null; isReplayed: boolean | null; renewedAt: number | null } = only(
-      await sql<{ received: string | null; isReplayed: boolean | null; renewedAt: number | null }[]>`
-        select received::text, not pg_is_in_recovery() or pg_last_wal_replay_lsn() >= received or exists (
-            select from pg_stat_activity where backend_type = 'startup' and wait_event = 'RecoveryRetrieveRetryInterval'
-          ) as is_replayed,
-          (select renewed_at from standby_leases where id = ${id} and extract(epoch from pg_postmaster_start_time())::text = ${run})
-        from coalesce(${wanted}::text::pg_lsn, pg_last_wal_receive_lsn()) as received`,
-    );
-    wanted = seen.received;
-    if (!seen.isReplayed) continue;
-    const isLeased = askedAt < (seen.renewedAt ?? -Infinity) + LEASE_MS;
-    if (isLeased && (await missingOf(sql, marks)).length === 0) return;
+    const replay = await readReplay(lease, wanted);
+    wanted = replay.received;
+    if (!replay.isReplayed && !hasReplayedAllThatIsWhole(lease, replay)) continue;
+    const isLeased = askedAt < (replay.renewedAt ?? -Infinity) + LEASE_MS;
+    if (isLeased && (await missingOf(lease.database.reads, marks)).length === 0) return;
     break;
   }
   throw outcomeUnknown();
 }
 
 /** Keeps a lease on one synchronous standby, and reads there. */
-export class StandbyReader {
+export class StandbyReader<Database extends Connections> {
   readonly #loop: Loop;
-  #lease: Lease | undefined;
+  #lease: Lease<Database> | undefined;
   /** Leases that are no longer used, and whose rows still hold writes up. */
   readonly #ended = new Set<string>();
 
   constructor(
     private readonly watch: PrimaryWatch,
     private readonly primary: () => Sql,
-    private readonly openPools: (host: Host) => LookupPools,
+    private readonly open: (host: Host) => Database,
     private readonly log: Logger,
   ) {
     this.#loop = new Loop(
@@ -104,12 +131,12 @@ export class StandbyReader {
   }
 
   /** The standby must hold the `marks` too, or it belongs to a database that was set back. */
-  async read<Result>(marks: readonly Mark[], work: (pools: LookupPools) => Promise<Result>): Promise<Result> {
+  async read<Result>(marks: readonly Mark[], work: (database: Database) => Promise<Result>): Promise<Result> {
     const lease = this.#lease;
     if (!lease) throw outcomeUnknown();
     await requireCurrent(lease, marks);
     // A standby that restarts meanwhile opens before it has replayed all that it had.
-    return work(lease.pools).finally(() => requireCurrent(lease, marks));
+    return work(lease.database).finally(() => requireCurrent(lease, marks));
   }
 
   async stop(): Promise<void> {
@@ -139,13 +166,12 @@ export class StandbyReader {
     const [id, now] = [randomUUID(), performance.now()];
     this.#ended.add(id);
     await this.primary()`
-      with lapsed as (delete from standby_leases where expires_at < now() - interval '1 hour')
       insert into standby_leases
       select ${id}::uuid, ${standby.name}, ${standby.run}::text::numeric, ${now}::float8,
         clock_timestamp() + make_interval(secs => ${(LEASE_MS * CLOCK_MARGIN) / 1000})
       from installation for no key update`;
     this.#ended.delete(id);
-    this.#lease = { ...standby, id, pools: this.openPools(standby.host), renewedAt: now, fitAt: now };
+    this.#lease = { ...standby, id, database: this.open(standby.host), renewedAt: now, fitAt: now };
     this.log.info(standby.host, 'this standby can authorise downloads during a failover');
   }
 
@@ -163,7 +189,7 @@ export class StandbyReader {
   /** Reading ends before the row goes. */
   #end(): void {
     if (!this.#lease) return;
-    void this.#lease.pools.end({ timeout: 0 });
+    void this.#lease.database.close(0);
     this.#ended.add(this.#lease.id);
     this.#lease = undefined;
   }

@@ -175,14 +175,11 @@ async function answerAlone(sql: Queries, question: Question): Promise<Located> {
   return locate(sql, caller, repository, question, { asset: findAsset, version: resolveDated, byId: findArtifact });
 }
 
-/** `lookUp` compares whichever database answers with the marks. */
-const GUARDS_ITSELF = { evenIfBehind: true };
-
 /** A batch waits for its slowest item, so it takes only work with a small bound. */
 export const lookupHandler: GatewayHandler = gatewayHandler(
   lookup,
-  (batch, database) => database.lookUp((sql) => answerBatch(sql, batch)),
-  GUARDS_ITSELF,
+  (batch, { lookups }) => answerBatch(lookups, batch),
+  { throughFailover: true },
 );
 
 export const slowLookupHandler: GatewayHandler = gatewayHandler(
@@ -192,9 +189,9 @@ export const slowLookupHandler: GatewayHandler = gatewayHandler(
     const answers: Answer<Located>[] = [];
     for (const question of questions) {
       if (signal.aborted) break;
-      answers.push(await answer(() => database.lookUp((sql) => answerAlone(sql, question), principalId)));
+      answers.push(await answer(() => database.lookUpSlowly(principalId, (sql) => answerAlone(sql, question))));
     }
     return answers;
   },
-  GUARDS_ITSELF,
+  { throughFailover: true },
 );

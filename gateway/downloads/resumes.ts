@@ -5,7 +5,7 @@ import { SluiceError } from '../../shared/errors.js';
 import type { Answer } from '../../shared/internal/call.js';
 import type { Located, Selector } from '../../shared/internal/lookup.js';
 import { type DownloadStep, type NamedDownload, UNCERTAIN_TAIL_BYTES } from '../../shared/internal/resumes.js';
-import { KiB, OUTAGE_GRACE_MS } from '../../shared/limits.js';
+import { KiB } from '../../shared/limits.js';
 import type { Logger } from '../../shared/node/log.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { Batcher } from '../cluster/batcher.js';
@@ -57,7 +57,7 @@ export class ResumeGuard {
   /** The files that a resume was just refused. Even a small one gets a record, to replace the one that caused that. */
   readonly #refused = new LRUCache<string, true>({ max: REMEMBERED_REFUSALS, ttl: REFUSAL_MS });
   /** By principal and name: the starts that fell into an outage. */
-  readonly #unwritten = new LRUCache<string, DownloadStep>({ max: UNWRITTEN_RECORDS, ttl: OUTAGE_GRACE_MS });
+  readonly #unwritten = new LRUCache<string, DownloadStep>({ max: UNWRITTEN_RECORDS });
   #rewriting: NodeJS.Timeout | undefined;
 
   constructor(
@@ -88,6 +88,7 @@ export class ResumeGuard {
     const confirming = this.#confirm(exchange.req.socket);
     if (offset !== undefined) {
       await confirming;
+      await this.#writeUnwritten(download);
       await this.#requireSameFile(download, offset);
     }
     return async ({ start, end }, send) => {
@@ -100,6 +101,13 @@ export class ResumeGuard {
         if ((isWhole || offset !== undefined) && exchange.sent === end - start) this.#awaitReceipt(exchange, download);
       }
     };
+  }
+
+  /** A resume is not judged while the record that would refuse it still waits here. */
+  async #writeUnwritten({ principalId, key }: NamedDownload): Promise<void> {
+    const step = this.#unwritten.get(`${principalId} ${key}`);
+    if (step) await this.#record(step);
+    if (this.#unwritten.has(`${principalId} ${key}`)) throw controlUnavailable();
   }
 
   async #requireSameFile(download: NamedDownload, offset: number): Promise<void> {

@@ -23,8 +23,8 @@ export function decryptedSize(size: number): number {
   return Math.max(0, size - PREAMBLE_BYTES - TAG_BYTES * Math.max(1, chunks));
 }
 
-export function isArmored(bytes: Buffer | undefined): boolean {
-  return bytes?.includes('-----BEGIN AGE ENCRYPTED FILE-----') ?? false;
+export function isArmored(bytes: Buffer): boolean {
+  return /-----(BEGIN|END) AGE ENCRYPTED FILE-----/.test(bytes.toString());
 }
 
 function undecryptable(cause: unknown): never {

@@ -1,7 +1,7 @@
 import { eachAtOnce } from '../../shared/each.js';
 import { codeOf } from '../../shared/errors.js';
 import type { ReadOptions } from '../copy.js';
-import { BLOBS_AT_ONCE, formatBlob, isWhole, type ListedBlob, parseBlob } from './blobs.js';
+import { BLOBS_AT_ONCE, formatBlob, isWhole, parseBlob } from './blobs.js';
 import { visitBlobs } from './contents.js';
 import type { SortedLines } from './sorted-lines.js';
 import { checkPacked, type Point, pointFile, type Vault } from './vault.js';
@@ -48,30 +48,24 @@ export async function reread(
   due: SortedLines,
   { signal, pace }: ReadOptions,
 ): Promise<Map<string, string>> {
-  for (const [age, { name, tables, inventory, missing }] of points.toReversed().entries()) {
+  for (const { name, tables, inventory, missing } of points.toReversed()) {
     for (const table of tables.filter(({ key }) => isInSlice(slice, key))) {
       await checkPacked(vault.objects, table, `table ${table.name}`, signal).catch((error: unknown) => {
         if (codeOf(error) !== 'integrity_mismatch') throw error;
         vault.warnings.add(`${pointFile(name)} cannot be restored: its table ${table.name} is damaged.`);
       });
     }
-    const lacking = new Set(missing);
+    const [lacking, countDue] = [new Set(missing), due.counter()];
     await visitBlobs(vault, inventory, signal, (blob) => {
-      if (isInSlice(slice, blob.id) && !lacking.has(blob.id))
-        due.add([blob.id, String(age).padStart(6, '0'), formatBlob(blob)].join('|'));
+      if (isInSlice(slice, blob.id) && !lacking.has(blob.id) && countDue(blob.id) === 0)
+        due.add(`${formatBlob(blob)}|${encodeURIComponent(name)}`);
     });
   }
-  function* latestOfEach(): Generator<{ blob: ListedBlob; point: string }> {
-    let last = '';
-    for (const entry of due) {
-      const [id = '', age, line = ''] = entry.split('|');
-      if (id !== last) yield { blob: parseBlob(line), point: points.at(-1 - Number(age))?.name ?? '' };
-      last = id;
-    }
-  }
   const damaged = new Map<string, string>();
-  await eachAtOnce(latestOfEach(), BLOBS_AT_ONCE, async ({ blob, point }) => {
-    if (!(await isWhole(vault.objects, blob, { signal, pace }))) damaged.set(blob.id, point);
+  await eachAtOnce(due, BLOBS_AT_ONCE, async (entry) => {
+    const [line = '', point = ''] = entry.split('|');
+    const blob = parseBlob(line);
+    if (!(await isWhole(vault.objects, blob, { signal, pace }))) damaged.set(blob.id, decodeURIComponent(point));
   });
   return damaged;
 }

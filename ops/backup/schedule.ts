@@ -1,9 +1,9 @@
-import { Database, readLimits } from '../../control/platform/index.js';
+import { Database, lastMigration, latestMigration, readLimits } from '../../control/platform/index.js';
 import { beginBackup, endBackup, isBackupDue, readPaused } from '../../control/upkeep/index.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import { pacer } from '../../shared/node/pacer.js';
-import type { RunningRole } from '../../shared/node/role.js';
+import { NotUpYet, type RunningRole } from '../../shared/node/role.js';
 import { databaseSetting } from '../../shared/node/settings.js';
 import { storeSetting, vaultAddress } from '../../shared/node/store-address.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
@@ -18,10 +18,14 @@ export async function startBackups(env: Environment, log: Logger): Promise<Runni
   const vault = vaultAddress(setting(env, 'SLUICE_BACKUP_VAULT'), 'SLUICE_BACKUP_VAULT', env);
   const places = { database: databaseSetting(env), store: storeSetting(env), vault };
   const database = new Database(places.database);
-  await database.follow(log).catch(async (error: unknown) => {
+  try {
+    if ((await lastMigration(database.reads)) < (await latestMigration()))
+      throw new NotUpYet('No control of this release has migrated the database yet.');
+    await database.follow(log);
+  } catch (error) {
     await database.close();
     throw error;
-  });
+  }
   const stopping = new AbortController();
   const { signal } = stopping;
   let isPaused = false;

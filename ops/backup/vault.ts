@@ -97,11 +97,17 @@ async function encryptionOf(
 ): Promise<'none' | 'this key' | 'another key'> {
   if (header)
     return header.format === FORMAT.plain ? 'none' : key && key.id === header.keyId ? 'this key' : 'another key';
-  const names = await pointNamesIn(folder);
-  if (names.length === 0) return key ? 'this key' : 'none';
-  const files = await Promise.all(names.map((name) => folder.read(pointFile(name)).catch(() => undefined)));
-  const armored = files.filter((bytes) => bytes !== undefined).filter(isArmored);
-  if (armored.length === 0) return 'none';
+  const reads = (await pointNamesIn(folder)).map((name) => folder.read(pointFile(name)));
+  const files = (await Promise.allSettled(reads)).flatMap((read) =>
+    read.status === 'fulfilled' && read.value ? [read.value] : [],
+  );
+  const armored = files.filter(isArmored);
+  if (armored.length === 0) {
+    if (files.some((bytes) => bytes.includes('"installationId"'))) return 'none';
+    // A point that cannot be read just now may say otherwise.
+    await Promise.all(reads);
+    return key ? 'this key' : 'none';
+  }
   const tries = await Promise.allSettled(key ? armored.map((bytes) => key.decryptText(bytes)) : []);
   return tries.some(({ status }) => status === 'fulfilled') ? 'this key' : 'another key';
 }

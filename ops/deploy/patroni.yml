@@ -27,11 +27,13 @@ bootstrap:
     postgresql:
       use_pg_rewind: true
       parameters:
-        # Each control holds up to 24 connections.
+        # Each control holds up to 31 connections.
         max_connections: 100
         # How long a standby that is cut off can hold writes up.
         wal_sender_timeout: 10s
         wal_receiver_timeout: 10s
+        # How soon a standby whose log was cut within a record can authorise downloads.
+        wal_retrieve_retry_interval: 1s
         # A standby that stays away must not fill the primary's disk.
         max_slot_wal_keep_size: 16GB
   initdb:

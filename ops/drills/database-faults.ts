@@ -34,8 +34,14 @@ function withCommands(cluster: Cluster, fault: InjectedFault): InjectedFault {
   return { ...fault, repair: () => Promise.all(running).then(fault.repair), check: () => problems };
 }
 
-async function setReplay({ parts: { patroni } }: Cluster, standby: Machine, verb: 'pause' | 'resume'): Promise<void> {
-  await patroni.asSuperuser(standby, (sql) => sql.unsafe(`select pg_wal_replay_${verb}() where pg_is_in_recovery()`));
+/** Gives what lets it go on, and says how far behind it was by then. Patroni would undo `pg_wal_replay_pause`. */
+async function freezeReplay({ parts: { patroni } }: Cluster, standby: Machine): Promise<() => Promise<number>> {
+  const ask = async (query: string): Promise<number> =>
+    Number((await patroni.asSuperuser(standby, (sql) => sql.unsafe(query).values()))[0]?.[0]);
+  const pid = await ask("select pid from pg_stat_activity where backend_type = 'startup'");
+  process.kill(pid, 'SIGSTOP');
+  return () =>
+    ask('select pg_last_wal_receive_lsn() - pg_last_wal_replay_lsn()').finally(() => process.kill(pid, 'SIGCONT'));
 }
 
 /** Stops a standby's replay while the load goes on and the log grows, and kills the primary then. */
@@ -43,7 +49,7 @@ function farBehind(role: 'synchronous' | 'spare'): Drill['strike'] {
   return async (cluster) => {
     const { patroni } = cluster.parts;
     const { primary, [role]: standby } = await patroni.whole();
-    await setReplay(cluster, standby, 'pause');
+    const thaw = await freezeReplay(cluster, standby);
     await patroni.asSuperuser(primary, async (sql) => {
       for (let bytes = 0; bytes < BACKLOG_BYTES; bytes += 4 * MiB)
         await sql`select pg_logical_emit_message(true, 'drill', repeat('x', ${4 * MiB}))`;
@@ -51,8 +57,8 @@ function farBehind(role: 'synchronous' | 'spare'): Drill['strike'] {
     await sleep(BEHIND_MS);
     const fault = await killDatabases(cluster, [primary]);
     await sleep(OUTAGE_MS);
-    await setReplay(cluster, standby, 'resume');
-    return fault;
+    const behindBytes = await thaw();
+    return { ...fault, check: () => unless(behindBytes >= BACKLOG_BYTES, 'the standby was not far behind') };
   };
 }
 
@@ -180,11 +186,11 @@ export const DATABASE_DRILLS: Drill[] = [
     async strike(cluster) {
       const { patroni, controls } = cluster.parts;
       const { primary, synchronous } = await patroni.whole();
-      await setReplay(cluster, synchronous, 'pause');
+      const thaw = await freezeReplay(cluster, synchronous);
       await sleep(BEHIND_MS);
       await primary.cutOff(...controls);
       await sleep(OUTAGE_MS);
-      await Promise.all([primary.reconnect(), setReplay(cluster, synchronous, 'resume')]);
+      await Promise.all([primary.reconnect(), thaw()]);
       return {};
     },
   },

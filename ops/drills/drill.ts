@@ -110,6 +110,16 @@ async function setCap({ admin }: Cluster, cap: number | null): Promise<void> {
   );
 }
 
+/** A ledger grants no new floors in its first two minutes. The drills set their cap anew, and do not wait that long. */
+async function ageLedger({ parts: { patroni } }: Cluster): Promise<void> {
+  await patroni.asSuperuser((await patroni.whole()).primary, (sql) =>
+    until(
+      'there is a ledger',
+      async () => (await sql`update bandwidth_ledger set since = since - interval '3 minutes'`).count > 0,
+    ),
+  );
+}
+
 /** Applies one fault under load, repairs it, and checks what every client saw against what is stored. */
 export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillResult> {
   const { name, stops = [], lastsMs = 0 } = drill;
@@ -121,6 +131,7 @@ export async function runDrill(cluster: Cluster, drill: Drill): Promise<DrillRes
     { body: { name: repository, scratch: true } },
     { retry: true, idempotencyKey: repository },
   );
+  await ageLedger(cluster);
   await setCap(cluster, CAP);
   // Control may still show the last drill's lease for an idle gateway that has not renewed since, and so is not shaped.
   await sleep(2 * RENEWAL_MS.idle);

@@ -1,12 +1,13 @@
 // Moves the private database to a newer major version of PostgreSQL. The old files are copied, and never changed.
 import { existsSync } from 'node:fs';
-import { readFile, rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { lstat, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import postgres from 'postgres';
 import { messageOf, unlessMissing } from '../../shared/errors.js';
 import { renameDurably } from '../../shared/node/files.js';
 import type { Logger } from '../../shared/node/log.js';
 import { type Cluster, runProgram, stageEmptyCluster, SUPERUSER, upgradedFolder } from './cluster.js';
+import { PORT } from './postmaster.js';
 import { installedPrograms } from './programs.js';
 import { chooseSocketDirectory, withPostgres } from './server.js';
 
@@ -27,8 +28,6 @@ async function carrySettings(old: Cluster, next: Cluster): Promise<void> {
 }
 
 async function copyInto(old: Cluster, next: Cluster, log: Logger): Promise<void> {
-  // pg_upgrade takes only a cluster that was shut down cleanly.
-  await withPostgres(old, log, () => Promise.resolve());
   const sockets = await chooseSocketDirectory(next);
   const options = {
     'old-bindir': old.programs.folder,
@@ -36,6 +35,9 @@ async function copyInto(old: Cluster, next: Cluster, log: Logger): Promise<void>
     'new-bindir': next.programs.folder,
     'new-datadir': next.directory,
     socketdir: sockets,
+    // So that the next start can stop a server that an interrupted upgrade has left.
+    'old-port': PORT,
+    'new-port': PORT,
     username: SUPERUSER,
   };
   try {
@@ -53,6 +55,13 @@ async function copyInto(old: Cluster, next: Cluster, log: Logger): Promise<void>
   });
 }
 
+/** The new database would land on another disk than the one that was chosen for it. */
+async function requireRenamable(directory: string): Promise<void> {
+  const [own, parent] = await Promise.all([lstat(directory), stat(dirname(directory))]);
+  if (own.isSymbolicLink() || own.dev !== parent.dev)
+    throw new Error(`${directory} is a link or a mount point. Run pg_upgrade yourself, or restore a backup.`);
+}
+
 /** An earlier one of this version may be there, after someone has gone back to a copy of it. */
 function placeForOld({ directory, programs }: Cluster): string {
   const name = `${directory}-${programs.major}`;
@@ -65,19 +74,22 @@ export async function upgradeToNewest(old: Cluster, log: Logger): Promise<Cluste
   if (!programs || programs.major <= old.programs.major) return old;
   const [versions, upgraded] = [{ from: old.programs.major, to: programs.major }, upgradedFolder(old.directory)];
   log.info(versions, 'upgrading PostgreSQL');
+  const kept = placeForOld(old);
   let staged: string | undefined;
   try {
+    await requireRenamable(old.directory);
+    // pg_upgrade takes only a cluster that was shut down cleanly.
+    await withPostgres(old, log, () => Promise.resolve());
     await rm(upgraded, { recursive: true, force: true });
     staged = await stageEmptyCluster({ ...old, programs });
     await copyInto(old, { ...old, programs, directory: staged }, log);
+    await renameDurably(staged, upgraded);
+    await rename(old.directory, kept);
   } catch (error) {
-    if (staged !== undefined) await rm(staged, { recursive: true, force: true });
+    for (const folder of [staged ?? upgraded, upgraded]) await rm(folder, { recursive: true, force: true });
     log.warn({ ...versions, cause: lastWordsOf(error) }, 'cannot upgrade PostgreSQL, so the old version goes on');
     return old;
   }
-  const kept = placeForOld(old);
-  await renameDurably(staged, upgraded);
-  await renameDurably(old.directory, kept);
   await renameDurably(upgraded, old.directory);
   log.info({ ...versions, kept }, 'upgraded PostgreSQL, and kept the old database');
   return { ...old, programs };

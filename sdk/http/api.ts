@@ -3,6 +3,7 @@ import { isLongCall } from '../../shared/api/long-calls.js';
 import type { Operation, ResponseOf } from '../../shared/api/operation.js';
 import { operations, type Operations } from '../../shared/api/operations.js';
 import { COMPLETE_WAIT_MS, MAX_PAGE_SIZE } from '../../shared/limits.js';
+import { SluiceHttpError } from '../errors.js';
 import type { RetryOptions } from '../options.js';
 import { blobSource } from '../source.js';
 import type { Connection } from './connection.js';
@@ -98,7 +99,19 @@ async function call(
   const repeatable = needsKey ? idempotencyKey !== undefined : options.ifMatch === undefined;
   if (!repeatable) return once();
   const budget = connection.budget(options);
-  return options.retry ? budget.run(once) : budget.runThroughOutage(once);
+  if (options.retry) return budget.run(once);
+  let tries = 0;
+  try {
+    return await budget.runThroughOutage(() => {
+      tries++;
+      return once();
+    });
+  } catch (error) {
+    // Without a key, the server cannot tell a repeat from a new call.
+    if (tries > 1 && operation.method !== 'GET' && !needsKey && error instanceof SluiceHttpError && error.status < 500)
+      error.message += ' An earlier try fell into an outage, and may have made this change already.';
+    throw error;
+  }
 }
 
 function isPage(answer: unknown): answer is { items: unknown[]; next: unknown; more?: unknown } {

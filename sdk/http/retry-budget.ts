@@ -13,7 +13,7 @@ export class RetryBudget {
   #retries = 0;
   #waitedMs = 0;
   #waitingUntil = 0;
-  #outage = { since: 0, seenAt: -Infinity };
+  #outage: { since: number; seenAt: number } | undefined;
   readonly #onOutage: ClientOptions['onOutage'];
 
   constructor(client: ClientOptions, call: RetryOptions) {
@@ -71,8 +71,11 @@ export class RetryBudget {
   async #waitOutOutage(error: unknown, attempt: number): Promise<boolean> {
     if (!isOutage(error)) return false;
     const now = performance.now();
-    this.#outage = { since: now - this.#outage.seenAt > OUTAGE_GAP_MS ? now : this.#outage.since, seenAt: now };
-    if (now - this.#outage.since >= this.#policy.outageWaitMs) return false;
+    const { since, seenAt } = this.#outage ?? { since: now, seenAt: now };
+    const isAnother = now - seenAt > OUTAGE_GAP_MS;
+    this.#outage = { since: isAnother ? now : since, seenAt: now };
+    // A further outage begins with an ordinary retry, or slow attempts that always end in one would go on for ever.
+    if (isAnother || now - since >= this.#policy.outageWaitMs) return false;
     const delayMs = Math.round(OUTAGE_PAUSE_MS * (1 + Math.random()));
     this.#onOutage?.({ error, attempt, delayMs });
     await sleep(delayMs, this.#options.signal);

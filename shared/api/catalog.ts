@@ -203,6 +203,7 @@ export const catalogOperations = {
   },
   getAsset: {
     ...reading,
+    precedesDownload: true,
     path: `${REPOSITORY}/asset`,
     summary: "Show an asset's current revision, or an earlier one",
     query: AssetSelector,
@@ -233,6 +234,7 @@ export const catalogOperations = {
   },
   resolvePackage: {
     ...reading,
+    precedesDownload: true,
     path: `${REPOSITORY}/packages/resolve`,
     summary: 'Choose a version; with no condition, the highest stable one',
     query: PackageSelector,
@@ -240,6 +242,7 @@ export const catalogOperations = {
   },
   getArtifact: {
     ...reading,
+    precedesDownload: true,
     path: ARTIFACT,
     summary:
       'Show an artifact with its properties and origin; for a package also its manifest, stages and dependencies',

@@ -18,6 +18,8 @@ export interface Operation {
   readonly conditional?: true;
   /** Whether a transfer token may call it, for what belongs to its own transfer. */
   readonly takesToken?: true;
+  /** Clients ask it before a download, so it is answered during a failover too. */
+  readonly precedesDownload?: true;
   /** Whether it is the way to get a credential, and so ignores any that is sent. */
   readonly signsIn?: true;
   /** Whether a request without a credential may call it, with the rights of the principal `anonymous`. */

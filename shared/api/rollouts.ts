@@ -89,6 +89,7 @@ const ofHost = { ...common, ...noContent, path: `${ROLLOUT}/host`, query: ofStag
 export const rolloutOperations = {
   getTarget: {
     ...reading,
+    precedesDownload: true,
     path: `${ROLLOUT}/target`,
     summary: 'Tell a host which version it should run, or wait until that answer changes',
     public: true,

@@ -1,4 +1,6 @@
 import { randomBytes } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import t from 'tap';
 import { Database } from '#control/platform/database.js';
 import { MiB } from '#shared/limits.js';
@@ -36,6 +38,11 @@ async function setUp(t, { isSynchronous = true } = {}) {
 
 t.test('with the primary dead, downloads go on, see the last writes, and keep to the slots', async (t) => {
   const { primary, standby, cluster, admin, doomed, revokeElsewhere, served } = await setUp(t);
+  const sluice = shell({ SLUICE_BASE_URL: cluster.url, SLUICE_TOKEN: cluster.token });
+  writeFileSync(join(sluice.home, 'a'), 'a');
+  await sluice.json(['pack', sluice.home, '--name', 'app', '--version', '1.0.0', '-o', 'made']);
+  await sluice.json(['publish', 'made', 'releases']);
+  await sluice.json(['stage', 'put', 'releases:app@1.0.0', 'prod']);
   const large = randomBytes(24 * MiB);
   expectSuccess(await admin.put(`${RAW}/large`, large));
   expectSuccess(await admin.patch('/api/v1/admin/limits', { maxDownloads: 1 }));
@@ -61,13 +68,15 @@ t.test('with the primary dead, downloads go on, see the last writes, and keep to
   t.equal((await admin.get(`${RAW}/large`)).status, 503, 'the one slot is taken');
   running.destroy();
 
-  const sluice = shell({ SLUICE_BASE_URL: cluster.url, SLUICE_TOKEN: cluster.token });
-  t.equal((await sluice.run(['get', 'releases/name', '--attempts', '1'])).status, 7);
+  t.equal((await sluice.run(['put', '-', 'releases/other', '--attempts', '1'], { input: 'x' })).status, 7);
+  for (const command of ['get releases/name', 'fetch releases app', 'install releases app --stage prod --to app'])
+    t.has(await sluice.run([...command.split(' '), '--attempts', '1']), { status: 0 }, command);
+  t.equal((await doomed.get('/api/v1/repositories/releases/asset?path=name')).status, 401);
   t.equal((await sluice.run(['status'])).status, 7);
   const commands = [
     ['ls', 'releases'],
     ['repo', 'create', 'later'],
-    ['get', 'releases/name'],
+    ['put', 'name', 'releases/other'],
   ].map((args) => sluice.start(args));
   const notes = commands.map(({ child }) => new Promise((resolve) => child.stderr.once('data', resolve)));
   t.match(await Promise.all(notes), Array(3).fill(/Waiting up to/));
@@ -124,6 +133,25 @@ t.test('a primary that gives up its standby acknowledges nothing while another c
   await served();
   await primary.stop();
   for (const client of [admin, doomed]) t.equal((await client.get(`${RAW}/name`)).status, 503);
+});
+
+t.test('a log that ends within a record is read, once recovery has shown that it has no more', async (t) => {
+  const { primary, standby, admin, served } = await setUp(t);
+  await standby.sql`alter system set wal_retrieve_retry_interval = '1s'`;
+  await standby.sql`select pg_reload_conf()`;
+  // The log's writer flushes whole pages, and nothing commits after this record.
+  const lock = await primary.sql.reserve();
+  await lock`begin`;
+  await lock`lock installation, standby_leases in exclusive mode`;
+  await lock`select pg_logical_emit_message(true, 'test', repeat('x', 20000))`;
+  await eventually(
+    'a part has arrived',
+    async () => (await standby.sql`select where pg_last_wal_receive_lsn() - pg_last_wal_replay_lsn() > 8192`).length,
+  );
+  await primary.stop();
+  await t.resolves(served());
+  t.equal((await standby.sql`select where pg_last_wal_receive_lsn() > pg_last_wal_replay_lsn()`).length, 1);
+  t.equal((await admin.get(`${RAW}/name`)).text, 'old');
 });
 
 t.test('an asynchronous standby is never read', async (t) => {

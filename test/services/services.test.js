@@ -71,7 +71,14 @@ t.test(
     t.equal(await versions(), '15', 'an upgrade that fails leaves the old version running, and nothing else');
     t.match(await logOf('sluice'), /pg_dump.*cannot upgrade PostgreSQL/);
 
-    await must('mv /tmp/pg_dump /usr/lib/postgresql/17/bin; systemctl kill --signal=KILL sluice');
+    await must(`
+    mv /tmp/pg_dump /usr/lib/postgresql/17/bin; systemctl stop sluice; cd /var/lib/sluice
+    mv postgres elsewhere; ln -s elsewhere postgres; systemctl start sluice`);
+    await ready(MAIN);
+    t.match(await logOf('sluice'), /is a link or a mount point/);
+    await must('systemctl stop sluice; cd /var/lib/sluice; rm postgres; mv elsewhere postgres; systemctl start sluice');
+    await holds('pg_upgrade runs', 'pgrep pg_upgrade');
+    await must('systemctl kill --signal=KILL sluice');
     await holds('it has upgraded', 'test -d /var/lib/sluice/postgres-15');
     await ready(MAIN);
     t.equal(await versions(), '15 17');

@@ -81,7 +81,11 @@ t.test('the copy from before the migration is one that the release runs on', asy
   t.teardown(control.stop);
   await eventually('a new control waits for the old one', () => /0\.1\.0 is running/.test(control.output.stderr));
   t.equal((await again.api.put('/api/v1/repositories/releases/raw/meanwhile', 'x')).status, 201);
-  await control.stop();
+  const backup = launch(process.execPath, [SLUICE, 'backup', 'schedule'], {
+    env: { ...env, SLUICE_STORE: join(copy, 'blobs'), SLUICE_BACKUP_VAULT: scratchDirectory() },
+  });
+  await eventually('a new backup role waits too', () => /has migrated the database yet/.test(backup.output.stderr));
+  await Promise.all([control.stop(), backup.stop()]);
   await again.stop();
 });
 

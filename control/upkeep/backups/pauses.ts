@@ -45,6 +45,7 @@ export async function settleRestoredRows(
   await pauseAfterRestore(sql);
   await sql`delete from verifications where finished_at is null`;
   await sql`delete from backups`;
+  await sql`delete from standby_leases`;
   // They were sealed under the old cluster secret.
   await sql`delete from saved_results`;
 

@@ -104,6 +104,15 @@ t.test('keys in the settings come first, and a vault can have a profile of its o
   t.throws(() => vaultAddress('s3://bucket', 'It', own), /SLUICE_VAULT_AWS_PROFILE/);
 });
 
+t.test("a profile that is missing does not lead to the machine's role", async (t) => {
+  const cloud = await mockCloud(t, (url) => ({
+    AWS_PROFILE: 'mistyped',
+    AWS_CONTAINER_CREDENTIALS_FULL_URI: `${url}/container`,
+  }));
+  await t.rejects(cloud.signedAs());
+  t.equal(cloud.issued, 0);
+});
+
 t.test('with no source, the error says what to set', async (t) => {
   const cloud = await mockCloud(t, () => ({}));
   const { cause } = await cloud.signedAs().catch((error) => error);

@@ -44,8 +44,10 @@ export function keySource({ credentials, region, ca }: S3Address): () => Promise
     noDeleteOnFetchRejection: true,
     async fetchMethod(_, earlier) {
       if (earlier && (await earlier()).expiration) return earlier;
-      const { defaultProvider } = await import('@aws-sdk/credential-provider-node');
-      const provider = defaultProvider({ ...(profile && { profile }), ignoreCache: true, clientConfig });
+      // The default chain would pass over a profile that is missing, and take the machine's role.
+      const provider = profile
+        ? (await import('@aws-sdk/credential-provider-ini')).fromIni({ profile, ignoreCache: true, clientConfig })
+        : (await import('@aws-sdk/credential-provider-node')).defaultProvider({ ignoreCache: true, clientConfig });
       await provider();
       return provider;
     },
