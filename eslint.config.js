@@ -52,8 +52,9 @@ const GATEWAY_FOLDERS = [
 const NO_NODE = { regex: '^node:|^undici$|(^|/)node/', message: 'This code also runs in browsers.' };
 const NO_DATABASE = { regex: '^postgres$', message: 'Only control and ops touch PostgreSQL.' };
 const NO_SERVER_CODE = {
-  regex: '/shared/node/(?!(files|lock|proxy)\\.js$|archive/|delta/)',
-  message: 'Apart from files, locks, proxies, archives and deltas, shared/node belongs to the server roles.',
+  regex: '/shared/node/(?!(files|disk-space|lock|proxy)\\.js$|archive/|delta/)',
+  message:
+    'Apart from files, disk space, locks, proxies, archives and deltas, shared/node belongs to the server roles.',
 };
 const ONLY_ENTRIES = {
   regex: `^\\.[./]*/(control/)?(${CONTROL_MODULES.join('|')})/(?!index\\.js$)`,

@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { VERSION } from '../shared/node/version.js';
+import { VERSION } from '../shared/version.js';
 import { addAuditCommand } from './commands/audit.js';
 import { addBackupCommands } from './commands/backup.js';
 import { addBenchCommand } from './commands/bench.js';

@@ -5,7 +5,6 @@ import { defineConfig } from 'vite';
 import { TEMPLATES } from '../dist/cli/service/templates.js';
 
 const root = join(import.meta.dirname, '..');
-const { version } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
 
 const NO_SERVER = `throw Object.assign(
   new Error('This file is only the client. That command needs the whole package, sluice-store.'),
@@ -23,7 +22,6 @@ const UNDICI = `
 const STAND_INS = [
   [/\/dist\/(ops\/(?!standalone\/local\.js)|bench\/|control\/|gateway\/)/, NO_SERVER],
   [/\/node_modules\/undici\/index\.js$/, UNDICI],
-  [/\/dist\/shared\/node\/version\.js$/, `export const VERSION = ${JSON.stringify(version)};`],
   [/\/dist\/cli\/service\/templates\.js$/, `export const TEMPLATES = ${JSON.stringify(TEMPLATES)};`],
 ];
 

@@ -55,9 +55,15 @@ interface HostStatus {
 }
 
 async function readStatus(sql: Sql, host: Host): Promise<HostStatus> {
-  type Facts = { isReadOnly: boolean; names: string; name: string | null; run: string };
   const { isReadOnly, names, name, run, ...counts } = only(
-    await sql<(Omit<PrimaryStatus, 'standbysNeeded'> & Facts)[]>`
+    await sql<
+      (Omit<PrimaryStatus, 'standbysNeeded'> & {
+        isReadOnly: boolean;
+        names: string;
+        name: string | null;
+        run: string;
+      })[]
+    >`
       select pg_is_in_recovery() as is_read_only, current_setting('synchronous_standby_names') as names,
         extract(epoch from pg_postmaster_start_time())::text as run,
         (select coalesce(substring(conninfo from ' application_name=([^ ]+)'), substring(conninfo from 'fallback_application_name=([^ ]+)'))

@@ -27,6 +27,7 @@ interface Internals {
 
 function load(file: string): Promise<Internals>;
 function load(file: string): Promise<unknown> {
+  // eslint-disable-next-line no-restricted-syntax -- the driver's package does not export these files
   return import(new URL(file, import.meta.resolve('postgres')).href);
 }
 

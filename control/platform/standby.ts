@@ -94,9 +94,11 @@ function hasReplayedAllThatIsWhole(lease: Lease, { restsAt, restMs }: Replay): b
 /** Throws unless the standby shows every write that was acknowledged before this call. */
 async function requireCurrent(lease: Lease, marks: readonly Mark[]): Promise<void> {
   const askedAt = performance.now();
-  for (let wanted: string | null = null; performance.now() < askedAt + REPLAY_WAIT_MS; await sleep(POLL_MS)) {
+  for (let wanted: string | null = null; performance.now() < askedAt + REPLAY_WAIT_MS;) {
+    if (wanted !== null) await sleep(POLL_MS);
     const replay = await readReplay(lease, wanted);
     wanted = replay.received;
+    if (wanted === null && !replay.isReplayed) break;
     if (!replay.isReplayed && !hasReplayedAllThatIsWhole(lease, replay)) continue;
     const isLeased = askedAt < (replay.renewedAt ?? -Infinity) + LEASE_MS;
     if (isLeased && (await missingOf(lease.database.reads, marks)).length === 0) return;

@@ -126,7 +126,10 @@ export class ResumeGuard {
   async #record(step: DownloadStep): Promise<void> {
     // A name has one record, so of starts that go together any one will do.
     const key = step.step === 'start' ? `${step.principalId} ${step.key} ${step.sha256}` : step.responseId;
-    if (this.isCutOff()) return this.#recordLater(step);
+    if (this.isCutOff()) {
+      this.#recordLater(step);
+      return;
+    }
     if (step.step === 'start') this.#unwritten.delete(`${step.principalId} ${step.key}`);
     await this.#steps.ask(step, key).catch((err: unknown) => {
       if (isOutage(err)) this.#recordLater(step);

@@ -60,7 +60,9 @@ async function runAll(pattern: string | undefined): Promise<boolean> {
   const passed = results.filter(({ problems }) => problems.length === 0).length;
   const isClean = passed > 0 && passed === drills.length;
   if (isClean && pattern === undefined)
-    await writeSection('reference/drills.md', 'drills', { lines: table(HEAD, results.map(cellsOf)) });
+    await writeSection('reference/drills.md', 'drills', {
+      lines: table(HEAD, results.filter((_, index) => !drills[index]?.finds).map(cellsOf)),
+    });
   const slowest = Math.max(0, ...results.flatMap(({ recoveryMs }) => Object.values(recoveryMs)));
   console.log(
     `${passed} of ${drills.length} drills passed. The slowest recovery took ${(slowest / 1000).toFixed(1)} s. Logs: ${LOGS}`,

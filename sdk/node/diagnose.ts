@@ -1,5 +1,5 @@
 import { certificateConcerns, CHECKS, clockConcerns, type Concern } from '../../shared/api/diagnosis.js';
-import { VERSION } from '../../shared/node/version.js';
+import { VERSION } from '../../shared/version.js';
 import type { BaseClient } from '../client/client.js';
 import { SluiceHttpError, SluiceNetworkError } from '../errors.js';
 import type { Connection } from '../http/connection.js';

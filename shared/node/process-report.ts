@@ -1,6 +1,6 @@
 import type { ProcessReport } from '../internal/process-report.js';
+import { VERSION } from '../version.js';
 import type { Identity } from './tls.js';
-import { VERSION } from './version.js';
 
 export function describeProcess(...identities: (Identity | undefined)[]): ProcessReport {
   const given = identities.filter((identity) => identity !== undefined);

@@ -133,7 +133,7 @@ t.test("a batch defers slow lookups and one principal's excess, and each still g
     repository,
     selector: { by: 'package', ...name, ...selector },
   });
-  const database = { lookups: sql, guard: { around: (work) => work() } };
+  const database = { lookups: sql, throughFailover: (work) => work(database) };
   const outcomes = async (batch) =>
     (await lookupHandler.handle(batch, database)).map(({ value }) => value.artifact?.version ?? 'deferred');
 

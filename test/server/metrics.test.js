@@ -121,6 +121,13 @@ t.test(
       maxSize: 1,
     });
     const running = await ci.startDownload(LARGE);
+    await eventually(
+      'a heartbeat has brought the present limits',
+      async () =>
+        (
+          await cluster.sql`select from gateways where jsonb_array_length(report->'streams') = 1 and (report->'streams'->0->>'ageMs')::int > 1000`
+        ).length,
+    );
     const bringBack = await cluster.takeDatabaseDown();
 
     const others = [

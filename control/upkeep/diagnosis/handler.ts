@@ -1,5 +1,5 @@
 import { operations } from '../../../shared/api/operations.js';
-import { VERSION } from '../../../shared/node/version.js';
+import { VERSION } from '../../../shared/version.js';
 import { type Handler, handler, requireAdmin } from '../../identity/index.js';
 import { type Database, only, type Queries, readControls, readLimits } from '../../platform/index.js';
 import { readSiteSummaries } from '../../sites/index.js';
