@@ -2,21 +2,21 @@ import { realpathSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
 import { isSea } from 'node:sea';
 import { Argument, type Command } from 'commander';
-import { writeSecretFile } from '../../shared/node/files.js';
 import { chooseServer, type ConnectionFlags, variable } from '../connect.js';
-import { usageError } from '../exit.js';
+import { CliError, usageError } from '../exit.js';
 import { examples, parsePath } from '../help.js';
 import { action, type Context } from '../run.js';
 import {
   installService,
   prepareFolder,
+  readUnit,
   removeService,
   requireSystemd,
   type Service,
   SETTINGS_FOLDER,
 } from '../service/systemd.js';
 import { TEMPLATES } from '../service/templates.js';
-import { settingsIn, unitText } from '../service/unit-files.js';
+import { folderLine, settingsIn, unitText } from '../service/unit-files.js';
 import type { Outcome } from '../terminal/print.js';
 
 const UNITS = { server: 'sluice.service', site: 'sluice-site.service' };
@@ -39,15 +39,20 @@ function watcherUnit(name: string | undefined): string {
   throw usageError('Give the watcher a name of letters, digits and _.-');
 }
 
-async function install({ signal }: Context, service: Service, ...notes: string[]): Promise<Outcome> {
+async function install({ signal, status }: Context, service: Service, ...notes: string[]): Promise<Outcome> {
   const { unit, settingsFile, settings } = service;
-  const isReady = await installService(service, signal);
+  const { state, log } = await installService(service, signal);
+  const isReady = state === 'ready';
+  // A watcher keeps running through what is wrong with its server or its stage, and only says so.
+  if (!isReady || !service.readyLine) for (const line of log) status.note(line);
+  if (state === 'failed')
+    throw new CliError('service_failed', `${unit} does not start like that, so everything is as it was before.`);
   const stored = Object.keys(settings).sort();
   return {
     value: { unit, ready: isReady, settingsFile, settings: stored },
     lines: [
       `${unit} ${isReady ? 'is running' : 'is still starting'}, and starts with the machine. Its log: journalctl -u ${unit}`,
-      `Its settings are in ${settingsFile}${stored.length > 0 ? `, which now has ${stored.join(', ')}` : ''}.`,
+      `Its settings are in ${settingsFile}${stored.length > 0 ? `, where this has set ${stored.join(', ')}` : ''}.`,
       ...notes,
     ],
   };
@@ -58,12 +63,14 @@ async function installServer(
   { data, listen, gateways }: { data: string; listen: string; gateways?: string },
 ): Promise<Outcome> {
   await requireSystemd();
-  await prepareFolder(data);
+  const settings = settingsIn(process.env, { isServer: true, absolute: resolve });
+  const vault = settings.SLUICE_BACKUP_VAULT;
+  for (const folder of vault?.startsWith('/') ? [data, vault] : [data]) await prepareFolder(folder);
   const service = {
     unit: UNITS.server,
     text: unitText(TEMPLATES.server, command(['serve'], { data, listen, gateways }), data),
     settingsFile: join(SETTINGS_FOLDER, 'sluice.env'),
-    settings: settingsIn(process.env, { isServer: true, absolute: resolve }),
+    settings,
     readyLine: LISTENING,
   };
   return install(context, service, `The first start writes the admin's key to ${join(data, 'admin.token')}`);
@@ -94,12 +101,16 @@ async function installWatcher(
   const instance = flags.name ?? basename(flags.to);
   const unit = watcherUnit(instance);
   await requireSystemd();
+  if (flags.name === undefined && (await readUnit(unit))?.includes(folderLine(flags.to)) === false)
+    throw new CliError(
+      'conflict',
+      `${unit} looks after another folder. Give this watcher a name of its own with --name.`,
+    );
   const { baseUrl, token, caFile, oidcFile } = await chooseServer(flags, process.env);
   const [files, authority] = [
     join(SETTINGS_FOLDER, `install-${instance}`),
     variable(process.env, 'SLUICE_CA_FILE') ?? caFile,
   ];
-  if (token !== undefined) await writeSecretFile(`${files}.token`, `${token}\n`);
   const chosen = Object.fromEntries(WATCHER_FLAGS.map((flag) => [flag, flags[flag]]));
   return install(context, {
     unit,
@@ -108,6 +119,7 @@ async function installWatcher(
       command(['install', '--watch'], chosen, repository, ...(name === undefined ? [] : [name])),
       flags.to,
     ),
+    secrets: token === undefined ? {} : { [`${files}.token`]: `${token}\n` },
     settingsFile: `${files}.env`,
     settings: {
       ...settingsIn(process.env, { isServer: false, absolute: resolve }),
@@ -126,6 +138,7 @@ async function remove(
 ): Promise<Outcome> {
   const unit = kind === 'watcher' ? watcherUnit(name) : UNITS[kind];
   await requireSystemd();
+  if ((await readUnit(unit)) === undefined) throw new CliError('not_found', `${unit} is not installed.`);
   await context.confirm(`Stop and remove ${unit}`);
   await removeService(unit);
   return {

@@ -5,9 +5,9 @@ import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { unlessMissing } from '../../shared/errors.js';
-import { writeDurably, writeSecretFile } from '../../shared/node/files.js';
+import { writeDurably } from '../../shared/node/files.js';
 import { shellWord } from '../../shared/shell.js';
-import { CliError, usageError } from '../exit.js';
+import { usageError } from '../exit.js';
 import { withSettings } from './unit-files.js';
 
 export const SETTINGS_FOLDER = '/etc/sluice';
@@ -25,6 +25,8 @@ export interface Service {
   text: string;
   settingsFile: string;
   settings: Record<string, string>;
+  /** Further files that only root may read, by path. */
+  secrets?: Record<string, string>;
   /** What it prints once it takes requests. */
   readyLine?: RegExp;
 }
@@ -54,45 +56,72 @@ export async function prepareFolder(folder: string): Promise<void> {
   await run('chown', `${USER}:`, folder);
 }
 
-/** False if it is still starting when the time is up. */
-async function untilStarted({ unit, settingsFile, readyLine }: Service, signal: AbortSignal): Promise<boolean> {
-  const show = (property: string): Promise<string> => run('systemctl', 'show', '--value', '--property', property, unit);
-  const [startedAt, invocation] = [performance.now(), await show('InvocationID')];
-  const log = (): Promise<string> =>
-    run('journalctl', '--quiet', '--output=cat', `_SYSTEMD_INVOCATION_ID=${invocation}`);
-  while (performance.now() - startedAt < START_MS) {
-    await sleep(LOOK_MS, undefined, { signal });
-    if ((await show('SubState')) !== 'running' || (await show('InvocationID')) !== invocation) {
-      await run('systemctl', 'disable', '--now', unit);
-      const said = await run('journalctl', '--quiet', '--output=cat', `--lines=${LOG_LINES}`, `--unit=${unit}`);
-      throw new CliError(
-        'service_failed',
-        `${unit} does not start, so it is disabled. Its settings are in ${settingsFile}, and its log ends:\n${said}`,
-      );
-    }
-    if (readyLine ? readyLine.test(await log()) : performance.now() - startedAt > STEADY_MS) return true;
-  }
-  return false;
+export function readUnit(unit: string): Promise<string | undefined> {
+  return readIfThere(join(UNITS_FOLDER, unit));
 }
 
-/** Writes the files, and starts the unit anew. Says whether it is ready. */
-export async function installService(service: Service, signal: AbortSignal): Promise<boolean> {
-  const { unit, text, settingsFile, settings } = service;
-  await writeSecretFile(
-    settingsFile,
-    withSettings((await unlessMissing(readFile(settingsFile, 'utf8'))) ?? '', settings),
-  );
-  await writeDurably(join(UNITS_FOLDER, unit), text, 0o644);
+function readIfThere(path: string): Promise<string | undefined> {
+  return unlessMissing(readFile(path, 'utf8'));
+}
+
+function show(unit: string, property: string): Promise<string> {
+  return run('systemctl', 'show', '--value', '--property', property, unit);
+}
+
+export interface Start {
+  state: 'ready' | 'starting' | 'failed';
+  /** The last lines that this start has printed. */
+  log: string[];
+}
+
+async function start({ unit, readyLine }: Service, signal: AbortSignal): Promise<Start> {
   await run('systemctl', 'daemon-reload');
   await run('systemctl', 'enable', unit);
   await run('systemctl', 'restart', unit);
-  return untilStarted(service, signal);
+  const [startedAt, invocation] = [performance.now(), await show(unit, 'InvocationID')];
+  for (;;) {
+    await sleep(LOOK_MS, undefined, { signal });
+    const isRunning = (await show(unit, 'SubState')) === 'running' && (await show(unit, 'InvocationID')) === invocation;
+    const said = await run('journalctl', '--quiet', '--output=cat', `_SYSTEMD_INVOCATION_ID=${invocation}`);
+    const [log, waitedMs] = [said.split('\n').filter(Boolean).slice(-LOG_LINES), performance.now() - startedAt];
+    if (!isRunning) return { state: 'failed', log };
+    if (readyLine ? readyLine.test(said) : waitedMs > STEADY_MS) return { state: 'ready', log };
+    if (waitedMs > START_MS) return { state: 'starting', log };
+  }
+}
+
+/** With no text, a file is removed. */
+async function writeFiles(files: ReadonlyMap<string, string | undefined>): Promise<void> {
+  for (const [path, text] of files) {
+    if (text === undefined) await rm(path, { force: true });
+    else await writeDurably(path, text, path.startsWith(UNITS_FOLDER) ? 0o644 : 0o600);
+  }
+}
+
+/** Writes the files, and starts the unit anew. If that fails, the files and the unit are put back as they were. */
+export async function installService(service: Service, signal: AbortSignal): Promise<Start> {
+  const { unit, text, settingsFile, settings, secrets = {} } = service;
+  const files = new Map(Object.entries(secrets))
+    .set(settingsFile, withSettings((await readIfThere(settingsFile)) ?? '', settings))
+    .set(join(UNITS_FOLDER, unit), text);
+  const earlier = new Map<string, string | undefined>();
+  for (const path of files.keys()) earlier.set(path, await readIfThere(path));
+  const [wasEnabled, wasActive] = [
+    (await show(unit, 'UnitFileState')) === 'enabled',
+    (await show(unit, 'ActiveState')) === 'active',
+  ];
+  await writeFiles(files);
+  const started = await start(service, signal);
+  if (started.state !== 'failed') return started;
+  await run('systemctl', ...(wasEnabled ? ['stop'] : ['disable', '--now']), unit);
+  await writeFiles(earlier);
+  await run('systemctl', 'daemon-reload');
+  if (wasActive) await run('systemctl', 'start', unit);
+  return started;
 }
 
 export async function removeService(unit: string): Promise<void> {
-  const path = join(UNITS_FOLDER, unit);
-  if (!existsSync(path)) throw new CliError('not_found', `${unit} is not installed.`);
   await run('systemctl', 'disable', '--now', unit);
-  await rm(path);
+  await rm(join(UNITS_FOLDER, unit));
   await run('systemctl', 'daemon-reload');
 }

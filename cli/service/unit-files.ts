@@ -12,13 +12,18 @@ function quoted(word: string): string {
   return `"${escaped.replace(/\p{Cc}/gu, (sign) => `\\u${sign.charCodeAt(0).toString(16).padStart(4, '0')}`)}"`;
 }
 
-/** The template's unit, without its opening comment, and with this command. It waits for the disk of `folder`. */
+/** Has a unit wait for the disk of its folder. */
+export function folderLine(folder: string): string {
+  return `RequiresMountsFor=${quoted(folder)}\n`;
+}
+
+/** The template's unit, without its opening comment, and with this command. */
 export function unitText(template: string, command: readonly string[], folder: string): string {
   const words = command.map((word) => quoted(word).replaceAll('$', () => '$$'));
   return template
     .slice(template.indexOf('[Unit]'))
     .replace(/^ExecStart=.*$/m, () => `ExecStart=${words.join(' ')}`)
-    .replace('[Unit]\n', () => `[Unit]\nRequiresMountsFor=${quoted(folder)}\n`);
+    .replace('[Unit]\n', () => `[Unit]\n${folderLine(folder)}`);
 }
 
 /** Those of the environment's variables that the service needs too. */

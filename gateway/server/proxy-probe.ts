@@ -20,13 +20,15 @@ export async function answerProxyProbe(
   await readBody(exchange, settings, () =>
     exchange.received > PROXY_PROBE.bytes ? Promise.reject(tooLarge()) : undefined,
   );
-  const peer = exchange.req.socket.remoteAddress ?? '';
-  const isUnbelieved = exchange.header('x-forwarded-for') !== undefined && !isTrusted(peer, settings.trustedProxies);
+  const { remoteAddress: peer = '', localPort: port = 0 } = exchange.req.socket;
   const echo: ProbeEcho = {
     uri: exchange.req.url ?? '',
     bodyMs: performance.now() - exchange.startedAt,
     publicUrl: originOf(exchange, settings),
-    untrustedProxy: isUnbelieved ? peer : undefined,
+    peer,
+    port,
+    isPeerTrusted: isTrusted(peer, settings.trustedProxies),
+    hasForwardedFor: exchange.header('x-forwarded-for') !== undefined,
     requestId: exchange.requestId,
   };
   const json = JSON.stringify(echo);

@@ -11,12 +11,18 @@ const SERVER_CHECKS = CHECKS.filter((check) => check !== 'proxy');
 
 /** By the reason or the code of an error. */
 const REMEDIES: Record<string, [Concern['check'], string]> = {
-  untrusted_certificate: ['tls', 'Renew the certificate, or name its authority in SLUICE_CA_FILE.'],
+  untrusted_certificate: [
+    'tls',
+    'Use a host name that is in the certificate, renew it if it has expired, or name its authority in SLUICE_CA_FILE.',
+  ],
   store_unavailable: ['store', "Mount its disk, or check its S3 server. The gateway's log has the cause."],
   control_unavailable: ['server', 'Start control, and check SLUICE_CONTROL_URL and SLUICE_CLUSTER_SECRET.'],
   database_unavailable: ['database', "Start PostgreSQL. Control's log has the cause."],
   database_behind: ['database', 'Put the right database back, or run "sluice accept-rollback".'],
-  route_not_found: ['versions', 'Update the server, and give the address of the main site.'],
+  route_not_found: [
+    'server',
+    "Give the main site's address, without /console/. If that has a path, put it in SLUICE_PUBLIC_URL. Release 0.1.0 has no diagnosis.",
+  ],
 };
 
 export interface Checkup {
@@ -34,7 +40,7 @@ function concernOf(error: unknown): Concern {
   const reason = isAnswer ? error.reason : undefined;
   const [check, remedy] = REMEDIES[reason ?? code] ?? [
     'server',
-    'Check the address, and that Sluice and its proxy are running.',
+    'Check the address, whether it is http or https, and that Sluice and its proxy are running.',
   ];
   return { check, level: 'problem', message, remedy };
 }

@@ -19,6 +19,31 @@ async function* halves(): AsyncGenerator<Uint8Array> {
   yield half;
 }
 
+/** What the proxy and the gateway must be told of each other. */
+function* settingConcerns(echo: ProbeEcho, baseUrl: string, requestId: string): Generator<Concern> {
+  const { publicUrl = 'nothing', peer, port, isPeerTrusted, hasForwardedFor } = echo;
+  const isDirect = !hasForwardedFor && new URL(baseUrl).port === String(port);
+  if (publicUrl !== baseUrl) {
+    const remedy = isDirect
+      ? `To test the way that clients take, run this with --base-url ${publicUrl}.`
+      : 'Set SLUICE_PUBLIC_URL to the address that clients use.';
+    yield problem(`URLs in answers begin with ${publicUrl}, but this client came by ${baseUrl}.`, remedy, 'warning');
+  }
+  if (isDirect) return;
+  if (hasForwardedFor !== isPeerTrusted) {
+    const [cause, remedy] = hasForwardedFor
+      ? ['is not trusted', 'Add its address to SLUICE_TRUSTED_PROXIES.']
+      : ['does not name them', "Have it add the client's address to X-Forwarded-For."];
+    yield problem(`All clients count as one, since the proxy at ${peer} ${cause}.`, remedy, 'warning');
+  }
+  if (echo.requestId === requestId)
+    yield problem(
+      'Clients can choose the request id in the logs.',
+      'Have the proxy replace or remove X-Request-Id.',
+      'warning',
+    );
+}
+
 async function* probe(connection: Connection, signal: AbortSignal | undefined): AsyncGenerator<Concern> {
   const [requestId, path] = [randomUUID(), PROXY_PROBE.path + AWKWARD_PATH];
   const headers = { 'accept-encoding': 'gzip', 'x-request-id': requestId };
@@ -33,7 +58,7 @@ async function* probe(connection: Connection, signal: AbortSignal | undefined): 
   if (reply.header('content-encoding') !== undefined) {
     yield problem(
       'A proxy compresses downloads, so they cannot be resumed.',
-      'Turn that off, in nginx with "gzip off".',
+      'Turn that off, in nginx with "gzip off". Then check again, since this hides other faults.',
     );
     return;
   }
@@ -57,20 +82,7 @@ async function* probe(connection: Connection, signal: AbortSignal | undefined): 
       'A proxy rewrites URIs, so some names reach another file.',
       'Pass the URI on unchanged. In nginx, put no path after the host in proxy_pass.',
     );
-  if (echo.publicUrl !== connection.baseUrl) {
-    const message = `URLs in answers begin with ${echo.publicUrl ?? 'nothing'}, but this client came by ${connection.baseUrl}.`;
-    yield problem(message, 'Set SLUICE_PUBLIC_URL to the address that clients use.', 'warning');
-  }
-  if (echo.untrustedProxy !== undefined) {
-    const message = `All clients count as one, since the proxy at ${echo.untrustedProxy} is not trusted.`;
-    yield problem(message, 'Add its address to SLUICE_TRUSTED_PROXIES.', 'warning');
-  }
-  if (echo.requestId === requestId)
-    yield problem(
-      'Clients can choose the request id in the logs.',
-      'Have the proxy replace or remove X-Request-Id.',
-      'warning',
-    );
+  yield* settingConcerns(echo, connection.baseUrl, requestId);
 }
 
 /** Sends one request that shows what stands between this client and a gateway. */
@@ -85,7 +97,8 @@ export async function proxyConcerns(connection: Connection, signal: AbortSignal 
         ? error.code === UNEXPECTED_RESPONSE || error.status === 413
         : error instanceof SluiceNetworkError;
     if (!isProxys) throw error;
-    const remedy = 'Have the proxy pass on a PUT of any size, in nginx with "client_max_body_size 0".';
+    const remedy =
+      'Have the proxy pass on a PUT of any size, in nginx with "client_max_body_size 0". Then check again, since this hides other faults.';
     return [problem('An upload of 2 MiB does not get through to Sluice.', remedy)];
   }
 }

@@ -56,7 +56,8 @@ export function clockConcerns(who: string, aheadMs: number): Concern[] {
 export function certificateConcerns(who: string, leftMs: number): Concern[] {
   const days = leftMs / DAY_MS;
   if (days >= CERTIFICATE_DAYS.warning) return [];
-  const message = `A certificate of ${who} ${days < 0 ? 'has expired' : `expires in ${Math.floor(days * 24)} hours`}.`;
+  const left = days < 2 ? `${Math.floor(days * 24)} hours` : `${Math.floor(days)} days`;
+  const message = `A certificate of ${who} ${days < 0 ? 'has expired' : `expires in ${left}`}.`;
   const level = days < CERTIFICATE_DAYS.problem ? 'problem' : 'warning';
   return [{ check: 'tls', level, message, remedy: 'Renew it. Sluice takes up the new files with no restart.' }];
 }
@@ -71,8 +72,11 @@ export const ProbeEcho = z.object({
   bodyMs: z.number(),
   /** As the URLs in answers would begin. */
   publicUrl: z.string().optional(),
-  /** The address from which an `X-Forwarded-For` came that the gateway does not believe. */
-  untrustedProxy: z.string().optional(),
+  /** The two ends of the connection on which it came. */
+  peer: z.string(),
+  port: z.int(),
+  isPeerTrusted: z.boolean(),
+  hasForwardedFor: z.boolean(),
   requestId: z.string(),
 });
 export type ProbeEcho = z.output<typeof ProbeEcho>;

@@ -66,6 +66,7 @@ export function networks(list: string): BlockList {
 
 /** The file may hold comments too, as that of age-keygen does. */
 function ageKey(path: string): string {
+  if (/AGE-SECRET-KEY/i.test(path)) throw new Error('give the path of a file, and not the key itself');
   const bytes = readFileSync(path);
   const keys = new Set(
     new TextDecoder(getBOMEncoding(bytes) ?? 'utf-8').decode(bytes).match(/\bAGE-SECRET-KEY-1[\dA-Z]{58}\b/g),

@@ -106,4 +106,9 @@ t.test('a mistyped key is refused, and not shown', async (t) => {
   t.equal(status, 2);
   t.match(stderr, /wrong character/);
   t.notMatch(stderr, /AGE-SECRET/i);
+  const given = await sluice.run(
+    ['backup', 'list', sluice.cwd],
+    withKey(/AGE-\S+/.exec(readFileSync(keyFile, 'utf8'))[0]),
+  );
+  t.match(given, { status: 2, stderr: /^sluice: [^-]*not the key itself/ });
 });

@@ -76,6 +76,7 @@ t.test('it passes the example proxy, and names each fault of another', async (t)
     [/rewrites URIs/, ['proxy_pass http://sluice;', 'proxy_pass http://sluice/;']],
     [/compresses/, ['gzip off', 'gzip on; gzip_types *']],
     [/2 MiB does not get through/, ['client_max_body_size 0;', '']],
+    [/does not name them/, ['proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;', '']],
     [/choose the request id/, ['proxy_set_header X-Request-Id $request_id;', '']],
   ];
   for (const [found, ...edits] of FAULTS) {

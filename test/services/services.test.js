@@ -38,12 +38,20 @@ t.test('the server starts, is back after a crash, and stops with a drain', async
   const settings = {
     SLUICE_LOG_LEVEL: 'info',
     SLUICE_POSTGRES_BIN: '/usr/lib/postgresql/15/bin',
+    SLUICE_BACKUP_VAULT: '/mnt/vault',
     SLUICE_TOKEN: 'mine',
   };
   t.match(await must('sluice service install server', settings), /is running/);
   t.equal(await must('stat -c %a /etc/sluice/sluice.env; grep -c mine /etc/sluice/sluice.env || true'), '600\n0');
   t.equal(await must('systemctl is-enabled sluice; stat -c %U /var/lib/sluice/admin.token'), 'enabled\nsluice');
   await must('sluice put /large releases/', ADMIN);
+  const files = () =>
+    must('cat /etc/sluice/sluice.env /etc/systemd/system/sluice.service; systemctl is-enabled sluice');
+  const before = await files();
+  t.has(await run('sluice service install server --listen 8470x', { SLUICE_TLS_CERT: 'absent' }), { status: 1 });
+  await ready(MAIN);
+  t.equal(await files(), before, 'a mistaken second run changes nothing');
+  await holds('there is a backup', 'sluice backup status | grep complete', ADMIN);
 
   await crash('sluice');
   await ready(MAIN);

@@ -137,14 +137,15 @@ function* backups({
     yield problem(
       'backups',
       `The last backup is not complete. ${lastFailure}`,
-      'Mend that, and run "sluice backup now".',
+      'The log is that of "sluice serve", or of the backup role. Mend the cause, and run "sluice backup now".',
     );
+  if (isPaused || lastFailure !== null) return;
   if (age === null) yield problem('backups', 'There is no complete backup.', start);
   else if (age > 2 * HOUR_SECONDS * (limits.backupEveryHours ?? DEFAULT_BACKUP_HOURS))
     yield problem(
       'backups',
       `The last complete backup is ${Math.floor(age / HOUR_SECONDS)} hours old.`,
-      `See "sluice backup status". ${start}`,
+      'Check that the backup role is running, and see "sluice backup status".',
     );
 }
 
