@@ -4,6 +4,9 @@ import type { HookFacts } from '../sdk/node/install/switch.js';
 import { onAbort } from '../sdk/timers.js';
 import { formatIdentity } from '../shared/packages/identity.js';
 
+/** Begins the command at a line on stdin, which says that `killWithUs` is in place. */
+const ONCE_GUARDED = 'read -r _ && exec /bin/sh -c "$0" </dev/null';
+
 function variablesOf({ action, installed, previous, path, current }: HookFacts): Record<string, string> {
   return {
     SLUICE_ACTION: action,
@@ -41,16 +44,15 @@ export function commandHook(
     facts.signal?.throwIfAborted();
     const { SLUICE_TOKEN, ...inherited } = process.env;
     const hasGroups = process.platform !== 'win32';
-    const child = spawn(command, {
-      shell: true,
-      detached: hasGroups,
-      stdio: ['ignore', 2, 2],
-      env: { ...inherited, ...variablesOf(facts) },
-    });
+    const env = { ...inherited, ...variablesOf(facts) };
+    const child = hasGroups
+      ? spawn('/bin/sh', ['-c', ONCE_GUARDED, command], { detached: true, stdio: ['pipe', 2, 2], env })
+      : spawn(command, { shell: true, stdio: ['ignore', 2, 2], env });
     const timeout = AbortSignal.timeout(timeoutSeconds * 1000);
     const kill = (): boolean => (hasGroups && child.pid ? process.kill(-child.pid, 'SIGKILL') : child.kill());
     const stops = [onAbort(timeout, kill), onAbort(facts.signal, kill)];
     if (hasGroups && child.pid) stops.push(killWithUs(child.pid));
+    child.stdin?.on('error', () => undefined).end('\n');
     await once(child, 'exit').finally(() => stops.forEach((stop) => stop()));
     if (child.exitCode === 0) return;
     if (timeout.aborted) throw new Error(`${flag} did not end within ${timeoutSeconds} s.`);

@@ -1,4 +1,4 @@
-import { type PlacedSegment, placeSegments, segmentAt, sizeOf } from '../../shared/node/store/segments.js';
+import { type PlacedSegment, placeSegments, sizeOf, slicesOf } from '../../shared/node/store/segments.js';
 import type { BlobReader, Folder, Store, Writer } from '../../shared/node/store/store.js';
 import {
   CHUNK_BYTES,
@@ -56,12 +56,8 @@ class DecryptingReader implements BlobReader {
   }
 
   async read(target: Uint8Array, position: number): Promise<void> {
-    for (let done = 0; done < target.length;) {
-      const segment = segmentAt(this.segments, position + done);
-      const offset = position + done - segment.start;
-      const length = Math.min(target.length - done, segment.size - offset);
-      await this.#readWithin(segment, target.subarray(done, (done += length)), offset);
-    }
+    for (const { segment, offset, slice } of slicesOf(this.segments, target, position))
+      await this.#readWithin(segment, slice, offset);
   }
 
   async close(): Promise<void> {

@@ -138,6 +138,12 @@ t.test(
     );
     await runs('1.0.0');
     t.equal(await must('cat /tmp/ran'), '1.0.0\n\\ "%i" $HOME ${HOME};', 'the command arrives as it was typed');
+    const again = 'sluice service install watcher releases shop --stage prod --to';
+    t.match(await run(`${again} /srv/shop`, ADMIN), { status: 5, stderr: /--name/ });
+    t.match(await run(`${again} /opt/shop`, { SLUICE_BASE_URL: MAIN, SLUICE_TOKEN: 'wrong' }), {
+      status: 1,
+      stderr: /unknown or was revoked/,
+    });
 
     await crash('sluice-install@shop');
     await must('systemctl restart sluice');

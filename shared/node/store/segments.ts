@@ -61,3 +61,18 @@ export function segmentAt(segments: readonly PlacedSegment[], position: number):
   }
   throw new RangeError(`The blob has no byte ${position}`);
 }
+
+/** Cuts `target`, which is for the blob's bytes from `position` on, where one segment ends and the next begins. */
+export function* slicesOf(
+  segments: readonly PlacedSegment[],
+  target: Uint8Array,
+  position: number,
+): Generator<{ segment: PlacedSegment; offset: number; slice: Uint8Array }> {
+  for (let done = 0; done < target.length;) {
+    const segment = segmentAt(segments, position + done);
+    const offset = position + done - segment.start;
+    const slice = target.subarray(done, done + segment.size - offset);
+    yield { segment, offset, slice };
+    done += slice.length;
+  }
+}

@@ -1,5 +1,5 @@
 import { damaged } from '../../../errors.js';
-import { type PlacedSegment, segmentAt, sizeOf } from '../segments.js';
+import { type PlacedSegment, segmentAt, sizeOf, slicesOf } from '../segments.js';
 import type { BlobReader, Extent } from '../store.js';
 import type { OpenFile } from './open-file.js';
 
@@ -16,13 +16,8 @@ export class LocalReader implements BlobReader {
   }
 
   async read(target: Uint8Array, position: number): Promise<void> {
-    for (let done = 0; done < target.length;) {
-      const segment = segmentAt(this.segments, position + done);
-      const offset = position + done - segment.start;
-      const length = Math.min(target.length - done, segment.size - offset);
-      await (await this.#fileOf(segment, false)).read(target.subarray(done, done + length), offset);
-      done += length;
-    }
+    for (const { segment, offset, slice } of slicesOf(this.segments, target, position))
+      await (await this.#fileOf(segment, false)).read(slice, offset);
   }
 
   async extentAt(position: number, isRecent = false, target?: Uint8Array): Promise<Extent> {
