@@ -292,9 +292,22 @@ function ignore(): void {
   return;
 }
 
-export async function pack(store: Store, text: Readable): Promise<Packed> {
+/** PostgreSQL sends each row by itself, and each write to gzip is a trip to another thread. */
+async function* inBatches(rows: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  const batch: Buffer[] = [];
+  let bytes = 0;
+  for await (const row of rows) {
+    batch.push(row);
+    if ((bytes += row.length) < GZIP.chunkSize) continue;
+    yield Buffer.concat(batch.splice(0));
+    bytes = 0;
+  }
+  yield Buffer.concat(batch);
+}
+
+export async function pack(store: Store, rows: Readable): Promise<Packed> {
   const [key, hash] = [randomUUID(), createHash('sha256')];
-  const size = await writeObject(store, key, pipeline(text, createGzip(GZIP), ignore), hash);
+  const size = await writeObject(store, key, pipeline(inBatches(rows), createGzip(GZIP), ignore), hash);
   return { key, size, sha256: hash.digest('hex') };
 }
 
