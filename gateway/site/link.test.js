@@ -34,6 +34,11 @@ function near(t, parts, expected) {
 }
 
 t.test('a cap holds, and is shared by classes and weights, whatever the connections', async (t) => {
+  // This clock stands still while the process gets no processor, so the senders are always faster than the cap.
+  let now = 0;
+  const clock = setInterval(() => now++, 1);
+  t.teardown(() => clearInterval(clock));
+  t.intercept(performance, 'now', { value: () => now });
   const link = new Link();
   const startedAt = performance.now();
   link.setCap(8 * MiB);

@@ -120,6 +120,10 @@ t.test(
       target: { kind: 'asset', path: 'late' },
       maxSize: 1,
     });
+    await eventually(
+      'no earlier stream is reported',
+      async () => (await sql`select from gateways where jsonb_array_length(report->'streams') = 0`).length,
+    );
     const running = await ci.startDownload(LARGE);
     await eventually(
       'a heartbeat has brought the present limits',
