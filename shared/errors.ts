@@ -63,6 +63,7 @@ export const ERRORS = {
   gate_failed: ['conflict', 409, 'The version or the caller lacks something that the stage requires.'],
   group_in_use: ['conflict', 409, 'A gate or a provider of single sign-on names the group.'],
   already_rotated: ['conflict', 409, 'The key has been rotated before, and cannot rotate itself again.'],
+  no_rollout: ['conflict', 409, 'The stage has no rollout to halt.'],
   nothing_earlier: ['conflict', 409, 'The stage has no earlier version to roll back to.'],
   not_retryable: ['conflict', 409, 'The job or webhook has nothing that can be retried or skipped.'],
   job_conflict: ['conflict', 409, 'An unfinished job is moving, deleting or undeleting some of the same files.'],

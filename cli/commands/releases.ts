@@ -41,8 +41,9 @@ function mark(status: Status) {
     if (held === 'quarantined' && held !== status) await context.confirm(`Release ${title} from quarantine`);
     if (status === 'quarantined' && !clear)
       await context.confirm(`Quarantine ${title} and its copies, and end their downloads`);
+    const from = { status: artifact.status, flagged: artifact.flagged };
     const value = await client.api.setStatus(
-      { ...at(artifact), body: { status: clear ? null : status, reason, force } },
+      { ...at(artifact), body: { status: clear ? null : status, reason, force, from } },
       options,
     );
     return { value, lines: [clear ? `${title} has no status` : `${title} is ${status}`, ...consequences(value)] };

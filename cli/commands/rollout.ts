@@ -16,6 +16,8 @@ interface RolloutFlags {
   timeout: number;
   state?: HostState;
   forget?: string;
+  halt?: boolean;
+  reason?: string;
 }
 
 const WORST_FIRST: HostState[] = ['failed', 'silent', 'pending', 'current'];
@@ -63,9 +65,15 @@ async function rollout(context: Context, text: string, stage: string, flags: Rol
   const { repository, group, name } = parsePackageName(named);
   const problem = version === undefined ? undefined : identityProblem('version', version);
   if (problem !== undefined) throw usageError(`Name one exact version to wait for. The version ${problem}.`);
+  if (flags.reason !== undefined && !flags.halt) throw usageError('--reason goes with --halt.');
   const of = { repository, group, name, stage };
   const { signal } = context;
   const client = await context.connect();
+  if (flags.halt) {
+    const body = { group, name, stage, reason: flags.reason };
+    const value = await client.api.haltRollout({ repository, body }, { signal });
+    return { value, lines: [describeStage(value), ...describeRollout(value)] };
+  }
   if (flags.forget !== undefined) {
     const hosts = await collect(client.all.listHosts(of, context.patiently));
     if (!hosts.some(({ host }) => host === flags.forget))
@@ -103,6 +111,8 @@ export function addRolloutCommand(program: Command): void {
     .addOption(timeoutOption('how long --wait waits', 30))
     .addOption(new Option('--state <state>', 'list only these hosts').choices(HostState.options))
     .addOption(new Option('--forget <host>', 'drop a host that is gone for good').conflicts(['wait', 'state']))
+    .addOption(new Option('--halt', 'give the version to no further host').conflicts(['wait', 'state', 'forget']))
+    .option('--reason <text>', 'why you halt it')
     .addHelpText(
       'after',
       examples(

@@ -2,7 +2,7 @@ import { type Command, Option } from 'commander';
 import { Id } from '../../shared/api/fields.js';
 import type { Webhook } from '../../shared/api/webhooks.js';
 import { DEFAULT_KEY_OVERLAP_SECONDS } from '../../shared/limits.js';
-import { usageError } from '../exit.js';
+import { CliError, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
@@ -117,8 +117,10 @@ async function retry(context: Context, id: string): Promise<Outcome> {
 
 async function skip(context: Context, id: string): Promise<Outcome> {
   const { api } = await context.connect();
-  await context.confirm(`Never deliver the event that is holding up the webhook ${id}`);
-  return shown(await api.skipWebhookEvent({ id }, { signal: context.signal }));
+  const { failure } = await api.getWebhook({ id }, { signal: context.signal });
+  if (!failure) throw new CliError('conflict', 'No event is holding this webhook up, so there is none to skip.');
+  await context.confirm(`Never deliver the event ${failure.eventId}, which is holding up the webhook ${id}`);
+  return shown(await api.skipWebhookEvent({ id, eventId: failure.eventId }, { signal: context.signal }));
 }
 
 async function replay(context: Context, id: string, flags: { after?: string; fromStart?: boolean }): Promise<Outcome> {

@@ -60,6 +60,10 @@ export const releaseOperations = {
         'Shown with the artifact. That of a quarantine also goes to its copies.',
       ),
       force: z.boolean().optional().describe('Deprecates it even if a stage serves it'),
+      from: z
+        .strictObject({ status: Status.nullish(), flagged: z.boolean().optional() })
+        .optional()
+        .describe('What the caller saw. The answer is 412 if it has another status now, or has been flagged since.'),
     }),
     response: StatusChange,
   },

@@ -83,7 +83,7 @@ export const Stage = z
     changedBy: z.string().nullable().describe('Who last changed what it serves'),
     changedAt: Time.nullable(),
     version: EditVersion.describe(
-      'Changes with serves and with previous, and when a rollout starts or ends. It is 0 for a stage that has never been used.',
+      'Changes with serves and with previous, and when a rollout starts, halts or ends. It is 0 for a stage that has never been used.',
     ),
   })
   .meta({ id: 'Stage' });
@@ -141,6 +141,7 @@ const inStage = {
   conditional: true,
 } as const;
 const reading = { ...plain, method: 'GET', params: inRepository, repeat: 'runs-again', status: 200 } as const;
+const changeOfStage = z.strictObject({ ...packageName, stage: Name, reason: ChangeReason.optional() });
 const ofStages = paging.extend({ ...packageName, stage: Name.optional() });
 
 export const stageOperations = {
@@ -172,9 +173,21 @@ export const stageOperations = {
     repeat: 'saved-result',
     conditional: true,
     params: inRepository,
-    body: z.strictObject({ ...packageName, stage: Name, reason: ChangeReason.optional() }),
+    body: changeOfStage,
     status: 200,
     response: ServedVersion,
+  },
+  haltRollout: {
+    ...plain,
+    method: 'POST',
+    path: `${REPOSITORY}/packages/rollout/halt`,
+    summary: "Give a rollout's version to no further host. If-Match takes the stage's version.",
+    repeat: 'saved-result',
+    conditional: true,
+    params: inRepository,
+    body: changeOfStage,
+    status: 200,
+    response: Stage,
   },
   getStage: {
     ...reading,

@@ -108,6 +108,7 @@ export const webhookOperations = {
     path: `${WEBHOOK}/skip`,
     summary: 'Pass over the failing event',
     repeat: 'saved-result',
+    query: z.strictObject({ eventId: Decimal.optional().describe('The answer is 412 if another event is failing') }),
   },
   replayWebhook: {
     ...onWebhook,

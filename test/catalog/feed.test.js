@@ -176,7 +176,9 @@ t.test('a redirect is a failure, which an admin can skip, and replay from a curs
   receiver.status = 307;
   await put('poison');
   t.match((await receiver.failure()).message, 'Redirects are not followed');
-  await admin.post(`${receiver.W}/skip`);
+  const { eventId } = await receiver.failure();
+  t.equal((await admin.post(`${receiver.W}/skip?eventId=${eventId - 1}`)).status, 412);
+  t.equal((await admin.post(`${receiver.W}/skip?eventId=${eventId}`)).status, 200);
   receiver.status = 200;
   await put('after');
   await receiver.has(1);

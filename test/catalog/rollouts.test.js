@@ -117,6 +117,36 @@ t.test('failures halt it, staging anew goes on, and a rollback ends it', async (
   t.same([version, await served(), (await given('1.0.0')).length], ['1.0.0', '1.0.0', 20]);
 });
 
+t.test('a rollout is halted by hand, and a change that has not seen the halt is refused', async (t) => {
+  const { R, A, stage, status, given, succeed } = await fleet();
+  const halt = (more) => admin.post(`${R}/packages/rollout/halt`, { name: 'app', stage: 'prod', ...more });
+  t.equal(outcome(await halt()), '409 no_rollout');
+  const seen = (await stage('2.0.0', 'percent=20,100')).stage.version;
+  const [early] = await given('2.0.0');
+  await succeed([early]);
+  t.has(expectSuccess(await halt({ reason: 'slow pages' })).rollout, { halted: 'admin halted it: slow pages' });
+  t.same([await given('2.0.0'), (await status()).outcome], [[early], 'failed']);
+  t.equal(expectSuccess(await halt()).rollout.halted, 'admin halted it: slow pages', 'a second halt changes nothing');
+  const late = await admin.put(`${A('2.0.0')}/stages/prod`, undefined, { 'if-match': `"${seen}"` });
+  t.match([late.status, late.text], [412, 'the rollout of 2.0.0 has halted at 20%']);
+});
+
+t.test('a status is set only from the one that the caller saw', async (t) => {
+  const { A, quarantine } = await releases(admin, ['1.0.0']);
+  const set = async (path, status, from) => (await admin.put(`${path}/status`, { status, from })).status;
+  const other = await admin.repository();
+  const copy = expectSuccess(await admin.post(`${A('1.0.0')}/promote`, { repository: other.name }));
+  const owner = await admin.principal([{ repository: other.name, actions: ['promote'] }]);
+  expectSuccess(await owner.put(`${other.R}/artifacts/${copy.id}/status`, { status: 'quarantined' }));
+  await eventually('it is flagged', async () => (await admin.get(A('1.0.0'))).body.flagged);
+  t.equal(await set(A('1.0.0'), 'approved', {}), 412);
+  for (const attempt of ['first', 'repeated'])
+    t.equal(await set(A('1.0.0'), 'approved', { flagged: true }), 200, attempt);
+  await quarantine('1.0.0');
+  t.equal(await set(A('1.0.0'), null, { status: 'approved' }), 412);
+  t.equal(await set(A('1.0.0'), null, { status: 'quarantined' }), 200);
+});
+
 t.test('a rollout keeps to rights and gates at each step, and protects its version', async (t) => {
   const { R, A, repository, stage, status, given, succeed, until, quarantine } = await fleet();
   const ci = await admin.principal([{ repository, actions: ['promote'] }]);

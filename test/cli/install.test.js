@@ -443,4 +443,9 @@ t.test('CI waits for a rollout, and a bad build halts at its first percentage', 
     (await ci.run(['rollout', `${repository}:app@${version}`, 'prod', '--wait'])).status;
   t.same([await awaiting('3.0.0'), await awaiting('2.0.0'), await awaiting('^3')], [0, 1, 2]);
   t.equal((await ci.run(['rollout', `${repository}:app`, 'prod', '--forget', 'e'])).status, 3);
+  await put('1.0.0', '--percent', '25');
+  t.match(await ci.run(['rollout', `${repository}:app`, 'prod', '--halt', '--reason', 'not yet']), {
+    status: 0,
+    stdout: /1.0.0 has halted at 25%. admin halted it: not yet/,
+  });
 });

@@ -50,7 +50,7 @@ export const RIGHTS = Object.fromEntries([
   ...each(['annotate'], 'updateProperties changeLabels'),
   ...each(
     ['promote'],
-    'setStatus promoteArtifact stageVersion unstageVersion rollBackStage forgetHost requestPrefetch getPrefetch',
+    'setStatus promoteArtifact stageVersion unstageVersion rollBackStage haltRollout forgetHost requestPrefetch getPrefetch',
   ),
   ...each(['reference'], 'addReference removeReference'),
   ...each(

@@ -184,6 +184,12 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
       }
       return { body: { name, stage: 'prod' } };
     },
+    async haltRollout() {
+      const name = uniqueName('app');
+      const { id } = expectSuccess(await admin.put(`${R}/packages/content`, upack({ name, version: '1.0.0' })));
+      expectSuccess(await admin.put(`${R}/artifacts/${id}/stages/prod?percent=10`));
+      return { body: { name, stage: 'prod' } };
+    },
     getStage: () => ({ query: { name: version.name, stage: 'prod' } }),
     getTarget: host,
     reportHost: async () => ({ ...(await host()), body: { running: null } }),

@@ -79,7 +79,7 @@ export const INSTALLS: Entry[] = [
     },
   },
   {
-    operations: ['getRollout', 'listHosts', 'forgetHost', 'stageVersion'],
+    operations: ['getRollout', 'listHosts', 'forgetHost', 'stageVersion', 'haltRollout'],
     size: HOSTS,
     async prepare(context, size) {
       const { api } = context;
@@ -91,6 +91,7 @@ export const INSTALLS: Entry[] = [
         await api.stageVersion({ ...version, id, percent: '50,100' });
         await api.forgetHost({ ...of, host: 'first' });
         const [{ hosts }, page] = [await api.getRollout(of), await api.listHosts({ ...of, limit })];
+        await api.haltRollout({ repository: of.repository, body: { ...PACKAGE, stage: STAGE } });
         await api.unstageVersion({ ...version, id });
         return hosts.pending + hosts.silent === size - 1 && isFull(page, limit);
       };

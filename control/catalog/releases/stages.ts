@@ -7,9 +7,10 @@ import { type Conditions, listsTag } from '../../../shared/etags.js';
 import { MAX_STAGES_PER_VERSION } from '../../../shared/limits.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { type Handler, holds, readHandler, requireRight, searchHandler, writeHandler } from '../../identity/index.js';
-import { decodeCursor, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
+import { decodeCursor, only, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
 import {
   type ArtifactRow,
+  findArtifacts,
   pageOfArtifacts,
   readArtifactPage,
   recordArtifactChange,
@@ -21,7 +22,7 @@ import { locateVersion, openArtifact, openPackage, quarantined, SEE } from '../l
 import { packageIdOf, type PackageName } from '../packages.js';
 import { openRepository, type RepositoryRow, withRules } from '../repositories.js';
 import { declaredStage, requireGates } from './gates.js';
-import { endRollout, findRollout, startRollout } from './rollouts.js';
+import { endRollout, findRollout, haltRollout, startRollout } from './rollouts.js';
 import {
   type Cause,
   readStage,
@@ -118,10 +119,13 @@ async function openStage(
 ): Promise<Stage> {
   const current = await readStage(sql, repository, name);
   if (conditions.ifMatch !== undefined && !listsTag(conditions.ifMatch, `"${current.version}"`, 'strong')) {
-    const { stage, serves, previous, changedBy, version } = current;
+    const { stage, serves, previous, rollout, changedBy, version } = current;
+    const rest = rollout
+      ? `the rollout of ${rollout.artifact.version} ${rollout.halted === null ? 'is' : 'has halted'} at ${rollout.percent}%`
+      : `a rollback would leave ${previous?.version ?? 'nothing'}`;
     const message =
       `The stage ${stage} has changed since you looked. It serves ${serves?.version ?? 'nothing'}${changedBy ? `, as ${changedBy} left it` : ''}, ` +
-      `and a rollback would leave ${previous?.version ?? 'nothing'}. Its version is now "${version}". Nothing was changed.`;
+      `and ${rest}. Its version is now "${version}". Nothing was changed.`;
     throw new SluiceError('precondition_failed', message, { details: { stage: current } });
   }
   return current;
@@ -257,6 +261,25 @@ export const stageHandlers: Handler[] = [
     }
     await unstage(tx, { actor, action: 'rolled back', reason }, served, [name.stage]);
     return { ...showVersion(await locateVersion(sql, access, name)), stage: await readStage(sql, repository, name) };
+  }),
+
+  writeHandler(operations.haltRollout, async (call, tx) => {
+    const { sql } = tx;
+    const {
+      caller,
+      actor,
+      body: { reason, ...name },
+    } = call;
+    const { repository } = await openPackage(sql, { ...call, query: name }, ['promote']);
+    const before = await openStage(sql, call, repository, name);
+    await requireKnown(sql, repository, before);
+    if (!before.rollout) throw new SluiceError('no_rollout', `The stage ${name.stage} has no rollout to halt.`);
+    await requireGates(sql, { caller, repository }, [name.stage]);
+    const { packageId } = only(await findArtifacts<VersionRow>(sql, [before.rollout.artifact.id]));
+    const rollout = await findRollout(sql, { packageId, stage: name.stage });
+    if (rollout?.halted === null)
+      await haltRollout(tx, actor, rollout, `${actor.name} halted it${reason ? `: ${reason}` : '.'}`);
+    return readStage(sql, repository, name);
   }),
 
   readHandler(operations.getStage, async (call, sql) => {

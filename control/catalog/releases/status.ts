@@ -5,6 +5,7 @@ import { type Operations, operations } from '../../../shared/api/operations.js';
 import type { StatusChange } from '../../../shared/api/releases.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { MAX_PAGE_SIZE } from '../../../shared/limits.js';
+import { quote } from '../../../shared/quote.js';
 import { callerOfActor, type Holder, holds, permitted, wrappedWriteHandler } from '../../identity/index.js';
 import {
   type Actor,
@@ -92,6 +93,22 @@ export const quarantineSpread = new FollowUp('spread-quarantine', Quarantine, as
   return origins && { ...quarantine, origins };
 });
 
+type StatusRequest = z.output<Operations['setStatus']['body']>;
+
+/** A request whose answer was lost finds its own status, and may be repeated. */
+function requireAsSeen(row: ArtifactRow, { from, status }: StatusRequest): void {
+  if (!from) return;
+  const held = row.status;
+  const refuse = (news: string): never => {
+    throw new SluiceError('precondition_failed', `${news} Nothing was changed.`);
+  };
+  if (held !== status && held !== (from.status ?? null)) {
+    const reason = row.statusReason ? `, with the reason ${quote(row.statusReason)}` : '';
+    refuse(held ? `It has been ${held} since you looked${reason}.` : 'Its status has been cleared since you looked.');
+  }
+  if (row.flagged && !from.flagged) refuse('Another copy of its bytes has been quarantined since you looked.');
+}
+
 async function requireMeant(
   sql: Queries,
   author: Omit<Author, 'actor'>,
@@ -109,9 +126,10 @@ export async function setStatus(
   tx: Transaction,
   author: Author,
   row: ArtifactRow,
-  request: z.output<Operations['setStatus']['body']>,
+  request: StatusRequest,
 ): Promise<ArtifactRow> {
   const { actor } = author;
+  requireAsSeen(row, request);
   if (row.kind === 'package') await requireMeant(tx.sql, author, row, request);
   const changed = await changeStatus(tx, actor, row, request);
   if (request.status === 'quarantined') {

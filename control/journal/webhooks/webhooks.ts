@@ -188,14 +188,12 @@ export function webhookHandlers(allowedTargets: BlockList): Handler[] {
       const { id, failingEvent } = await openWebhook(tx.sql, call);
       if (failingEvent === null)
         throw new SluiceError('not_retryable', 'No event is holding this webhook up, so there is none to skip.');
-      return change(
-        tx,
-        call.actor,
-        id,
-        'webhook.skipped',
-        { eventId: String(failingEvent) },
-        goOnFrom(tx.sql, failingEvent),
-      );
+      const { eventId = String(failingEvent) } = call.query;
+      if (eventId !== String(failingEvent)) {
+        const message = `The event ${failingEvent} is holding this webhook up now, not ${eventId}. Nothing was skipped.`;
+        throw new SluiceError('precondition_failed', message);
+      }
+      return change(tx, call.actor, id, 'webhook.skipped', { eventId }, goOnFrom(tx.sql, failingEvent));
     }),
 
     writeHandler(operations.replayWebhook, async (call, tx) => {
