@@ -2,19 +2,25 @@ import type { VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { Audit } from './admin/audit.js';
 import { Backups } from './admin/backups.js';
+import { GroupPage, Groups } from './admin/groups.js';
 import { ImportPage, Imports } from './admin/imports.js';
 import { Limits } from './admin/limits.js';
+import { Overview } from './admin/overview.js';
 import { PrincipalPage, Principals } from './admin/principals.js';
+import { Sites } from './admin/sites.js';
 import { Webhooks } from './admin/webhooks.js';
 import { ArtifactPage } from './catalog/artifact.js';
 import { CollectionPage, Collections } from './catalog/collections.js';
+import { ContentsPage } from './catalog/contents.js';
 import { PackagePage } from './catalog/package.js';
 import { Repositories } from './catalog/repositories.js';
 import { RepositoryPage } from './catalog/repository.js';
 import { Search } from './catalog/search.js';
 import { Monitor } from './monitor/monitor.js';
 import { link, place } from './place.js';
-import { loadRepositories, session, signOut, user } from './session.js';
+import { ClientPage } from './releases/client.js';
+import { StagePage } from './releases/stage.js';
+import { loadRepositories, refreshUser, session, signOut, type User } from './session.js';
 import { noteChange } from './store.js';
 import { discardDownloads } from './transfers/downloads.js';
 import { Tray } from './transfers/tray.js';
@@ -31,22 +37,34 @@ interface MenuSection {
 }
 
 const SECTIONS: MenuSection[] = [
+  { title: 'Overview', forAdmins: true, pages: { overview: Overview } },
   {
     title: 'Repositories',
-    pages: { repositories: Repositories, repository: RepositoryPage, package: PackagePage, artifact: ArtifactPage },
+    pages: {
+      repositories: Repositories,
+      repository: RepositoryPage,
+      package: PackagePage,
+      stage: StagePage,
+      artifact: ArtifactPage,
+      contents: ContentsPage,
+    },
   },
   { title: 'Search', pages: { search: Search } },
   { title: 'Collections', pages: { collections: Collections, collection: CollectionPage } },
   { title: 'Monitor', forAdmins: true, pages: { monitor: Monitor } },
+  { title: 'Sites', forAdmins: true, pages: { sites: Sites } },
   { title: 'Access', forAdmins: true, pages: { principals: Principals, principal: PrincipalPage } },
+  { title: 'Groups', forAdmins: true, pages: { groups: Groups, group: GroupPage } },
   { title: 'Limits', forAdmins: true, pages: { limits: Limits } },
   { title: 'Webhooks', forAdmins: true, pages: { webhooks: Webhooks } },
   { title: 'Backups', forAdmins: true, pages: { backups: Backups } },
   { title: 'Imports', forAdmins: true, pages: { imports: Imports, import: ImportPage } },
   { title: 'Audit log', forAdmins: true, pages: { audit: Audit } },
+  { title: 'Get the client', pages: { client: ClientPage } },
   { title: 'My account', pages: { account: PrincipalPage } },
 ];
 
+const RIGHTS_EVERY_MS = 5000;
 const THEME = 'sluice.theme';
 const THEMES = ['system', 'light', 'dark'];
 document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? 'system';
@@ -73,9 +91,11 @@ function Nowhere(): VNode {
   );
 }
 
-function Shell(): VNode {
-  const { page, query } = place.use();
+function Shell({ signedIn }: { signedIn: User }): VNode {
+  const { page: named, query } = place.use();
+  const page = named || (signedIn.admin ? 'overview' : 'repositories');
   useLoad(loadRepositories);
+  useLoad(refreshUser, { everyMs: RIGHTS_EVERY_MS });
   const main = useRef<HTMLElement>(null);
   const address = `${page}?${String(query)}`;
   // A keyboard or a screen reader goes on from the new page, as after a real navigation.
@@ -83,13 +103,13 @@ function Shell(): VNode {
     scrollTo(0, 0);
     main.current?.focus({ preventScroll: true });
   }, [address]);
-  const sections = SECTIONS.filter(({ forAdmins }) => !forAdmins || user().admin);
+  const sections = SECTIONS.filter(({ forAdmins }) => !forAdmins || signedIn.admin);
   const current = sections.find(({ pages }) => Object.hasOwn(pages, page));
   const Content = current?.pages[page] ?? Nowhere;
   return (
     <div class="shell">
       <header>
-        <a class="brand" href={link('repositories')}>
+        <a class="brand" href={link('')}>
           Sluice
         </a>
         <nav aria-label="Sections">
@@ -104,7 +124,7 @@ function Shell(): VNode {
           ))}
         </nav>
         <div class="user">
-          <strong>{user().name}</strong>
+          <strong>{signedIn.name}</strong>
           <ThemeSwitch />
           <button class="link" onClick={() => void discardDownloads().finally(signOut)}>
             Sign out
@@ -113,7 +133,7 @@ function Shell(): VNode {
       </header>
       <div class="content">
         <main ref={main} tabIndex={-1}>
-          <Content key={address} />
+          <Content key={`${address} ${JSON.stringify([signedIn.admin, signedIn.effectiveGrants])}`} />
         </main>
         <Tray />
       </div>
@@ -130,5 +150,5 @@ export function App(): VNode {
         Loading…
       </p>
     );
-  return user ? <Shell key={user.name} /> : <SignIn error={error} />;
+  return user ? <Shell key={user.name} signedIn={user} /> : <SignIn error={error} />;
 }

@@ -12,7 +12,7 @@ const BASE_URL = new URL('..', location.href);
 export const client = new SluiceClient(BASE_URL, () => sessionStorage.getItem(TOKEN) ?? '', { maxRetries: 100 });
 export const { api } = client;
 
-type User = Awaited<ReturnType<typeof api.getCaller>>;
+export type User = Awaited<ReturnType<typeof api.getCaller>>;
 
 export const session = new Observable<{ user?: User; error?: unknown; isLoading?: true }>({ isLoading: true });
 
@@ -24,6 +24,14 @@ export async function signIn(token: string): Promise<void> {
   // When a sign-in has lapsed, the page still holds that user's transfers and dialogs.
   if ((firstUser ??= user.name) === user.name) session.set({ user });
   else location.reload();
+}
+
+/** Grants may change while the user is signed in. */
+export async function refreshUser(): Promise<void> {
+  const now = await api.getCaller();
+  const rightsOf = (of?: User): string => JSON.stringify([of?.admin, of?.effectiveGrants]);
+  if (now.name === session.value.user?.name && rightsOf(now) !== rightsOf(session.value.user))
+    session.set({ user: now });
 }
 
 export async function restoreSession(): Promise<void> {

@@ -14,10 +14,8 @@ const other = `http://127.0.0.1:${site.address().port}`;
 
 const cluster = await startCluster(t, { SLUICE_ALLOWED_ORIGINS: other, SLUICE_ALLOWED_TARGETS: '127.0.0.1' });
 const { admin } = cluster;
-const { page, faults, button, dialog, fill, card, row, see, visit, signIn, ask, seriousViolations } = await openBrowser(
-  t,
-  cluster.url,
-);
+const { page, faults, button, dialog, fill, card, row, see, visit, signIn, ask, confirm, seriousViolations } =
+  await openBrowser(t, cluster.url);
 const R = '/api/v1/repositories/releases';
 const repository = 'releases';
 const put = async (path, body) => expectSuccess(await admin.put(path, body));
@@ -97,7 +95,9 @@ t.test("an edit never replaces someone else's before the user has seen it", asyn
 t.test('a version is approved, staged, promoted, and fetched with a token', async (t) => {
   await admin.post('/api/v1/repositories', { name: 'production' });
   await ask('Set status', { Status: 'approved' });
-  await ask('Stage', { Stage: 'canary' });
+  await ask('Stage', { Stage: 'canary' }, { stays: true });
+  await see('canary serves nothing', dialog);
+  await confirm('Stage');
   await ask('Promote', { 'To the repository': 'production' }, { stays: true });
   await see('It is now in production');
   await done();
@@ -252,6 +252,10 @@ t.test('a download that an admin cancels ends, and the tray says why', async (t)
 t.test('no page has a serious violation in either theme, or is wider than a phone', async (t) => {
   const pages = [
     ...[
+      'overview',
+      'sites',
+      'groups',
+      'client',
       'repositories',
       'search',
       'collections',
@@ -264,9 +268,11 @@ t.test('no page has a serious violation in either theme, or is wider than a phon
       'imports',
       'audit',
     ].map((name) => [name]),
-    ...['files', 'packages', 'deleted', 'settings'].map((tab) => ['repository', { repository, tab }]),
+    ...['files', 'packages', 'releases', 'deleted', 'settings'].map((tab) => ['repository', { repository, tab }]),
     ['package', { repository, ...shop }],
     ['artifact', { repository, id: artifact.id }],
+    ['stage', { repository, ...shop, stage: 'canary' }],
+    ['contents', { repository, id: artifact.id }],
     ['collection', { name: 'spring' }],
   ];
   for (const [colorScheme, width] of [
@@ -302,7 +308,13 @@ t.test('a user signs in by password, is offered only what it may do, and signs o
     'Download',
     'Transfer token',
   ]);
-  t.same(await page.locator('header nav a').allInnerTexts(), ['Repositories', 'Search', 'Collections', 'My account']);
+  t.same(await page.locator('header nav a').allInnerTexts(), [
+    'Repositories',
+    'Search',
+    'Collections',
+    'Get the client',
+    'My account',
+  ]);
 
   const token = await page.evaluate(() => sessionStorage.getItem('sluice.token'));
   await button('Sign out').click();

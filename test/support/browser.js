@@ -65,6 +65,12 @@ export async function openBrowser(t, url, options = {}) {
       if (!stays) await dialog.waitFor({ state: 'detached' });
     },
 
+    /** Presses a button of the open dialog, which then closes. */
+    async confirm(verb) {
+      await button(verb, dialog).click();
+      await dialog.waitFor({ state: 'detached' });
+    },
+
     async seriousViolations() {
       if (!(await page.evaluate(() => 'axe' in window))) await page.evaluate(axe.source);
       const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ['violations'] }));

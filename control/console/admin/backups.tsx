@@ -6,6 +6,7 @@ import { Card, Page } from '../ui/layout.js';
 import { Listing } from '../ui/table.js';
 import { State, When } from '../ui/values.js';
 import { LimitsCard } from './limits.js';
+import { HealthCard } from './overview.js';
 import { PausedCard } from './paused.js';
 
 export function Backups(): VNode {
@@ -19,6 +20,7 @@ export function Backups(): VNode {
       }
     >
       <PausedCard only="backups" />
+      <HealthCard only="backups" whenWell="The backups are up to date." />
       <p class="faint">
         The schedule runs only where <code>SLUICE_BACKUP_VAULT</code> is set on the server. Restore with{' '}
         <code>sluice backup restore</code>.

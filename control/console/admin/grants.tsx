@@ -3,7 +3,8 @@ import type { Grant, Principal } from 'sluice-store';
 import { Action } from '../../../shared/api/access.js';
 import { api, client, user } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Check, Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Check, Field } from '../ui/form.js';
 import { Card } from '../ui/layout.js';
 import { collect, Loaded, useLoad } from '../ui/loading.js';
 import { Table } from '../ui/table.js';
@@ -39,9 +40,25 @@ const RIGHTS_COLUMNS = {
   Rights: ({ actions }: Rights) => <Tags of={actions} />,
 };
 
-export function PrincipalGrants({ name, admin, grants, version }: Principal): VNode {
-  const save = (changed: Grant[]): Promise<unknown> =>
-    api.updatePrincipal({ name, body: { grants: changed } }, { ifMatch: version });
+function withGrant<Held extends Rights & { repository?: string }>(held: readonly Held[], added: Held): Held[] {
+  const isCovered = held.some(
+    ({ repository, pathPrefix, actions }) =>
+      repository === added.repository &&
+      pathPrefix === added.pathPrefix &&
+      added.actions.every((action) => actions.includes(action)),
+  );
+  if (isCovered && added.actions.length > 0) throw new Error('It has this grant already.');
+  return [...held, added];
+}
+
+interface GrantsProps {
+  grants: Grant[];
+  empty: string;
+  save: (changed: Grant[]) => Promise<unknown>;
+}
+
+/** Of a principal or a group. */
+export function GrantsCard({ grants, empty, save }: GrantsProps): VNode {
   return (
     <Card
       title="Grants"
@@ -49,7 +66,9 @@ export function PrincipalGrants({ name, admin, grants, version }: Principal): VN
         user().admin && (
           <Ask
             label="Add grant"
-            run={(values) => save([...grants, { repository: values.text('repository'), ...rightsIn(values) }])}
+            run={async (values) =>
+              save(withGrant(grants, { repository: values.text('repository'), ...rightsIn(values) }))
+            }
           >
             <Field name="repository" label="Repository" required hint="A name, or * for all." />
             <RightsFields />
@@ -59,7 +78,7 @@ export function PrincipalGrants({ name, admin, grants, version }: Principal): VN
     >
       <Table
         items={grants}
-        empty={admin ? 'An admin may do everything, and needs no grants.' : 'It has no rights yet.'}
+        empty={empty}
         columns={{
           Repository: ({ repository }) => repository,
           ...RIGHTS_COLUMNS,
@@ -78,6 +97,16 @@ export function PrincipalGrants({ name, admin, grants, version }: Principal): VN
   );
 }
 
+export function PrincipalGrants({ name, admin, grants, version }: Principal): VNode {
+  return (
+    <GrantsCard
+      grants={grants}
+      empty={admin ? 'An admin may do everything, and needs no grants.' : 'It has no grants of its own.'}
+      save={(changed) => api.updatePrincipal({ name, body: { grants: changed } }, { ifMatch: version })}
+    />
+  );
+}
+
 export function RepositoryGrants({ repository }: { repository: string }): VNode {
   const load = (): Promise<{ principal: string; grants: Rights[]; version: number }[]> =>
     collect(client.all.listGrants({ repository }));
@@ -92,7 +121,7 @@ export function RepositoryGrants({ repository }: { repository: string }): VNode 
       actions={
         <Ask
           label="Add grant"
-          run={(values) => change(values.text('principal'), (held) => [...held, rightsIn(values)])}
+          run={(values) => change(values.text('principal'), (held) => withGrant(held, rightsIn(values)))}
         >
           <Field name="principal" label="Principal" required />
           <RightsFields />

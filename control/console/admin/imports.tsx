@@ -4,7 +4,8 @@ import { MAX_IMPORT_ITEMS } from '../../../shared/limits.js';
 import { go, link, param } from '../place.js';
 import { api } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Check, Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Check, Field } from '../ui/form.js';
 import { Page } from '../ui/layout.js';
 import { useLoad } from '../ui/loading.js';
 import { linkTo } from '../ui/names.js';
@@ -20,6 +21,10 @@ async function start(values: FormValues): Promise<void> {
     return { url, path: /\.upack$/i.test(path) ? undefined : path, overwrite: values.flag('overwrite') };
   });
   go(link('import', { id: (await api.createImport({ repository: values.text('repository'), body: { items } })).id }));
+}
+
+function stateOf({ state, error, finishedAt, counts }: Import): string {
+  return error || (finishedAt !== null && counts.failed > 0) ? 'failed' : state;
 }
 
 function tally({ counts }: Import): string {
@@ -51,7 +56,7 @@ export function Imports(): VNode {
         load={(page) => api.listImports(page)}
         empty="The server has imported no URLs lately. For folders and long lists, use sluice import."
         columns={{
-          State: ({ state, error }) => <State of={error ? 'failed' : state} />,
+          State: (each) => <State of={stateOf(each)} />,
           Created: ({ id, createdAt }) => (
             <a href={link('import', { id })}>
               <When at={createdAt} />
@@ -82,7 +87,7 @@ export function ImportPage(): VNode {
     <Page title={data ? `Import into ${data.repository}` : 'Import'} trail={[['Imports', link('imports')]]}>
       {data && (
         <p>
-          <State of={data.state} /> {tally(data)}
+          <State of={stateOf(data)} /> {tally(data)}
         </p>
       )}
       <Listing

@@ -1,12 +1,19 @@
 import type { VNode } from 'preact';
+import type { ApiKey } from 'sluice-store';
 import { api, mayChangeKeys } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
 import { Card } from '../ui/layout.js';
 import { Listing } from '../ui/table.js';
-import { Secret, When } from '../ui/values.js';
+import { Secret, State, When } from '../ui/values.js';
 
 const DAY_MS = 86_400_000;
+
+function stateOf({ expiresAt, successorId }: ApiKey): string | undefined {
+  if (expiresAt !== null && Date.parse(expiresAt) <= Date.now()) return 'expired';
+  return successorId && 'replaced';
+}
 
 export function Keys({ name }: { name: string }): VNode {
   const mayChange = mayChangeKeys();
@@ -32,19 +39,25 @@ export function Keys({ name }: { name: string }): VNode {
         load={(page) => api.listKeys({ name, ...page })}
         empty="It has no keys."
         columns={{
-          Name: (key) => key.name ?? <code>{key.id.slice(0, 8)}</code>,
+          Name: (key) => (
+            <>
+              {key.name ?? <code>{key.id.slice(0, 8)}</code>} <State of={stateOf(key)} />
+            </>
+          ),
           Created: ({ createdAt }) => <When at={createdAt} />,
           'Last used': ({ lastUsedAt }) => <When at={lastUsedAt} never="Never" />,
           Expires: ({ expiresAt }) => <When at={expiresAt} never="Never" />,
           Actions: (key) =>
             mayChange && (
               <>
-                <Ask
-                  label="Rotate"
-                  run={async () => <Secret what="key" text={(await api.rotateKey({ id: key.id })).secret} />}
-                >
-                  <p>This makes a new key. The old one works for one more day.</p>
-                </Ask>
+                {!stateOf(key) && (
+                  <Ask
+                    label="Rotate"
+                    run={async () => <Secret what="key" text={(await api.rotateKey({ id: key.id })).secret} />}
+                  >
+                    <p>This makes a new key. The old one works for one more day.</p>
+                  </Ask>
+                )}
                 <Ask
                   danger
                   label="Revoke"

@@ -5,7 +5,8 @@ import { MIN_PASSWORD_LENGTH } from '../../../shared/limits.js';
 import { go, link, param } from '../place.js';
 import { api, user } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Check, Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Check, Field } from '../ui/form.js';
 import { Card, Facts, Page } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
 import { Listing } from '../ui/table.js';
@@ -58,6 +59,7 @@ export function Principals(): VNode {
             name="kind"
             label="Kind"
             options={PrincipalKind.options}
+            value="user"
             hint="A user can have a password. A service account has only keys."
           />
           <RoleFields />

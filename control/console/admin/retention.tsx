@@ -2,12 +2,13 @@ import type { VNode } from 'preact';
 import type { Repository, Retention } from 'sluice-store';
 import { formatBytes } from '../../../shared/sizes.js';
 import { api, may } from '../session.js';
-import { noteChange } from '../store.js';
-import { Ask } from '../ui/dialog.js';
-import { Field, Form, type FormValues } from '../ui/form.js';
+import { Ask, NextStep } from '../ui/dialog.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
 import { Card, Facts } from '../ui/layout.js';
-import { nameOf } from '../ui/names.js';
-import { Table } from '../ui/table.js';
+import { exactNameOf } from '../ui/names.js';
+import { Listing } from '../ui/table.js';
+import { When } from '../ui/values.js';
 
 const KINDS = [
   ['versions', 'Stable versions'],
@@ -19,7 +20,6 @@ const CONDITIONS = [
   ['keepDays', 'Days since publication', 'those published within N days'],
   ['keepDownloadedDays', 'Days since a download', 'those downloaded within N days'],
 ] as const;
-const PREVIEWED = 20;
 
 /** The form has only the general rules, and leaves the rest as it is. */
 function retentionIn(values: FormValues, current: Retention | null): Retention | null {
@@ -35,34 +35,35 @@ function retentionIn(values: FormValues, current: Retention | null): Retention |
 
 export function RetentionCard({ name: repository, retention, version }: Repository): VNode {
   /** Nothing is saved before the user has seen what it would delete. */
-  async function preview(values: FormValues): Promise<VNode | undefined> {
+  async function preview(values: FormValues): Promise<NextStep> {
     const rules = retentionIn(values, retention);
-    const save = (): Promise<unknown> =>
+    const run = (): Promise<unknown> =>
       api.updateRepository({ repository, body: { retention: rules } }, { ifMatch: version });
-    if (!rules) return save().then(() => undefined);
-    const {
-      items,
-      count = 0,
-      freedBytes = '0',
-    } = await api.previewRetention({ repository, limit: PREVIEWED, body: { retention: rules } });
-    async function confirm({ form }: FormValues): Promise<void> {
-      await save();
-      noteChange();
-      form.closest('dialog')?.close();
+    if (!rules) {
+      const children = <p>With no rules, the repository keeps everything.</p>;
+      return new NextStep({ label: 'Retention', verb: 'Remove the rules', children, run });
     }
-    return (
-      <Form look="danger" verb="Save these rules" onSubmit={confirm}>
+    const body = { retention: rules };
+    const first = await api.previewRetention({ repository, body });
+    const { count = 0, freedBytes = '0' } = first;
+    const children = (
+      <>
         <p>
           These rules are not saved yet. They would delete {count.toLocaleString()} now, and free{' '}
           {formatBytes(freedBytes)}.
         </p>
-        <Table
-          items={items}
+        <Listing
+          load={async ({ after }) => (after === undefined ? first : api.previewRetention({ repository, after, body }))}
           empty="Nothing is due."
-          columns={{ Artifact: ({ artifact }) => nameOf(artifact), Reason: ({ reason }) => reason }}
+          columns={{
+            Artifact: ({ artifact }) => exactNameOf(artifact),
+            Published: ({ artifact }) => <When at={artifact.createdAt} />,
+            Reason: ({ reason }) => reason,
+          }}
         />
-      </Form>
+      </>
     );
+    return new NextStep({ label: 'Retention', verb: 'Save these rules', danger: true, children, run });
   }
   function kept(kind: (typeof KINDS)[number][0]): string {
     const parts = CONDITIONS.flatMap(([name, , words]) =>

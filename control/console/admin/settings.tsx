@@ -1,7 +1,8 @@
 import type { VNode } from 'preact';
 import { exactSize, formatBytes, formatRate } from '../../../shared/sizes.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
 import { Card, Facts } from '../ui/layout.js';
 
 type Numbers<Name extends string> = Record<Name, string | number | null>;

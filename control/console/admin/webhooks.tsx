@@ -2,7 +2,8 @@ import type { VNode } from 'preact';
 import type { Webhook } from 'sluice-store';
 import { api } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Check, Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Check, Field } from '../ui/form.js';
 import { Page } from '../ui/layout.js';
 import { Listing } from '../ui/table.js';
 import { Secret, State, Tags } from '../ui/values.js';
@@ -50,15 +51,29 @@ function Controls({ webhook }: { webhook: Webhook }): VNode {
     <>
       {failure && <Ask label="Retry" title="Send the failing event again now" run={() => api.retryWebhook({ id })} />}
       {failure && (
-        <Ask danger label="Skip" title="Never send the failing event" run={() => api.skipWebhookEvent({ id })} />
+        <Ask
+          danger
+          label="Skip"
+          title={`Never send the event ${failure.eventId}`}
+          run={() => api.skipWebhookEvent({ id, eventId: failure.eventId })}
+        />
       )}
       <Ask label="Edit" verb="Save" run={(values) => api.updateWebhook({ id, body: settingsIn(values) }, { ifMatch })}>
         <Fields of={webhook} />
       </Ask>
-      <Ask label="Rotate" title="Rotate the signing secret" run={() => api.rotateWebhookSecret({ id }).then(shown)}>
+      <Ask
+        label="Rotate"
+        title="Rotate the signing secret"
+        run={() => api.rotateWebhookSecret({ id }, { ifMatch }).then(shown)}
+      >
         <p>For one day, events are signed with both secrets.</p>
       </Ask>
-      <Ask danger label="Delete" title={`Delete the webhook to ${url}`} run={() => api.deleteWebhook({ id })} />
+      <Ask
+        danger
+        label="Delete"
+        title={`Delete the webhook to ${url}`}
+        run={() => api.deleteWebhook({ id }, { ifMatch })}
+      />
     </>
   );
 }

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { ArtifactDetails } from 'sluice-store';
+import type { Artifact, ArtifactDetails, Provenance } from 'sluice-store';
 import { contentTag } from '../../../shared/etags.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { formatBytes } from '../../../shared/sizes.js';
@@ -30,22 +30,25 @@ function trailOf(artifact: ArtifactDetails): Trail {
   ];
 }
 
-function Actions({ artifact }: { artifact: ArtifactDetails }): VNode {
+interface Shown {
+  artifact: ArtifactDetails;
+  /** What its name holds now, if that is known. Of a file, it may be a later revision. */
+  current: Artifact | undefined;
+}
+
+function Actions({ artifact, current }: Shown): VNode {
   const { repository, id } = artifact;
   const path = artifact.kind === 'asset' ? artifact.path : undefined;
-  const isCurrent = async (): Promise<boolean> =>
-    path === undefined || (await api.getAsset({ repository, path })).id === id;
-  const { data: isLatest } = useLoad(isCurrent);
-  const isEarlier = isLatest === false;
-  async function move(from: string, to: string): Promise<void> {
-    if (!(await isCurrent())) throw new Error('This path has been given another file meanwhile.');
-    await api.moveAssets({ repository, body: { from, to } });
-  }
+  const isLatest = current?.id === id;
+  const isEarlier = current !== undefined && !isLatest;
+  const ifMatch = contentTag(artifact.sha256);
+  const move = (from: string, to: string): Promise<unknown> =>
+    api.moveAssets({ repository, body: { from, to } }, { ifMatch });
   async function remove(): Promise<void> {
-    if (path !== undefined && !isEarlier)
-      await api.deleteAsset({ repository, path }, { ifMatch: contentTag(artifact.sha256) });
+    if (path !== undefined && !isEarlier) await api.deleteAsset({ repository, path }, { ifMatch });
     else await api.deleteArtifact({ repository, id });
-    go(trailOf(artifact).at(-1)?.[1] ?? '');
+    // A package is gone with its last version.
+    go(trailOf(artifact).at(path === undefined ? 0 : -1)?.[1] ?? '');
   }
   return (
     <>
@@ -55,13 +58,18 @@ function Actions({ artifact }: { artifact: ArtifactDetails }): VNode {
           <Field name="to" label="New path" value={artifact.path} required />
         </Ask>
       )}
-      {isLatest !== undefined && mayOn('delete', artifact) && (
+      {current && mayOn('delete', artifact) && (
         <Ask danger label="Delete" title={`Delete ${nameOf(artifact)}`} run={remove}>
           <p>
             {path !== undefined && (isEarlier ? 'Only this earlier revision goes. ' : 'All its revisions go. ')}It can
             be brought back until the grace period ends.
           </p>
         </Ask>
+      )}
+      {artifact.kind === 'package' && mayOn('read', artifact) && (
+        <a class="button" href={link('contents', { repository, id })}>
+          Files
+        </a>
       )}
       {mayOn('read', artifact) && (
         <button class="primary" onClick={() => download(artifact)}>
@@ -72,7 +80,21 @@ function Actions({ artifact }: { artifact: ArtifactDetails }): VNode {
   );
 }
 
-function Details({ artifact }: { artifact: ArtifactDetails }): VNode {
+function ProvenanceCard({ first, promotions, claims = {} }: Provenance): VNode {
+  const steps = [first, ...promotions].map((step, index) => ({ ...step, what: index === 0 ? 'Uploaded' : 'Promoted' }));
+  return (
+    <Card title="Provenance">
+      {steps.map(({ what, repository, by, time }) => (
+        <p>
+          {what} to {repository ?? 'a repository that you cannot see'} by {by}, <When at={time} />
+        </p>
+      ))}
+      <Facts of={claims} />
+    </Card>
+  );
+}
+
+function Details({ artifact, current }: Shown): VNode {
   const { size, sha256, createdAt, publishedBy, copiedFrom, damaged } = artifact;
   const { title, description } = artifact.kind === 'package' ? artifact.manifest : {};
   const check = artifact.kind === 'package' ? artifact.contentCheck : undefined;
@@ -81,8 +103,13 @@ function Details({ artifact }: { artifact: ArtifactDetails }): VNode {
     <Page
       title={artifact.kind === 'asset' ? fileNameOf(artifact) : nameOf(artifact)}
       trail={trailOf(artifact)}
-      actions={<Actions artifact={artifact} />}
+      actions={<Actions artifact={artifact} current={current} />}
     >
+      {current && current.id !== artifact.id && (
+        <p class="failure">
+          This is an earlier revision. The path now holds <ArtifactLink to={current} text="a later one" />.
+        </p>
+      )}
       {damaged && (
         <p class="failure">
           Its stored bytes are damaged, and are not served. Upload the same file again to repair it.
@@ -117,12 +144,13 @@ function Details({ artifact }: { artifact: ArtifactDetails }): VNode {
               <Json of={artifact.manifest} />
             </Card>
           ) : (
-            mayList && <RevisionsCard artifact={artifact} />
+            mayList && <RevisionsCard artifact={artifact} current={current} />
           )}
         </div>
         <div>
           <ReleaseCard artifact={artifact} />
           <PropertiesCard artifact={artifact} />
+          <ProvenanceCard {...artifact.provenance} />
           {artifact.kind === 'package' && mayList && <DependencyCards artifact={artifact} />}
           {mayList && <ReferencesCard artifact={artifact} />}
         </div>
@@ -131,7 +159,13 @@ function Details({ artifact }: { artifact: ArtifactDetails }): VNode {
   );
 }
 
+async function load(repository: string, id: string): Promise<Shown> {
+  const artifact = await api.getArtifact({ repository, id });
+  if (artifact.kind === 'package') return { artifact, current: artifact };
+  return { artifact, current: await api.getAsset({ repository, path: artifact.path }).catch(() => undefined) };
+}
+
 export function ArtifactPage(): VNode {
-  const state = useLoad(() => api.getArtifact({ repository: param('repository') ?? '', id: param('id') ?? '' }));
-  return <Loaded of={state}>{(artifact) => <Details artifact={artifact} />}</Loaded>;
+  const state = useLoad(() => load(param('repository') ?? '', param('id') ?? ''));
+  return <Loaded of={state}>{(shown) => <Details {...shown} />}</Loaded>;
 }

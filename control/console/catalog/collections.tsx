@@ -67,7 +67,7 @@ export function CollectionPage(): VNode {
               danger
               label="Delete"
               title={`Delete ${name}`}
-              run={() => api.deleteCollection({ name }).then(() => go(link('collections')))}
+              run={() => api.deleteCollection({ name }, { ifMatch: own.version }).then(() => go(link('collections')))}
             >
               <p>Its artifacts stay.</p>
             </Ask>

@@ -1,47 +1,41 @@
 import type { VNode } from 'preact';
-import { objectOf } from '../../../shared/api/grant-scope.js';
+import type { Artifact } from 'sluice-store';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { link, param } from '../place.js';
-import { api, client, may } from '../session.js';
-import { Ask } from '../ui/dialog.js';
+import { link } from '../place.js';
+import { Serving } from '../releases/board.js';
+import { StageActions } from '../releases/stage-actions.js';
+import { HistoryCard, packageOfAddress } from '../releases/stage.js';
+import { api, client } from '../session.js';
 import { Card, Page } from '../ui/layout.js';
 import { collect, Loaded, useLoad } from '../ui/loading.js';
-import { Listing, Table } from '../ui/table.js';
-import { When } from '../ui/values.js';
+import { Table } from '../ui/table.js';
 import { ArtifactList } from './artifact-list.js';
 
 export function PackagePage(): VNode {
-  const named = { repository: param('repository') ?? '', group: param('group') ?? '', name: param('name') ?? '' };
-  const { repository, ...name } = named;
-  const tops = useLoad(async () => {
-    const entries = await collect(client.all.listStages(named));
-    return Promise.all(entries.flatMap(({ stage, served }) => (served ? api.getStage({ ...named, stage }) : [])));
+  const named = packageOfAddress();
+  const { repository } = named;
+  const stages = useLoad(async () => {
+    const names = new Set((await collect(client.all.listStages(named))).map(({ stage }) => stage));
+    return Promise.all([...names].map((stage) => api.getStage({ ...named, stage })));
   });
+  // A package with no stable version has no latest.
+  const latest = useLoad(() => api.resolvePackage(named));
+  const marks = ({ id }: Artifact): string[] => [
+    ...(latest.error === undefined && latest.data?.id === id ? ['latest'] : []),
+    ...(stages.data ?? []).flatMap(({ stage, serves }) => (serves?.id === id ? `on ${stage}` : [])),
+  ];
   return (
     <Page title={formatIdentity(named)} trail={[[repository, link('repository', { repository, tab: 'packages' })]]}>
       <Card title="Stages">
-        <Loaded of={tops}>
+        <Loaded of={stages}>
           {(items) => (
             <Table
               items={items}
               empty="No stage serves a version. Stage one on its page."
               columns={{
                 Stage: ({ stage }) => <strong>{stage}</strong>,
-                Serves: ({ serves }) =>
-                  serves && <a href={link('artifact', { repository, id: serves.id })}>{serves.version}</a>,
-                Actions: ({ stage, serves, previous, version }) =>
-                  previous &&
-                  may('promote', repository, objectOf({ kind: 'package', ...name })) && (
-                    <Ask
-                      label="Roll back"
-                      title={`Roll ${stage} back`}
-                      run={() => api.rollBackStage({ repository, body: { ...name, stage } }, { ifMatch: version })}
-                    >
-                      <p>
-                        This takes {serves?.version} out of the stage, so that its agents get {previous.version}.
-                      </p>
-                    </Ask>
-                  ),
+                Serves: (stage) => <Serving of={stage} />,
+                Actions: (stage) => <StageActions of={stage} />,
               }}
             />
           )}
@@ -51,22 +45,11 @@ export function PackagePage(): VNode {
         <ArtifactList
           load={(page) => api.listVersions({ ...named, ...page })}
           prefix={`${formatIdentity(named)}@`}
+          marks={marks}
           empty="It has no versions."
         />
       </Card>
-      <Card title="History of the stages">
-        <Listing
-          load={(page) => api.listStageHistory({ ...named, ...page, limit: 10 })}
-          empty="Nothing has been staged."
-          columns={{
-            Time: ({ time }) => <When at={time} />,
-            Change: ({ version, action }) => `${version} ${action}`,
-            Stage: ({ stage }) => stage,
-            By: ({ actor }) => actor,
-            Reason: ({ reason }) => reason,
-          }}
-        />
-      </Card>
+      <HistoryCard of={named} />
     </Page>
   );
 }

@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import type { Artifact, ArtifactDetails, AssetArtifact } from 'sluice-store';
+import { contentTag } from '../../../shared/etags.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { go, link } from '../place.js';
 import { api, mayOn } from '../session.js';
@@ -10,17 +11,21 @@ import { ArtifactLink, linkTo } from '../ui/names.js';
 import { Listing, Table } from '../ui/table.js';
 import { When } from '../ui/values.js';
 
-export function RevisionsCard({ artifact }: { artifact: AssetArtifact }): VNode {
+export function RevisionsCard({
+  artifact,
+  current,
+}: {
+  artifact: AssetArtifact;
+  current: Artifact | undefined;
+}): VNode {
   const { repository, path } = artifact;
   return (
     <Card title="Revisions">
       <Listing
         load={async (page) => {
-          const { items, next } = await api.listRevisions({ repository, path, ...page, limit: 10 });
-          return {
-            next,
-            items: items.map((each, index) => ({ ...each, isCurrent: page.after === undefined && index === 0 })),
-          };
+          // After a move, this loads before the page has the new path.
+          const now = await api.getArtifact({ repository, id: artifact.id });
+          return api.listRevisions({ repository, path: now.kind === 'asset' ? now.path : path, ...page, limit: 10 });
         }}
         empty="It has no revisions."
         columns={{
@@ -32,15 +37,25 @@ export function RevisionsCard({ artifact }: { artifact: AssetArtifact }): VNode 
             ),
           Size: ({ size }) => formatBytes(size),
           Published: ({ createdAt }) => <When at={createdAt} />,
-          Actions: ({ revision, isCurrent }) =>
-            isCurrent ? (
+          Actions: ({ id, revision }) =>
+            id === current?.id ? (
               <span class="faint">Current</span>
             ) : (
+              current &&
               mayOn('overwrite', artifact) && (
                 <Ask
                   label="Restore"
                   title={`Restore revision ${revision}`}
-                  run={async () => go(linkTo(await api.restoreRevision({ repository, body: { path, revision } })))}
+                  run={async () =>
+                    go(
+                      linkTo(
+                        await api.restoreRevision(
+                          { repository, body: { path, revision } },
+                          { ifMatch: contentTag(current.sha256) },
+                        ),
+                      ),
+                    )
+                  }
                 >
                   <p>Its bytes and properties become current, as a new revision.</p>
                 </Ask>

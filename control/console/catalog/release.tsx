@@ -1,9 +1,11 @@
 import type { VNode } from 'preact';
 import type { Artifact, ArtifactDetails } from 'sluice-store';
 import { Status } from '../../../shared/api/catalog.js';
+import { StageVersion, UnstageVersion } from '../releases/stage-actions.js';
 import { api, isReadOnly, loadRepositories, may, mayOn } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
 import { Card, Facts } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
 import { ArtifactLink, nameOf } from '../ui/names.js';
@@ -35,7 +37,7 @@ function Target({ artifact }: { artifact: Artifact }): VNode {
 }
 
 export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode {
-  const { repository, id, status } = artifact;
+  const { repository, id, status, flagged } = artifact;
   const stages = artifact.kind === 'package' ? artifact.stages : undefined;
   async function promote(values: FormValues): Promise<VNode> {
     const copy = await api.promoteArtifact({ repository, id, body: { repository: values.text('repository') } });
@@ -49,7 +51,11 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
     api.setStatus({
       repository,
       id,
-      body: { status: values.oneOf('status', Status.options) ?? null, reason: values.optional('reason') },
+      body: {
+        status: values.oneOf('status', Status.options) ?? null,
+        reason: values.optional('reason'),
+        from: { status, flagged },
+      },
     });
   return (
     <Card
@@ -68,23 +74,11 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
               />
               <Field name="reason" label="Reason" hint="It is shown with the artifact." />
             </Ask>
-            {stages && !isReadOnly(repository) && (
-              <Ask label="Stage" run={(values) => api.stageVersion({ repository, id, stage: values.text('stage') })}>
-                <Field
-                  name="stage"
-                  label="Stage"
-                  required
-                  hint="Such as test or production. Agents that follow it get this version from now on."
-                />
-              </Ask>
-            )}
-            {stages?.[0] && !isReadOnly(repository) && (
-              <Ask
-                label="Unstage"
-                run={(values) => api.unstageVersion({ repository, id, stage: values.text('stage') })}
-              >
-                <Field name="stage" label="Stage" options={stages} />
-              </Ask>
+            {artifact.kind === 'package' && !isReadOnly(repository) && (
+              <>
+                <StageVersion artifact={artifact} />
+                {artifact.stages.length > 0 && <UnstageVersion artifact={artifact} stages={artifact.stages} />}
+              </>
             )}
             <Ask label="Promote" title={`Promote ${nameOf(artifact)}`} run={promote}>
               <Target artifact={artifact} />

@@ -1,13 +1,14 @@
 import type { VNode } from 'preact';
 import { go, link } from '../place.js';
-import { api, client, loadRepositories, may, user } from '../session.js';
-import { DropZone } from '../transfers/drop-zone.js';
+import { api, loadRepositories, user } from '../session.js';
+import { Welcome } from '../transfers/welcome.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, type FormValues } from '../ui/form.js';
-import { Card, Page } from '../ui/layout.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
+import { Page } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
 import { Table } from '../ui/table.js';
-import { Copyable, State, Used, When } from '../ui/values.js';
+import { State, Used, When } from '../ui/values.js';
 
 async function create(values: FormValues): Promise<void> {
   const { name } = await api.createRepository({
@@ -16,27 +17,8 @@ async function create(values: FormValues): Promise<void> {
   go(link('repository', { repository: name }));
 }
 
-function FirstUpload({ repository }: { repository: string }): VNode {
-  return (
-    <Card title="Welcome. Upload your first file">
-      <p>
-        Nothing is stored yet. What you drop here goes into{' '}
-        <a href={link('repository', { repository })}>{repository}</a>.
-      </p>
-      <DropZone repository={repository} prefix="" onChosen={() => go(link('repository', { repository }))} />
-      <p>Or from a terminal:</p>
-      <Copyable
-        label="command"
-        text={`curl -f -H "Authorization: Bearer $SLUICE_TOKEN" -T app.zip ${client.baseUrl}/api/v1/repositories/${repository}/raw/app.zip`}
-      />
-    </Card>
-  );
-}
-
 export function Repositories(): VNode {
   const repositories = useLoad(loadRepositories);
-  const isEmpty = repositories.data?.every(({ usedBytes }) => usedBytes === '0');
-  const first = repositories.data?.find(({ name }) => may('upload', name, 'everywhere'));
   return (
     <Page
       title="Repositories"
@@ -49,7 +31,7 @@ export function Repositories(): VNode {
         )
       }
     >
-      {isEmpty && first && <FirstUpload repository={first.name} />}
+      <Welcome />
       <Loaded of={repositories}>
         {(items) => (
           <Table

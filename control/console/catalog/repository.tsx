@@ -4,13 +4,15 @@ import { formatIdentity } from '../../../shared/packages/identity.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { RepositorySettings } from '../admin/repository-settings.js';
 import { go, here, link, param } from '../place.js';
+import { Board } from '../releases/board.js';
 import { api, may, mayOn } from '../session.js';
 import { DropZone } from '../transfers/drop-zone.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, type FormValues } from '../ui/form.js';
+import type { FormValues } from '../ui/form-values.js';
+import { Field } from '../ui/form.js';
 import { Crumbs, Page, Tabs } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
-import { folderTrail, nameOf } from '../ui/names.js';
+import { exactNameOf, folderTrail } from '../ui/names.js';
 import { Listing } from '../ui/table.js';
 import { State, Used, When } from '../ui/values.js';
 import { ArtifactList } from './artifact-list.js';
@@ -61,12 +63,14 @@ function Files({ name: repository }: Repository): VNode {
         </div>
       </div>
       {mayUpload && <DropZone repository={repository} prefix={prefix} />}
-      {may('list', repository) && (
+      {may('list', repository) ? (
         <ArtifactList
           prefix={prefix}
           empty="There are no files here."
           load={(page) => api.listAssets({ repository, prefix, delimiter: '/', ...page })}
         />
+      ) : (
+        <p class="empty">Your grants do not let you list this repository. Ask an admin for the right list.</p>
       )}
     </>
   );
@@ -83,7 +87,7 @@ function Packages({ name: repository }: Repository): VNode {
           Name: ({ group, name }) => (
             <a href={link('package', { repository, group, name })}>{formatIdentity({ group, name })}</a>
           ),
-          'Latest version': ({ latest }) => latest ?? <span class="faint">Only prereleases</span>,
+          'Latest version': ({ latest }) => latest ?? <span class="faint">None that is stable and served</span>,
         }}
       />
     </>
@@ -96,14 +100,14 @@ function Deleted({ name: repository }: Repository): VNode {
       load={(page) => api.listDeleted({ repository, ...page })}
       empty="Nothing has been deleted within the grace period."
       columns={{
-        Name: ({ artifact }) => nameOf(artifact),
+        Name: ({ artifact }) => exactNameOf(artifact),
         Size: ({ artifact }) => formatBytes(artifact.size),
         Deleted: ({ deletedAt }) => <When at={deletedAt} />,
         Actions: ({ artifact }) =>
           mayOn('delete', artifact) && (
             <Ask
               label="Undelete"
-              title={`Undelete ${nameOf(artifact)}`}
+              title={`Undelete ${exactNameOf(artifact)}`}
               run={() => api.undeleteArtifact({ repository, id: artifact.id })}
             />
           ),
@@ -117,6 +121,7 @@ export function RepositoryPage(): VNode {
   const state = useLoad(() => api.getRepository({ repository }));
   const tabs = new Map<string, (shown: Repository) => VNode>([['files', Files]]);
   if (may('list', repository)) tabs.set('packages', Packages);
+  if (may('list', repository) || may('promote', repository)) tabs.set('releases', Board);
   if (may('delete', repository)) tabs.set('deleted', Deleted);
   if (may('manage', repository, 'everywhere')) tabs.set('settings', RepositorySettings);
   const tab = param('tab') ?? 'files';

@@ -1,35 +1,58 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useRef, useState } from 'preact/hooks';
 import type { SearchCounts } from 'sluice-store';
 import { Status } from '../../../shared/api/catalog.js';
-import { go, here, link, param } from '../place.js';
+import { allParams, go, here, link, param } from '../place.js';
 import { api, client } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import { Field, Form, splitList } from '../ui/form.js';
+import { FormValues } from '../ui/form-values.js';
+import { Field, Form } from '../ui/form.js';
 import { Page } from '../ui/layout.js';
 import { collect, useLoad } from '../ui/loading.js';
 import { ArtifactList } from './artifact-list.js';
 
 const KINDS = ['asset', 'package'] as const;
-const FILTERS = ['q', 'repository', 'kind', 'status', 'stage', 'label', 'metadata', 'sha256'];
 
-function queryOfAddress(): Parameters<typeof api.saveSearch>[0]['body']['query'] {
-  const many = (name: string): string[] | undefined => (param(name) ? splitList(param(name)) : undefined);
+type Query = Partial<Record<'q' | 'stage' | 'sha256', string | undefined>> &
+  Partial<Record<'repository' | 'label' | 'metadata', string[] | undefined>> & {
+    kind: (typeof KINDS)[number] | undefined;
+    status: Status | undefined;
+  };
+
+/** From the address or from the form. */
+function queryOf(read: (name: string) => string[]): Query {
+  const many = (name: string): string[] | undefined => (read(name).length > 0 ? read(name) : undefined);
   return {
-    q: param('q'),
-    stage: param('stage'),
-    sha256: param('sha256'),
+    q: read('q')[0],
     repository: many('repository'),
+    kind: KINDS.find((kind) => kind === read('kind')[0]),
+    status: Status.options.find((status) => status === read('status')[0]),
+    stage: read('stage')[0],
     label: many('label'),
     metadata: many('metadata'),
-    kind: KINDS.find((kind) => kind === param('kind')),
-    status: Status.options.find((status) => status === param('status')),
+    sha256: read('sha256')[0],
   };
+}
+
+/** A field for each value and one more, since a value may hold any separator. */
+function Repeated({ name, label, placeholder = '' }: { name: string; label: string; placeholder?: string }): VNode {
+  return (
+    <>
+      {[...allParams(name), ''].map((value, index) => (
+        <Field
+          name={name}
+          label={index === 0 ? label : `${label} ${index + 1}`}
+          value={value}
+          placeholder={placeholder}
+        />
+      ))}
+    </>
+  );
 }
 
 function Facets({ total, capped, repositories, kinds, statuses, labels }: SearchCounts): VNode {
   const narrowed = (filter: string, value: string): string =>
-    here({ [filter]: filter === 'label' ? [...new Set([...splitList(param('label')), value])].join(', ') : value });
+    here({ [filter]: filter === 'label' ? [...new Set([...allParams('label'), value])] : value });
   return (
     <p class="tags facets">
       <strong role="status">
@@ -52,14 +75,14 @@ function Facets({ total, capped, repositories, kinds, statuses, labels }: Search
 }
 
 export function Search(): VNode {
-  const [query, saved] = [queryOfAddress(), param('saved')];
+  const [query, saved] = [queryOf(allParams), param('saved')];
+  const form = useRef<HTMLFormElement>(null);
+  const queryIn = (values: FormValues): Query => queryOf((name) => values.all(name));
+  const typed = (): Query => (form.current ? queryIn(new FormValues(form.current)) : query);
   const [counts, setCounts] = useState<SearchCounts>();
   const { data: searches = [] } = useLoad(() => collect(client.all.listSavedSearches()));
   const addressOf = (name: string, fields: Record<string, unknown>): string =>
-    link('search', {
-      ...Object.fromEntries(FILTERS.map((filter) => [filter, [fields[filter]].flat().join(', ')])),
-      saved: name,
-    });
+    link('search', { ...queryOf((filter) => [fields[filter] ?? []].flat().map(String)), saved: name });
   return (
     <Page
       title="Search"
@@ -77,7 +100,7 @@ export function Search(): VNode {
           <Ask
             label="Save this search"
             verb="Save"
-            run={(values) => api.saveSearch({ name: values.text('name'), body: { query } })}
+            run={(values) => api.saveSearch({ name: values.text('name'), body: { query: typed() } })}
           >
             <Field name="name" label="Name" value={saved} required hint="Such as approved-linux." />
           </Ask>
@@ -94,15 +117,9 @@ export function Search(): VNode {
           ))}
         </p>
       )}
-      <Form
-        look="inline"
-        verb="Search"
-        onSubmit={(values) =>
-          go(link('search', Object.fromEntries(FILTERS.map((filter) => [filter, values.text(filter)]))))
-        }
-      >
+      <Form formRef={form} look="inline" verb="Search" onSubmit={(values) => go(link('search', queryIn(values)))}>
         <Field name="q" label="Words" value={param('q')} placeholder="Name, path or description" />
-        <Field name="repository" label="Repository" value={param('repository')} />
+        <Repeated name="repository" label="Repository" />
         <Field name="kind" label="Kind" value={param('kind')} options={['', ...KINDS]} placeholder="any" />
         <Field
           name="status"
@@ -112,8 +129,8 @@ export function Search(): VNode {
           placeholder="any"
         />
         <Field name="stage" label="Stage" value={param('stage')} />
-        <Field name="label" label="Labels" value={param('label')} />
-        <Field name="metadata" label="Metadata" value={param('metadata')} placeholder="key=value" />
+        <Repeated name="label" label="Label" />
+        <Repeated name="metadata" label="Metadata" placeholder="key=value" />
         <Field name="sha256" label="SHA-256" value={param('sha256')} />
       </Form>
       {counts && <Facets {...counts} />}

@@ -1,4 +1,4 @@
-import { type Artifact, SluiceIntegrityError } from 'sluice-store';
+import { type Artifact, type PackageEntry, SluiceIntegrityError } from 'sluice-store';
 import { api, client } from '../session.js';
 import { fileNameOf } from '../ui/names.js';
 import { TabTransfer, transfers, type TransferTask } from './queue.js';
@@ -11,15 +11,15 @@ type Options = Parameters<NonNullable<TransferTask['run']>>[0];
 
 const artifactIds = new WeakMap<TabTransfer, string>();
 
-function handToBrowser(href: string, artifact: Artifact): void {
-  Object.assign(document.createElement('a'), { href, download: fileNameOf(artifact) }).click();
+function handToBrowser(href: string, fileName: string): void {
+  Object.assign(document.createElement('a'), { href, download: fileName }).click();
 }
 
 async function save(staging: PartialDownload): Promise<void> {
   const bytes = await staging.bytes();
   if (bytes.size !== Number(staging.artifact.size) || (await staging.savedAt()) === undefined)
     throw new Error('Another tab has removed the verified copy. Resume to fetch it again.');
-  handToBrowser(URL.createObjectURL(bytes), staging.artifact);
+  handToBrowser(URL.createObjectURL(bytes), fileNameOf(staging.artifact));
 }
 
 /** The browser fetches it by itself, and nobody checks the hash. */
@@ -27,7 +27,10 @@ async function downloadByToken(artifact: Artifact, { signal }: Options): Promise
   const { repository, id } = artifact;
   const transfer = await api.createTransfer({ body: { action: 'download', repository, artifactId: id } }, { signal });
   const { token = '' } = await client.waitForAdmission(transfer, { signal });
-  handToBrowser(`${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content?token=${token}`, artifact);
+  handToBrowser(
+    `${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content?token=${token}`,
+    fileNameOf(artifact),
+  );
 }
 
 async function downloadVerified(artifact: Artifact, options: Options): Promise<void> {
@@ -78,6 +81,24 @@ export function download(artifact: Artifact): void {
   void (canStage ? stage(artifact).catch(() => undefined) : Promise.resolve(undefined)).then((staging) =>
     add(artifact, staging).resume(),
   );
+}
+
+/** One file of a package. It is checked in the browser's own memory, and a reload forgets it. */
+export function downloadEntry({ repository, id }: Artifact, { path, size }: PackageEntry): void {
+  const name = path.split('/').at(-1) ?? path;
+  let url = '';
+  new TabTransfer({
+    direction: 'download',
+    name,
+    size: Number(size),
+    async run(options) {
+      const bytes = await client.downloadVerified(repository, id, { ...options, entry: path });
+      url = URL.createObjectURL(await new Response(bytes).blob());
+      handToBrowser(url, name);
+    },
+    save: () => Promise.resolve().then(() => handToBrowser(url, name)),
+    discard: () => Promise.resolve().then(() => URL.revokeObjectURL(url)),
+  }).resume();
 }
 
 /** For signing out: whoever uses this browser next could read the staged copies. */

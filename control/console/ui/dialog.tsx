@@ -1,7 +1,8 @@
 import { type ComponentChildren, isValidElement, type VNode } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { noteChange, Observable } from '../store.js';
-import { Form, type FormValues } from './form.js';
+import type { FormValues } from './form-values.js';
+import { Form } from './form.js';
 
 export interface DialogProps {
   /** On the button that opens the dialog. */
@@ -11,12 +12,18 @@ export interface DialogProps {
   verb?: string;
   danger?: boolean;
   children?: ComponentChildren;
-  /** An element that it resolves with is shown, and anything else closes the dialog. */
+  /** An element that it resolves with is shown, a `NextStep` is asked, and anything else closes the dialog. */
   run: (values: FormValues) => Promise<unknown>;
+}
+
+/** A second question in the same dialog, such as a confirmation that depends on the first answer. */
+export class NextStep {
+  constructor(readonly question: DialogProps) {}
 }
 
 /** As it was when it opened: a version that its `run` holds is the one that the user saw. */
 const asked = new Observable<DialogProps | undefined>(undefined);
+addEventListener('hashchange', () => asked.set(undefined));
 
 /** A button that asks for its fields, or for a confirmation, and then changes something. */
 export function Ask({ primary, ...question }: DialogProps & { primary?: boolean }): VNode {
@@ -27,15 +34,22 @@ export function Ask({ primary, ...question }: DialogProps & { primary?: boolean 
   );
 }
 
-function Dialog({ label, title = label, verb = label, danger, children, run }: DialogProps): VNode {
-  const dialog = useRef<HTMLDialogElement>(null);
+function Dialog({ first }: { first: DialogProps }): VNode {
+  const [dialog, heading] = [useRef<HTMLDialogElement>(null), useRef<HTMLHeadingElement>(null)];
+  const [question, setQuestion] = useState(first);
   const [result, setResult] = useState<VNode>();
+  const { label, title = label, verb = label, danger, children, run } = question;
   const close = (): void => dialog.current?.close();
   useLayoutEffect(() => dialog.current?.showModal(), []);
+  // Not a button, or a second Enter would confirm what was not read, or close a secret.
+  useLayoutEffect(() => {
+    if (result ?? question !== first) heading.current?.focus();
+  }, [question, result]);
   async function submit(values: FormValues): Promise<void> {
     // Also after a failure: a conflict means that what is on show is out of date.
     const outcome = await run(values).finally(noteChange);
-    if (isValidElement(outcome)) setResult(outcome);
+    if (outcome instanceof NextStep) setQuestion(outcome.question);
+    else if (isValidElement(outcome)) setResult(outcome);
     else close();
   }
   return (
@@ -45,18 +59,20 @@ function Dialog({ label, title = label, verb = label, danger, children, run }: D
       onClose={() => asked.set(undefined)}
       onCancel={(event) => event.currentTarget.querySelector('[aria-busy=true]') && event.preventDefault()}
     >
-      <h2 id="dialog-title">{title}</h2>
+      <h2 id="dialog-title" ref={heading} tabIndex={(result ?? question !== first) ? -1 : undefined}>
+        {title}
+      </h2>
       {result ? (
         <>
           <div role="status">{result}</div>
           <div class="buttons">
-            <button class="primary" ref={(button) => button?.focus()} onClick={close}>
+            <button class="primary" onClick={close}>
               Done
             </button>
           </div>
         </>
       ) : (
-        <Form verb={verb} look={danger ? 'danger' : undefined} onSubmit={submit} onCancel={close}>
+        <Form key={question} verb={verb} look={danger ? 'danger' : undefined} onSubmit={submit} onCancel={close}>
           {children}
         </Form>
       )}
@@ -66,5 +82,5 @@ function Dialog({ label, title = label, verb = label, danger, children, run }: D
 
 export function DialogHost(): VNode | undefined {
   const question = asked.use();
-  return question && <Dialog key={question} {...question} />;
+  return question && <Dialog key={question} first={question} />;
 }

@@ -1,85 +1,25 @@
-import type { ComponentChildren, TargetedSubmitEvent, VNode } from 'preact';
-import { useId, useState } from 'preact/hooks';
-import { JsonObject } from '../../../shared/api/fields.js';
-import { messageOf } from '../../../shared/errors.js';
-import { parseSize } from '../../../shared/sizes.js';
+import { type ComponentChildren, createContext, type Ref, type TargetedSubmitEvent, type VNode } from 'preact';
+import { useContext, useId, useState } from 'preact/hooks';
+import { SluiceHttpError } from 'sluice-store';
+import { z } from 'zod';
+import { FieldError, FormValues } from './form-values.js';
 import { Failure } from './loading.js';
 
-/** What was typed into a form. A value that cannot be read throws, naming its field. */
-export class FormValues {
-  readonly #data: FormData;
+/** What is wrong with a form's fields, by their names. */
+const Problems = createContext<ReadonlyMap<string, string>>(new Map());
 
-  constructor(readonly form: HTMLFormElement) {
-    this.#data = new FormData(form);
-  }
+const Refusal = z.object({ problems: z.array(z.object({ field: z.string(), message: z.string() })) });
 
-  exact(name: string): string {
-    const value = this.#data.get(name);
-    return typeof value === 'string' ? value : '';
-  }
-
-  text(name: string): string {
-    return this.exact(name).trim();
-  }
-
-  optional(name: string): string | undefined {
-    return this.text(name) || undefined;
-  }
-
-  flag(name: string): boolean {
-    return this.#data.has(name);
-  }
-
-  list(name: string): string[] {
-    return splitList(this.text(name));
-  }
-
-  lines(name: string): string[] {
-    return this.text(name)
-      .split(/\s*\n\s*/)
-      .filter(Boolean);
-  }
-
-  oneOf<Option extends string>(name: string, options: readonly Option[]): Option | undefined {
-    return options.find((option) => option === this.text(name));
-  }
-
-  count(name: string): number | undefined {
-    const text = this.optional(name);
-    if (text !== undefined && !/^\d+$/.test(text)) throw this.#wrong(name, 'give a whole number, with no separators');
-    return text === undefined ? undefined : Number(text);
-  }
-
-  /** Also a rate, which may end in "/s". */
-  size(name: string): string | null {
-    const text = this.text(name).replace(/\s*\/s$/, '');
-    if (/[KMGT]i?b$/.test(text)) throw this.#wrong(name, 'a small "b" may mean bits. Give bytes, such as 125 MB');
-    const size = text === '' ? null : parseSize(text);
-    if (size === undefined) throw this.#wrong(name, 'give bytes, such as 500 GiB or 1.5 TB');
-    return size;
-  }
-
-  json(name: string): Record<string, unknown> {
-    try {
-      const { data } = JsonObject.safeParse(JSON.parse(this.text(name) || '{}'));
-      if (data) return data;
-    } catch (error) {
-      throw this.#wrong(name, messageOf(error));
-    }
-    throw this.#wrong(name, 'give a JSON object');
-  }
-
-  #wrong(name: string, advice: string): Error {
-    const label = this.form.querySelector<HTMLInputElement>(`[name="${name}"]`)?.labels?.[0]?.textContent;
-    return new Error(`${label ?? name}: ${advice}.`);
-  }
-}
-
-export function splitList(text = ''): string[] {
-  return text
-    .split(/[,\n]/)
-    .map((item) => item.trim())
-    .filter(Boolean);
+/** Empty unless each problem belongs to a field of this form, so that none goes unseen. */
+function problemsOf(error: unknown, form: HTMLFormElement): Map<string, string> {
+  const listed = error instanceof SluiceHttpError ? Refusal.safeParse(error.details).data?.problems : undefined;
+  const problems = new Map(
+    error instanceof FieldError
+      ? [[error.field, error.message]]
+      : listed?.map(({ field, message }) => [field.replace(/\[\d+]$/, ''), `This ${message}.`]),
+  );
+  const fields = [...form.querySelectorAll('.field [name]')].map((field) => field.getAttribute('name'));
+  return [...problems.keys()].every((name) => fields.includes(name)) ? problems : new Map<string, string>();
 }
 
 interface FieldProps {
@@ -108,7 +48,12 @@ export function Field({
 }: FieldProps): VNode {
   const id = useId();
   const defaultValue = String(value ?? '');
-  const common = { id, name, required, 'aria-describedby': hint && `${id}-hint` };
+  const problem = useContext(Problems).get(name);
+  const common = {
+    ...{ id, name, required },
+    'aria-invalid': problem !== undefined,
+    'aria-describedby': problem ? `${id}-problem` : hint && `${id}-hint`,
+  };
   const typed = { ...common, defaultValue, placeholder, spellcheck: false };
   return (
     <div class="field">
@@ -127,6 +72,11 @@ export function Field({
         <input {...typed} type="password" autocomplete={secret} />
       ) : (
         <input {...typed} type="text" autocapitalize="off" />
+      )}
+      {problem && (
+        <small id={`${id}-problem`} class="problem" role="alert">
+          {problem}
+        </small>
       )}
       {hint && <small id={`${id}-hint`}>{hint}</small>}
     </div>
@@ -153,34 +103,55 @@ interface FormProps {
   verb: string;
   onSubmit: (values: FormValues) => unknown;
   onCancel?: () => void;
+  formRef?: Ref<HTMLFormElement>;
   look?: 'danger' | 'inline' | undefined;
   children?: ComponentChildren;
 }
 
-export function Form({ verb, onSubmit, onCancel, look, children }: FormProps): VNode {
-  const [{ isBusy, error }, setState] = useState<{ isBusy?: true; error?: unknown }>({});
+/** Where the server can say what changed, it does. Its words about headers are for programs. */
+function Conflict({ error: { serverMessage = '' } }: { error: SluiceHttpError }): VNode {
+  const isPlain = !serverMessage.includes('If-Match');
+  return (
+    <div class="failure" role="alert">
+      <p>{isPlain ? serverMessage : 'Someone has changed this since you looked, so your change was not made.'}</p>
+      <p>Close this to see how it is now.</p>
+    </div>
+  );
+}
+
+interface FormState {
+  isBusy?: true;
+  error?: unknown;
+  problems?: Map<string, string>;
+}
+
+export function Form({ verb, onSubmit, onCancel, formRef = null, look, children }: FormProps): VNode {
+  const [{ isBusy, error, problems = new Map<string, string>() }, setState] = useState<FormState>({});
+  // The form holds the state that it was opened with, so it would be refused again.
+  const isStale = error instanceof SluiceHttpError && error.status === 412;
   async function submit(event: TargetedSubmitEvent<HTMLFormElement>): Promise<void> {
     event.preventDefault();
-    if (isBusy) return;
+    if (isBusy ?? isStale) return;
+    const form = event.currentTarget;
     setState({ isBusy: true });
     try {
-      await onSubmit(new FormValues(event.currentTarget));
+      await onSubmit(new FormValues(form));
       setState({});
     } catch (error) {
-      setState({ error });
+      setState({ error, problems: problemsOf(error, form) });
     }
   }
   return (
-    <form class={look} aria-busy={isBusy} onSubmit={(event) => void submit(event)}>
-      {children}
-      {error !== undefined && <Failure error={error} />}
+    <form ref={formRef} class={look} aria-busy={isBusy} onSubmit={(event) => void submit(event)}>
+      <Problems.Provider value={problems}>{children}</Problems.Provider>
+      {isStale ? <Conflict error={error} /> : error !== undefined && problems.size === 0 && <Failure error={error} />}
       <div class="buttons">
         {onCancel && (
           <button type="button" disabled={isBusy} onClick={onCancel}>
-            Cancel
+            {isStale ? 'Close' : 'Cancel'}
           </button>
         )}
-        <button class="primary">{verb}</button>
+        {!isStale && <button class="primary">{verb}</button>}
       </div>
     </form>
   );

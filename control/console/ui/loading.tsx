@@ -62,7 +62,9 @@ export function Loaded<Data>({
     <>
       {error !== undefined && (
         <Failure error={error}>
-          <button onClick={noteChange}>Try again</button>
+          <button type="button" onClick={noteChange}>
+            Try again
+          </button>
         </Failure>
       )}
       {data !== undefined

@@ -8,6 +8,11 @@ export function nameOf(artifact: Artifact): string {
   return artifact.kind === 'asset' ? artifact.path : formatIdentity(artifact);
 }
 
+/** For a list in which a path may stand several times. */
+export function exactNameOf(artifact: Artifact): string {
+  return artifact.kind === 'asset' ? `${artifact.path}, revision ${artifact.revision}` : nameOf(artifact);
+}
+
 export function fileNameOf(artifact: Artifact): string {
   return artifact.kind === 'asset'
     ? (artifact.path.split('/').at(-1) ?? '')

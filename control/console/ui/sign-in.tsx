@@ -2,7 +2,8 @@ import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { api, noteHowSignedIn, signIn } from '../session.js';
 import { startSignOn } from '../single-sign-on.js';
-import { Field, Form, type FormValues } from './form.js';
+import type { FormValues } from './form-values.js';
+import { Field, Form } from './form.js';
 import { Failure } from './loading.js';
 
 export function CodeToPaste({ answer }: { answer: URLSearchParams }): VNode {

@@ -41,12 +41,31 @@ export function Table<Item>({ items, columns, empty }: TableProps<Item> & { item
   );
 }
 
+const PAGE_SIZE = 200;
+
+/** For items that have no pages of their own. `open` gives them from the start. */
+export function inPages<Item>(open: () => AsyncIterable<Item> | Iterable<Item>): LoadPage<Item> {
+  return async ({ after = '0' }) => {
+    const items: Item[] = [];
+    let index = 0;
+    for await (const item of open()) {
+      if (items.length === PAGE_SIZE) return { items, next: String(index) };
+      if (index++ >= Number(after)) items.push(item);
+    }
+    return { items, next: null };
+  };
+}
+
+interface ListingProps<Item> extends Omit<TableProps<Item>, 'columns'> {
+  load: LoadPage<Item>;
+  everyMs?: number;
+  /** A function gets the items on show. */
+  columns: Columns<Item> | ((shown: Item[]) => Columns<Item>);
+  footer?: (shown: Item[]) => ComponentChildren;
+}
+
 /** Shows a listing from its start, a page more at a time. A reload keeps as many pages, each as it is now. */
-export function Listing<Item>({
-  load,
-  everyMs = 0,
-  ...layout
-}: TableProps<Item> & { load: LoadPage<Item>; everyMs?: number }): VNode {
+export function Listing<Item>({ load, everyMs = 0, columns, empty, footer }: ListingProps<Item>): VNode {
   const [pages, setPages] = useState(1);
   const state = useLoad(
     async () => {
@@ -68,12 +87,13 @@ export function Listing<Item>({
     <Loaded of={state}>
       {({ items, hasMore }) => (
         <>
-          <Table items={items} {...layout} />
+          <Table items={items} empty={empty} columns={typeof columns === 'function' ? columns(items) : columns} />
           {hasMore && (
-            <button class="more" onClick={() => setPages(pages + 1)}>
+            <button type="button" class="more" onClick={() => setPages(pages + 1)}>
               Show more
             </button>
           )}
+          {footer?.(items)}
         </>
       )}
     </Loaded>

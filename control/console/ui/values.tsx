@@ -5,9 +5,35 @@ import type { Repository } from 'sluice-store';
 import { formatBytes } from '../../../shared/sizes.js';
 
 const TONES: Record<string, string[]> = {
-  good: ['approved', 'complete', 'finished', 'succeeded', 'up', 'running', 'delivering', 'added', 'done'],
-  warn: ['deprecated', 'queued', 'paused', 'draining', 'requested', 'heldBack', 'read-only', 'disabled'],
-  bad: ['quarantined', 'failed', 'failing', 'silent', 'damaged', 'corrupt'],
+  good: ['approved', 'complete', 'finished', 'succeeded', 'up', 'running', 'delivering', 'added', 'done', 'current'],
+  warn: [
+    'deprecated',
+    'queued',
+    'paused',
+    'draining',
+    'requested',
+    'heldBack',
+    'read-only',
+    'disabled',
+    'replaced',
+    'pending',
+    'waiting',
+    'warning',
+    'changed',
+  ],
+  bad: [
+    'quarantined',
+    'failed',
+    'failing',
+    'silent',
+    'damaged',
+    'corrupt',
+    'expired',
+    'revoked',
+    'halted',
+    'problem',
+    'removed',
+  ],
 };
 
 /** Raw HTML stays text, `javascript:` is no link, and an image would tell a stranger who is looking. */
