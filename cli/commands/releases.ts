@@ -41,7 +41,7 @@ function mark(status: Status) {
     if (held === 'quarantined' && held !== status) await context.confirm(`Release ${title} from quarantine`);
     if (status === 'quarantined' && !clear)
       await context.confirm(`Quarantine ${title} and its copies, and end their downloads`);
-    const from = { status: artifact.status, flagged: artifact.flagged };
+    const from = { status: artifact.status, statusReason: artifact.statusReason, flagged: artifact.flagged };
     const value = await client.api.setStatus(
       { ...at(artifact), body: { status: clear ? null : status, reason, force, from } },
       options,

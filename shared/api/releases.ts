@@ -61,9 +61,9 @@ export const releaseOperations = {
       ),
       force: z.boolean().optional().describe('Deprecates it even if a stage serves it'),
       from: z
-        .strictObject({ status: Status.nullish(), flagged: z.boolean().optional() })
+        .strictObject({ status: Status.nullish(), statusReason: Text.optional(), flagged: z.boolean().optional() })
         .optional()
-        .describe('What the caller saw. The answer is 412 if it has another status now, or has been flagged since.'),
+        .describe('What the caller saw. If that has changed, any status but a quarantine gets 412.'),
     }),
     response: StatusChange,
   },

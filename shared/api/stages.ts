@@ -13,6 +13,7 @@ import {
   paging,
   plain,
   REPOSITORY,
+  Text,
   Time,
 } from './fields.js';
 import type { Operation } from './operation.js';
@@ -83,7 +84,7 @@ export const Stage = z
     changedBy: z.string().nullable().describe('Who last changed what it serves'),
     changedAt: Time.nullable(),
     version: EditVersion.describe(
-      'Changes with serves and with previous, and when a rollout starts, halts or ends. It is 0 for a stage that has never been used.',
+      'Changes with serves and with previous, and with each step, halt or end of a rollout. It is 0 for a stage that has never been used.',
     ),
   })
   .meta({ id: 'Stage' });
@@ -202,7 +203,11 @@ export const stageOperations = {
     path: `${REPOSITORY}/stages`,
     summary: 'List what every stage of every package serves, by package and stage',
     public: true,
-    query: paging.extend({ stage: Name.optional() }),
+    query: paging.extend({
+      ...packageName,
+      name: Text.optional().describe('Only this package'),
+      stage: Name.optional(),
+    }),
     response: pageOf(Stage),
   },
   listStages: {

@@ -131,6 +131,17 @@ t.test('a rollout is halted by hand, and a change that has not seen the halt is 
   t.match([late.status, late.text], [412, 'the rollout of 2.0.0 has halted at 20%']);
 });
 
+t.test('a change that has not seen the latest step is refused', async (t) => {
+  const { A, stage, given, succeed, until } = await fleet();
+  const seen = (await stage('2.0.0', 'percent=10,50')).stage.version;
+  await succeed(await given('2.0.0'));
+  await until('it is at 50%', ({ rollout }) => rollout.percent === 50);
+  t.equal(
+    (await admin.put(`${A('2.0.0')}/stages/prod?percent=25`, undefined, { 'if-match': `"${seen}"` })).status,
+    412,
+  );
+});
+
 t.test('a status is set only from the one that the caller saw', async (t) => {
   const { A, quarantine } = await releases(admin, ['1.0.0']);
   const set = async (path, status, from) => (await admin.put(`${path}/status`, { status, from })).status;
@@ -144,7 +155,10 @@ t.test('a status is set only from the one that the caller saw', async (t) => {
     t.equal(await set(A('1.0.0'), 'approved', { flagged: true }), 200, attempt);
   await quarantine('1.0.0');
   t.equal(await set(A('1.0.0'), null, { status: 'approved' }), 412);
-  t.equal(await set(A('1.0.0'), null, { status: 'quarantined' }), 200);
+  expectSuccess(await admin.put(`${A('1.0.0')}/status`, { status: 'quarantined', reason: 'confirmed' }));
+  t.equal(await set(A('1.0.0'), null, { status: 'quarantined' }), 412);
+  t.equal(await set(A('1.0.0'), null, { status: 'quarantined', statusReason: 'confirmed' }), 200);
+  t.equal(await set(A('1.0.0'), 'quarantined', { status: 'approved' }), 200, 'a quarantine is never held up');
 });
 
 t.test('a rollout keeps to rights and gates at each step, and protects its version', async (t) => {

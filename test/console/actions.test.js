@@ -159,13 +159,15 @@ t.test('a mistake is explained beside its field, and a dialog closes when the pa
   await dialog.waitFor({ state: 'detached' });
 });
 
-t.test('a second Enter leaves a secret on show, and a replaced key is marked', async (t) => {
+t.test('a second Enter and Back leave a secret on show, and a replaced key is marked', async (t) => {
   const { name } = await admin.principal([]);
   await visit('principal', { name });
   await button('Rotate').click();
   await button('Rotate', dialog).press('Enter');
   await see('Copy the key now', dialog);
   await page.keyboard.press('Enter');
+  await page.goBack();
+  await page.goForward();
   await confirm('Done');
   await row('replaced').waitFor();
   t.equal(await button('Rotate').count(), 1);

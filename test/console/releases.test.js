@@ -4,6 +4,7 @@ import { openBrowser } from '#test/browser.js';
 import { build, releases } from '#test/builds.js';
 import { startCluster } from '#test/cluster.js';
 import { expectSuccess } from '#test/http.js';
+import { upack } from '#test/zip.js';
 
 const cluster = await startCluster(t);
 const { admin } = cluster;
@@ -57,6 +58,13 @@ t.test('a rollout is started, watched, halted, advanced and rolled back', async 
   await see('ends the rollout of 2.0.0, so that its hosts go back to 1.0.0', dialog);
   await confirm('Roll back');
   t.same([await rollout(), (await status()).stage.serves.version], [undefined, '1.0.0']);
+});
+
+t.test("a package's page shows the first rollout of a stage, and no other package's", async (t) => {
+  const { id } = expectSuccess(await admin.put(`${R}/packages/content`, upack({ name: 'Tool', version: '3.0.0' })));
+  expectSuccess(await admin.put(`${R}/artifacts/${id}/stages/prod?percent=10`));
+  await visit('package', { repository, name: 'tool' });
+  t.same(await cells(card('Stages')), ['prod nothing 3.0.0 at 10% AdvanceHalt']);
 });
 
 t.test("a version's files are listed, downloaded one by one, and compared with another's", async (t) => {

@@ -112,8 +112,7 @@ async function announce(
     guard: objectOf({ kind: 'package', group, name }),
     data: { group, name, stage, version, percent, actor: actor.name, reason },
   });
-  if (verb !== 'advanced')
-    await tx.sql`update stage_states set version = default where package_id = ${packageId} and stage = ${stage}`;
+  await tx.sql`update stage_states set version = default where package_id = ${packageId} and stage = ${stage}`;
   await wakeWatchers(tx.sql, [rollout]);
 }
 

@@ -188,14 +188,15 @@ export async function readStagesHolding(sql: Queries, artifactIds: Fragment, lim
 export function repositoryStagesAfter(
   sql: Queries,
   caller: Holder,
-  { repositoryId, stage }: { repositoryId: number; stage: string | undefined },
+  { repositoryId, key, stage }: { repositoryId: number; key: string | undefined; stage: string | undefined },
   [afterKey, afterStage]: [string, string],
   limit: number,
 ): Promise<StageRow[]> {
   return sql<StageRow[]>`
     select found.* from (
       select id, guard_key from (select id, repository_id, null as path, key as guard_key from packages) a
-      where repository_id = ${repositoryId} and guard_key >= ${afterKey} and ${permitted(sql, caller, SEE_STAGES)} order by guard_key
+      where repository_id = ${repositoryId} and guard_key >= ${afterKey} and ${permitted(sql, caller, SEE_STAGES)}
+        ${key === undefined ? sql`` : sql`and guard_key = ${key}`} order by guard_key
     ) visible, lateral (
       ${selectStages(sql)} where p.id = visible.id and t.stage = coalesce(${stage ?? null}, t.stage)
         and t.stage > case p.key when ${afterKey} then ${afterStage} else '' end

@@ -5,7 +5,7 @@ import type { Stage, StageChange } from '../../../shared/api/stages.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { type Conditions, listsTag } from '../../../shared/etags.js';
 import { MAX_STAGES_PER_VERSION } from '../../../shared/limits.js';
-import { formatIdentity } from '../../../shared/packages/identity.js';
+import { formatIdentity, packageKey } from '../../../shared/packages/identity.js';
 import { type Handler, holds, readHandler, requireRight, searchHandler, writeHandler } from '../../identity/index.js';
 import { decodeCursor, only, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
 import {
@@ -289,14 +289,17 @@ export const stageHandlers: Handler[] = [
     return stage;
   }),
 
-  searchHandler(operations.listRepositoryStages, async ({ caller, params, query: { stage, after, limit } }, sql) => {
+  searchHandler(operations.listRepositoryStages, async ({ caller, params, query }, sql) => {
+    const { group, name, stage, after, limit } = query;
+    if (group && name === undefined) throw new SluiceError('invalid_request', 'group goes with name.');
+    const key = name === undefined ? undefined : packageKey({ group, name });
     const repository = await openRepository(sql, caller, params.repository);
     if (!holds(caller, repository.id, 'promote', 'anywhere')) requireRight(caller, repository, 'list', 'anywhere');
     const last = decodeCursor(z.tuple([Text, Text]), after);
     const rows = await repositoryStagesAfter(
       sql,
       caller,
-      { repositoryId: repository.id, stage },
+      { repositoryId: repository.id, key, stage },
       last ?? ['', ''],
       limit + 1,
     );

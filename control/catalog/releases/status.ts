@@ -95,14 +95,15 @@ export const quarantineSpread = new FollowUp('spread-quarantine', Quarantine, as
 
 type StatusRequest = z.output<Operations['setStatus']['body']>;
 
-/** A request whose answer was lost finds its own status, and may be repeated. */
+/** A quarantine is never held up. A request whose answer was lost finds its own status, and may be repeated. */
 function requireAsSeen(row: ArtifactRow, { from, status }: StatusRequest): void {
-  if (!from) return;
+  if (!from || status === 'quarantined') return;
   const held = row.status;
   const refuse = (news: string): never => {
     throw new SluiceError('precondition_failed', `${news} Nothing was changed.`);
   };
-  if (held !== status && held !== (from.status ?? null)) {
+  const isAsSeen = held === (from.status ?? null) && (row.statusReason ?? '') === (from.statusReason ?? '');
+  if (held !== status && !isAsSeen) {
     const reason = row.statusReason ? `, with the reason ${quote(row.statusReason)}` : '';
     refuse(held ? `It has been ${held} since you looked${reason}.` : 'Its status has been cleared since you looked.');
   }

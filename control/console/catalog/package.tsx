@@ -14,10 +14,7 @@ import { ArtifactList } from './artifact-list.js';
 export function PackagePage(): VNode {
   const named = packageOfAddress();
   const { repository } = named;
-  const stages = useLoad(async () => {
-    const names = new Set((await collect(client.all.listStages(named))).map(({ stage }) => stage));
-    return Promise.all([...names].map((stage) => api.getStage({ ...named, stage })));
-  });
+  const stages = useLoad(() => collect(client.all.listRepositoryStages(named)));
   // A package with no stable version has no latest.
   const latest = useLoad(() => api.resolvePackage(named));
   const marks = ({ id }: Artifact): string[] => [

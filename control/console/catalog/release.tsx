@@ -37,7 +37,7 @@ function Target({ artifact }: { artifact: Artifact }): VNode {
 }
 
 export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode {
-  const { repository, id, status, flagged } = artifact;
+  const { repository, id, status, statusReason, flagged } = artifact;
   const stages = artifact.kind === 'package' ? artifact.stages : undefined;
   async function promote(values: FormValues): Promise<VNode> {
     const copy = await api.promoteArtifact({ repository, id, body: { repository: values.text('repository') } });
@@ -54,7 +54,7 @@ export function ReleaseCard({ artifact }: { artifact: ArtifactDetails }): VNode 
       body: {
         status: values.oneOf('status', Status.options) ?? null,
         reason: values.optional('reason'),
-        from: { status, flagged },
+        from: { status, statusReason, flagged },
       },
     });
   return (

@@ -8,7 +8,7 @@ import { Field } from '../ui/form.js';
 
 // Each action sends the version of the stage that its dialog describes.
 
-const REASON = <Field name="reason" label="Reason" hint="It is kept in the history." />;
+const REASON = <Field name="reason" label="Reason" hint="It is recorded with the change." />;
 
 function Steps({ value }: { value?: string }): VNode {
   return (
@@ -41,8 +41,10 @@ export function StageVersion({ artifact }: { artifact: PackageArtifact }): VNode
       verb: 'Stage',
       children: (
         <>
-          <p>{describe(seen)}</p>
-          <Steps />
+          <p>
+            {describe(seen)} {seen.rollout && seen.rollout.artifact.id !== id && 'This ends that rollout.'}
+          </p>
+          {seen.serves?.id !== id && <Steps />}
           {REASON}
         </>
       ),

@@ -23,7 +23,6 @@ export class NextStep {
 
 /** As it was when it opened: a version that its `run` holds is the one that the user saw. */
 const asked = new Observable<DialogProps | undefined>(undefined);
-addEventListener('hashchange', () => asked.set(undefined));
 
 /** A button that asks for its fields, or for a confirmation, and then changes something. */
 export function Ask({ primary, ...question }: DialogProps & { primary?: boolean }): VNode {
@@ -41,6 +40,15 @@ function Dialog({ first }: { first: DialogProps }): VNode {
   const { label, title = label, verb = label, danger, children, run } = question;
   const close = (): void => dialog.current?.close();
   useLayoutEffect(() => dialog.current?.showModal(), []);
+  const isBusy = (): boolean => Boolean(dialog.current?.querySelector('[aria-busy=true]'));
+  // Another page ends a question. A result stays, since it may be a secret that is shown only once.
+  useLayoutEffect(() => {
+    const leave = (): void => {
+      if (!result && !isBusy()) close();
+    };
+    addEventListener('hashchange', leave);
+    return () => removeEventListener('hashchange', leave);
+  }, [result]);
   // Not a button, or a second Enter would confirm what was not read, or close a secret.
   useLayoutEffect(() => {
     if (result ?? question !== first) heading.current?.focus();
@@ -57,14 +65,16 @@ function Dialog({ first }: { first: DialogProps }): VNode {
       ref={dialog}
       aria-labelledby="dialog-title"
       onClose={() => asked.set(undefined)}
-      onCancel={(event) => event.currentTarget.querySelector('[aria-busy=true]') && event.preventDefault()}
+      onCancel={(event) => isBusy() && event.preventDefault()}
     >
       <h2 id="dialog-title" ref={heading} tabIndex={(result ?? question !== first) ? -1 : undefined}>
         {title}
       </h2>
       {result ? (
         <>
-          <div role="status">{result}</div>
+          <div role="status" onClick={({ target }) => target instanceof HTMLAnchorElement && close()}>
+            {result}
+          </div>
           <div class="buttons">
             <button class="primary" onClick={close}>
               Done
