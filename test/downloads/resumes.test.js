@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readFileSync, rmSync, statSync, truncateSync } from 'node:fs';
+import { readFileSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
 import { Agent } from 'node:http';
 import { connect } from 'node:net';
 import { join } from 'node:path';
@@ -98,15 +98,19 @@ t.test('every way to name a package is guarded', async (t) => {
     expectSuccess(await admin.put(`${R}/packages/content`, upack({ name: 'app', version }, { a: randomBytes(MiB) })));
   const staged = `${R}/artifacts/${(await publish('1.0.0')).id}/stages/prod`;
   expectSuccess(await admin.put(staged));
+  // Despite its limit, curl may read a whole file in its first burst. So each name is resumed with its own part.
+  const parts = new Map();
   for (const selector of selectors) {
     rmSync(file, { force: true });
-    await cut('curl', { path: `${R}/packages/content?name=app${selector}` });
+    parts.set(selector, await cut('curl', { path: `${R}/packages/content?name=app${selector}` }));
   }
   expectSuccess(await admin.delete(staged));
   await publish('1.0.0');
   expectSuccess(await admin.put(`${R}/artifacts/${(await publish('1.1.0')).id}/stages/prod`));
-  for (const selector of selectors)
+  for (const [selector, part] of parts) {
+    writeFileSync(file, part);
     t.match(await download('curl', `${R}/packages/content?name=APP${selector}`), REFUSED.curl, `app${selector}`);
+  }
 });
 
 t.test('a path is one name on both routes, and the same bytes in a later revision are resumed', async (t) => {
