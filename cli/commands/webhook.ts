@@ -1,8 +1,10 @@
 import { type Command, Option } from 'commander';
 import { Id } from '../../shared/api/fields.js';
+import { refusal } from '../../sdk/errors.js';
 import type { Webhook } from '../../shared/api/webhooks.js';
+import { SluiceError } from '../../shared/errors.js';
 import { DEFAULT_KEY_OVERLAP_SECONDS } from '../../shared/limits.js';
-import { CliError, usageError } from '../exit.js';
+import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
@@ -118,7 +120,8 @@ async function retry(context: Context, id: string): Promise<Outcome> {
 async function skip(context: Context, id: string): Promise<Outcome> {
   const { api } = await context.connect();
   const { failure } = await api.getWebhook({ id }, { signal: context.signal });
-  if (!failure) throw new CliError('conflict', 'No event is holding this webhook up, so there is none to skip.');
+  if (!failure)
+    throw refusal(new SluiceError('not_retryable', 'No event is holding this webhook up, so there is none to skip.'));
   await context.confirm(`Never deliver the event ${failure.eventId}, which is holding up the webhook ${id}`);
   return shown(await api.skipWebhookEvent({ id, eventId: failure.eventId }, { signal: context.signal }));
 }
