@@ -19,6 +19,7 @@ import {
 import {
   CONTROL_REPORT_MS,
   type Database,
+  endAbandonedTransactions,
   forgetSilentGateways,
   type Queries,
   recordControl,
@@ -93,6 +94,12 @@ export function startBackgroundWork(
       'comparing the database with the marks',
       () => (guard.isConfirmed ? GUARD_MS : QUEUE_MS),
       () => guard.checkNow(),
+      log,
+    ),
+    new Loop(
+      'ending abandoned transactions',
+      () => SECOND_MS,
+      () => endAbandonedTransactions(database.reads),
       log,
     ),
     every(CONTROL_REPORT_MS, 'reporting this control', () =>

@@ -73,3 +73,15 @@ export function connect(address: DatabaseAddress, { purpose, max, host, settings
     connection: { application_name: `sluice ${purpose}` },
   });
 }
+
+/**
+ * PostgreSQL's timeout for idle transactions does not run between the messages of one statement. A control that is cut
+ * off or frozen just there would keep its locks until TCP gives up, so the others end its session.
+ */
+export async function endAbandonedTransactions(sql: Sql): Promise<void> {
+  await sql`
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where datname = current_database() and usename = current_user
+      and application_name in ('sluice writes', 'sluice jobs', 'sluice leases')
+      and state = 'active' and wait_event_type = 'Client' and state_change < now() - ${WAIT_SECONDS} * interval '1 s'`;
+}

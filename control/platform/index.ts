@@ -9,7 +9,7 @@ export {
   StoredActor,
   SYSTEM,
 } from './changes.js';
-export { connect, WAIT_SECONDS } from './connect.js';
+export { connect, endAbandonedTransactions, WAIT_SECONDS } from './connect.js';
 export { type ChangeOptions, Database } from './database.js';
 export { explain, showProblem } from './errors.js';
 export { FollowUp, resumeFollowUps, Walk, walk } from './follow-ups.js';

@@ -33,7 +33,24 @@ async function setUp(t, { isSynchronous = true } = {}) {
   const { secret: token, id } = expectSuccess(await admin.post('/api/v1/principals/admin/keys', {}));
   const revokeElsewhere = () => other.change('test', ({ sql }) => sql`delete from api_keys where id = ${id}`);
   const served = () => eventually('downloads are back', async () => (await admin.get(`${RAW}/name`)).status === 200);
-  return { primary, standby, link, cluster, admin, setNames, leases, doomed: admin.as(token), revokeElsewhere, served };
+  // No other control runs here, which would end a transaction that the cut has left open.
+  async function cutOff() {
+    link.cut();
+    await primary.sql`select pg_terminate_backend(pid, 10000) from pg_stat_activity where application_name ~ 'writes|leases'`;
+  }
+  return {
+    primary,
+    standby,
+    link,
+    cutOff,
+    cluster,
+    admin,
+    setNames,
+    leases,
+    doomed: admin.as(token),
+    revokeElsewhere,
+    served,
+  };
 }
 
 t.test('with the primary dead, downloads go on, see the last writes, and keep to the slots', async (t) => {
@@ -93,8 +110,8 @@ t.test('with the primary dead, downloads go on, see the last writes, and keep to
 });
 
 t.test('a control that is cut off sees what others write, or answers 503', async (t) => {
-  const { standby, link, admin, doomed, revokeElsewhere, served } = await setUp(t);
-  link.cut();
+  const { standby, link, cutOff, admin, doomed, revokeElsewhere, served } = await setUp(t);
+  await cutOff();
   await served();
   t.equal((await doomed.get(`${RAW}/name`)).text, 'old');
 
@@ -116,8 +133,8 @@ t.test('a control that is cut off sees what others write, or answers 503', async
 });
 
 t.test('a primary that gives up its standby acknowledges nothing while another control may read there', async (t) => {
-  const { primary, standby, link, admin, setNames, doomed, revokeElsewhere, served } = await setUp(t);
-  link.cut();
+  const { primary, standby, link, cutOff, admin, setNames, doomed, revokeElsewhere, served } = await setUp(t);
+  await cutOff();
   await standby.sql`alter system set primary_conninfo = ''`;
   await standby.sql`select pg_reload_conf()`;
   await eventually(
@@ -159,4 +176,27 @@ t.test('an asynchronous standby is never read', async (t) => {
   t.equal(await leases(), 0);
   await primary.stop();
   t.equal((await admin.get(`${RAW}/name`)).status, 503);
+});
+
+t.test('a control that is cut off within a statement does not keep the write lock', async (t) => {
+  const { primary, admin } = await setUp(t, { isSynchronous: false });
+  const link = await cuttableLink(t, primary.port);
+  const lost = new Database({ url: `postgres://sluice@127.0.0.1:${link.port}/postgres` });
+  t.teardown(() => lost.close(0));
+  await new Promise((resolve) => {
+    const change = lost.change('test', async ({ sql }) => {
+      link.cutReplies();
+      resolve();
+      // The driver asks for the types of a new statement's values before it sends them.
+      await sql`insert into repositories (name) values (${'lost'})`;
+    });
+    change.catch(() => undefined);
+  });
+  await eventually(
+    'the database waits for the rest of the statement',
+    async () =>
+      (await primary.sql`select from pg_stat_activity where (state, wait_event) = ('active', 'ClientRead')`).length,
+  );
+  await eventually('writes are back', async () => (await admin.put(`${RAW}/name`, 'new')).status === 201);
+  t.equal((await admin.get('/api/v1/repositories/lost')).status, 404);
 });

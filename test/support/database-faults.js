@@ -40,23 +40,23 @@ export function faultyDatabase() {
   };
 }
 
-/** A way to a TCP port that can fall silent, as a cut network does, and `mend` again. */
+/** A way to a TCP port that can fall silent, as a cut network does, and `mend` again. `cutReplies` cuts it one way. */
 export async function cuttableLink(t, port) {
   const sockets = new Set();
-  let isCut = false;
+  let [isCut, dropsReplies] = [false, false];
   const listener = createServer((client) => {
     const pair = [client, connect(port, '127.0.0.1')];
     for (const [from, to] of [pair, pair.toReversed()]) {
       sockets.add(from.setNoDelay());
-      from.on('data', (bytes) => isCut || to.write(bytes));
+      from.on('data', (bytes) => isCut || (dropsReplies && to === client) || to.write(bytes));
       from.on('error', () => undefined).on('close', () => isCut || to.destroy());
     }
   });
   await once(listener.listen(0, '127.0.0.1').unref(), 'listening');
   function mend() {
-    isCut = false;
+    isCut = dropsReplies = false;
     for (const socket of sockets) socket.destroy();
   }
   t.teardown(mend);
-  return { port: listener.address().port, cut: () => (isCut = true), mend };
+  return { port: listener.address().port, cut: () => (isCut = true), cutReplies: () => (dropsReplies = true), mend };
 }
