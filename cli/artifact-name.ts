@@ -63,8 +63,9 @@ export function statusOf({
   status,
   corrupt,
   flagged,
-}: Pick<PackageArtifact, 'status' | 'corrupt' | 'flagged'>): string {
-  return [status, corrupt && 'corrupt', flagged && 'flagged'].filter(Boolean).join(',') || '-';
+  earlier,
+}: Pick<PackageArtifact, 'status' | 'corrupt' | 'flagged'> & { earlier?: true | undefined }): string {
+  return [status, corrupt && 'corrupt', flagged && 'flagged', earlier && 'earlier'].filter(Boolean).join(',') || '-';
 }
 
 /** The parameters of an operation on one artifact. */

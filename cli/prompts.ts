@@ -2,8 +2,8 @@ import { createInterface } from 'node:readline';
 import { addAbortSignal } from 'node:stream';
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 import { KiB } from '../shared/limits.js';
+import { safe } from '../shared/quote.js';
 import { CliError, usageError } from './exit.js';
-import { safe } from './terminal/text.js';
 
 /** Asks before `step`, such as "Delete the repository x", and throws unless the answer is yes. */
 export async function confirm(step: string, signal: AbortSignal): Promise<void> {

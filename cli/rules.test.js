@@ -9,7 +9,7 @@ import { formatDeclaredStage, parseDeclaredStages } from '#cli/gates.js';
 import { parseGrant, withGrant, withoutGrant } from '#cli/grants.js';
 import { createProgram } from '#cli/program.js';
 import { progressLine } from '#cli/terminal/progress.js';
-import { safe } from '#cli/terminal/text.js';
+import { safe } from '#shared/quote.js';
 import { Action } from '#shared/api/access.js';
 import { formatGrant } from '#shared/api/grant-scope.js';
 import { LiveLimits } from '#shared/api/admin.js';

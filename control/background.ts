@@ -1,7 +1,7 @@
 import type { ProcessReport } from '../shared/internal/process-report.js';
 import type { Logger } from '../shared/node/log.js';
 import { Loop } from '../shared/node/loop.js';
-import { continueReindexing, forgetOldHosts, RolloutStepper } from './catalog/index.js';
+import { continueReindexing, forgetDeletedFolders, forgetOldHosts, RolloutStepper } from './catalog/index.js';
 import {
   downloadedArtifacts,
   forgetExpiredSignIns,
@@ -56,6 +56,7 @@ async function forgetOldRecords(database: Database): Promise<void> {
   const deadline = performance.now() + FORGETTING_MS;
   const waiting: ((sql: Queries) => Promise<unknown>)[] = [
     expireSavedResults,
+    forgetDeletedFolders,
     forgetEndedUploads,
     forgetFinishedJobs,
     forgetOldImports,

@@ -51,9 +51,10 @@ export async function startControl(settings: ControlSettings, log: Logger): Prom
     const installationId = await readInstallationId(database.reads);
     const oidcAgent = proxyAgent({ connect: trusting(settings.ca), maxResponseSize: MiB });
     const { allowedTargets, clusterSecret } = settings;
-    const webhookSender = new WebhookSender(database, outboundAgent(allowedTargets, settings.ca), installationId, log);
+    const webhookAgent = outboundAgent(allowedTargets, settings.ca);
+    const webhookSender = new WebhookSender(database, webhookAgent, installationId, log);
     const services = { database, installationId, clusterSecret, log };
-    const handlers = publicHandlers(oidcAgent, allowedTargets);
+    const handlers = publicHandlers(oidcAgent, webhookAgent, allowedTargets);
     const handle = getRequestListener(createApp(handlers, services).fetch);
     const handleInternal = internalListener(internalHandlers(services), services);
     const server = createServer(

@@ -9,3 +9,11 @@ export function quote(text: string): string {
     (hidden) => `\\u{${(hidden.codePointAt(0) ?? 0).toString(16)}}`,
   );
 }
+
+/** Control characters, line separators, and the marks that reorder the text around them. */
+const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+
+/** Makes one line that a terminal or a spreadsheet shows as text. The escapes are JSON's, so a line of JSON keeps its value. */
+export function safe(line: string): string {
+  return line.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}

@@ -1,39 +1,19 @@
 import { type Command, Option } from 'commander';
-import { AuditRecord } from '../../shared/api/history.js';
+import { AUDIT_FORMATS } from '../../shared/api/audit-export.js';
 import { parseRepository } from '../arguments.js';
 import { usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { batches, listing, type Result, writeOut } from '../terminal/print.js';
-import { formatTime, safe } from '../terminal/text.js';
-
-/** Where a formula could begin. In many languages a spreadsheet splits at semicolons, and then ignores our quotes. */
-const FORMULA_START = /(^|;)(?=[\s"]*[=+\-@＝＋－＠])/g;
-
-/** One record by RFC 4180, with its line end. An apostrophe keeps as text what a spreadsheet would run. */
-export function csvRecord(cells: readonly string[]): string {
-  const quoted = cells.map((cell) => `"${safe(cell).replace(FORMULA_START, "$1'").replaceAll('"', '""')}"`);
-  return `${quoted.join(',')}\r\n`;
-}
-
-const COLUMNS = AuditRecord.keyof().options;
-
-const FORMATS = {
-  jsonl: { head: '', line: (record: AuditRecord) => `${safe(JSON.stringify(record))}\n` },
-  csv: {
-    head: csvRecord(COLUMNS),
-    line: (record: AuditRecord) =>
-      csvRecord(COLUMNS.map((column) => (column === 'data' ? JSON.stringify(record.data) : (record[column] ?? '')))),
-  },
-};
+import { formatTime } from '../terminal/text.js';
 
 type Filter = 'actor' | 'action' | 'repository' | 'object' | 'artifactId' | 'since' | 'until';
-type AuditFlags = Partial<Record<Filter, string>> & { format?: keyof typeof FORMATS };
+type AuditFlags = Partial<Record<Filter, string>> & { partial?: boolean; format?: keyof typeof AUDIT_FORMATS };
 
 async function audit(context: Context, flags: AuditFlags): Promise<Result> {
   if (flags.format && context.printsJson) throw usageError('Give --format or --json, not both.');
-  const { actor, repository, object, artifactId, since, until } = flags;
-  const filters = { actor, action: flags.action, repository, object, artifactId, since, until };
+  const { actor, repository, object, partial, artifactId, since, until } = flags;
+  const filters = { actor, action: flags.action, repository, object, partial, artifactId, since, until };
   const client = await context.connect();
   const records = client.all.listAudit(filters, { signal: context.signal });
   if (!flags.format) {
@@ -44,14 +24,14 @@ async function audit(context: Context, flags: AuditFlags): Promise<Result> {
         record.actor,
         record.action,
         record.repository ?? '-',
-        record.object,
+        record.objectName ?? record.object,
       ],
       whenEmpty: 'No record matches.',
     });
   }
   // The head waits for the first answer, so that a refusal does not look like an empty log.
-  const { line } = FORMATS[flags.format];
-  let { head } = FORMATS[flags.format];
+  const { line } = AUDIT_FORMATS[flags.format];
+  let { head } = AUDIT_FORMATS[flags.format];
   for await (const batch of batches(records)) {
     await writeOut(head + batch.map(line).join(''));
     head = '';
@@ -67,12 +47,13 @@ export function addAuditCommand(program: Command): void {
     .option('--actor <name>', "only this principal's changes")
     .option('--action <action>', 'only this action, such as artifact.deleted')
     .option('--repository <name>', 'only in this repository', parseRepository)
-    .option('--object <object>', 'only this object, as the list names it')
+    .option('--object <object>', 'only this object: a path, a version, a name or an id')
+    .option('--partial', 'let those four match any part of the text, in any case')
     .option('--artifact-id <id>', 'only this artifact')
     .option('--since <when>', 'from this day in UTC or ISO time on')
     .option('--until <when>', 'before this day in UTC or ISO time')
     .addOption(
-      new Option('--format <format>', 'export every field, as JSON Lines or CSV').choices(Object.keys(FORMATS)),
+      new Option('--format <format>', 'export every field, as JSON Lines or CSV').choices(Object.keys(AUDIT_FORMATS)),
     )
     .addHelpText(
       'after',

@@ -149,8 +149,8 @@ async function status(context: Context): Promise<Listing> {
   warn(context, pausedLines(await client.api.getPaused({}, { signal: context.signal })));
   return listing(client.all.listBackups({}, { signal: context.signal }), {
     header: ['STARTED', 'STATE', 'COPIED', 'OF', 'POINT'],
-    cells: ({ startedAt, state, copiedBytes, totalBytes, failure, point, warnings }) => [
-      ...[formatTime(startedAt ?? ''), state, formatBytes(copiedBytes), formatBytes(totalBytes)],
+    cells: ({ startedAt, state, copiedBytes, totalBytes, failure, point, removed, warnings }) => [
+      ...[formatTime(startedAt ?? ''), removed ? 'removed' : state, formatBytes(copiedBytes), formatBytes(totalBytes)],
       [point, failure, ...warnings].filter(Boolean).join(' '),
     ],
     whenEmpty: 'No backup has run.',

@@ -6,7 +6,12 @@ import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
 import { formatTime } from '../terminal/text.js';
 
-const LABELS: Record<string, string> = { move: 'Moving', delete: 'Deleting', undelete: 'Undeleting' };
+const LABELS: Record<string, string> = {
+  move: 'Moving',
+  delete: 'Deleting',
+  undelete: 'Undeleting',
+  'undelete-folder': 'Undeleting',
+};
 
 function progressOf({ progress }: Job): string {
   return progress ? `${progress.done} of ${progress.total}` : '-';

@@ -12,7 +12,7 @@ import { action, type Context } from '../run.js';
 import { type Listing, listing } from '../terminal/print.js';
 import { formatTime } from '../terminal/text.js';
 import { listRepositories } from './repo.js';
-import { listDeleted } from './tree.js';
+import { listDeleted, listDeletions } from './tree.js';
 
 interface LsFlags {
   recursive?: boolean;
@@ -20,6 +20,7 @@ interface LsFlags {
   versions?: string;
   revisions?: boolean;
   deleted?: boolean;
+  deletions?: boolean;
 }
 
 type FolderItem = AssetArtifact | Folder | (Package & { kind: 'package' });
@@ -79,11 +80,15 @@ async function listEntries(context: Context, text: string, flags: LsFlags): Prom
 
 async function ls(context: Context, where: string | undefined, flags: LsFlags): Promise<Listing> {
   if (where === undefined) {
-    if (!(flags.recursive ?? flags.packages ?? flags.revisions ?? flags.deleted) && flags.versions === undefined)
+    if (
+      !(flags.recursive ?? flags.packages ?? flags.revisions ?? flags.deleted ?? flags.deletions) &&
+      flags.versions === undefined
+    )
       return listRepositories(context);
     throw usageError('Name a repository to list, as in: sluice ls releases');
   }
   if (flags.deleted) return listDeleted(context, where);
+  if (flags.deletions) return listDeletions(context, where);
   if (!isPathName(where)) return listEntries(context, where, flags);
   const { signal } = context;
   const place = parseLocation(where);
@@ -109,7 +114,7 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
   if (flags.packages) {
     return listing(client.all.listPackages({ repository: parseRepository(where) }, { signal }), {
       header: ['PACKAGE', 'LATEST'],
-      cells: (item) => [formatIdentity(item), item.latest ?? '(only prereleases)'],
+      cells: (item) => [formatIdentity(item), item.latest ?? '(none that is stable and served)'],
       whenEmpty: `There are no packages in ${place.repository}.`,
     });
   }
@@ -135,6 +140,8 @@ async function ls(context: Context, where: string | undefined, flags: LsFlags): 
   });
 }
 
+const OF_LIVE_ARTIFACTS = ['recursive', 'packages', 'versions', 'revisions'];
+
 export function addLsCommand(program: Command): void {
   program
     .command('ls')
@@ -147,12 +154,11 @@ export function addLsCommand(program: Command): void {
     .addOption(new Option('--packages', "list a repository's packages").conflicts(['recursive', 'versions']))
     .addOption(new Option('--versions <package>', 'list the versions of [GROUP/]NAME').conflicts('recursive'))
     .addOption(new Option('--revisions', "list a file's revisions").conflicts(['recursive', 'packages', 'versions']))
+    .addOption(new Option('--deleted', 'list each artifact that can be undeleted').conflicts(OF_LIVE_ARTIFACTS))
     .addOption(
-      new Option('--deleted', 'list what can be undeleted').conflicts([
-        'recursive',
-        'packages',
-        'versions',
-        'revisions',
+      new Option('--deletions', 'list each deletion that can be undone, a folder as one').conflicts([
+        ...OF_LIVE_ARTIFACTS,
+        'deleted',
       ]),
     )
     .addHelpText(

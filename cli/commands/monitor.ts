@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { SluiceHttpError } from '../../sdk/errors.js';
 import { isTemporary } from '../../sdk/retry-rules.js';
 import type { Limits } from '../../shared/api/admin.js';
+import { describeProtection } from '../../shared/api/backups.js';
 import type { GatewayStatus } from '../../shared/api/monitor.js';
 import { codeOf } from '../../shared/errors.js';
 import { EXIT, failureOf } from '../exit.js';
@@ -11,7 +12,7 @@ import { capLines, gatewayLines, topLines } from '../monitor/tables.js';
 import { action, type Context } from '../run.js';
 import type { Outcome, Result } from '../terminal/print.js';
 import { hasScreen, showLive } from '../terminal/screen.js';
-import { pausedLines } from '../terminal/text.js';
+import { formatTime, pausedLines } from '../terminal/text.js';
 
 async function top(context: Context, { once }: { once?: boolean }): Promise<Result> {
   const { signal } = context;
@@ -61,25 +62,32 @@ async function status(context: Context): Promise<Outcome> {
   const installation = await readInstallation(client, context.signal).catch((error: unknown) => {
     if (codeOf(error) !== 'forbidden') throw error;
   });
-  const paused = installation && (await client.api.getPaused({}, { signal: context.signal }));
-  const details = paused
-    ? [
-        ...pausedLines(paused),
-        ...storeAdvice(installation.gateways),
-        '',
-        ...gatewayLines(installation),
-        '',
-        ...capLines(installation),
-        ...capAdvice(installation.limits),
-      ]
-    : ["An admin's key would also show its gateways and caps."];
-  return { value: { baseUrl, ready: true, ...installation, paused }, lines: [`${baseUrl} is ready.`, ...details] };
+  const ready = `${baseUrl} is ready.`;
+  if (!installation)
+    return { value: { baseUrl, ready: true }, lines: [ready, "An admin's key would also show its gateways and caps."] };
+  const options = { signal: context.signal };
+  const [paused, protection] = await Promise.all([
+    client.api.getPaused({}, options),
+    client.api.getProtection({}, options),
+  ]);
+  const lines = [
+    ready,
+    ...describeProtection(protection, formatTime),
+    ...pausedLines(paused),
+    ...storeAdvice(installation.gateways),
+    '',
+    ...gatewayLines(installation),
+    '',
+    ...capLines(installation),
+    ...capAdvice(installation.limits),
+  ];
+  return { value: { baseUrl, ready: true, ...installation, paused, protection }, lines };
 }
 
 export function addMonitorCommands(program: Command): void {
   program
     .command('status')
-    .description("show the server's health, gateways and caps")
+    .description("show the server's health, backups, gateways and caps")
     .addHelpText('after', examples('sluice status'))
     .action(action(status));
   program

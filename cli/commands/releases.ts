@@ -50,8 +50,13 @@ function mark(status: Status) {
   };
 }
 
-async function promote(context: Context, text: string, where: string): Promise<Outcome> {
-  const body = { repository: parseRepository(where) };
+async function promote(
+  context: Context,
+  text: string,
+  where: string,
+  { ifAbsent }: { ifAbsent?: boolean },
+): Promise<Outcome> {
+  const body = { repository: parseRepository(where), replaces: ifAbsent ? null : undefined };
   const { client, artifact, options } = await openArtifact(context, text);
   const value = await client.api.promoteArtifact({ ...at(artifact), body }, options);
   const line =
@@ -79,6 +84,7 @@ export function addReleaseCommands(program: Command): void {
   program
     .command('promote <artifact> <repo>')
     .description('publish an artifact in another repository, without copying its bytes')
+    .option('--if-absent', 'fail if the name is taken there')
     .addHelpText('after', ARTIFACT_HELP)
     .addHelpText('after', examples('sluice promote nightly:web/shop@1.4.0 releases'))
     .action(action(promote));

@@ -7,7 +7,7 @@ import type { Job } from '../../shared/api/jobs.js';
 import { packageKey } from '../../shared/packages/identity.js';
 import { versionKey } from '../../shared/packages/version.js';
 import { formatBytes } from '../../shared/sizes.js';
-import { countUpTo, parseLocation, parseRepository, prefixOf } from '../arguments.js';
+import { countUpTo, type Location, parseLocation, parseRepository, prefixOf } from '../arguments.js';
 import {
   ARTIFACT_HELP,
   type ArtifactName,
@@ -124,6 +124,20 @@ export async function listDeleted(context: Context, where: string): Promise<List
   });
 }
 
+export async function listDeletions(context: Context, where: string): Promise<Listing> {
+  const repository = parseRepository(where);
+  const client = await context.connect();
+  return listing(client.all.listDeletions({ repository }, { signal: context.signal }), {
+    header: ['DELETED', 'ARTIFACTS', 'NAME'],
+    cells: (each) => [
+      formatTime(each.deletedAt),
+      String(each.artifacts),
+      each.kind === 'folder' ? `${repository}/${each.path}` : titleOf(each.artifact),
+    ],
+    whenEmpty: `Nothing in ${repository} can be undeleted.`,
+  });
+}
+
 function isNamed(artifact: Artifact, name: ArtifactName): boolean {
   if (artifact.kind === 'asset') return 'path' in name && artifact.path === name.path;
   if (!('name' in name) || name.version === undefined) return false;
@@ -136,10 +150,28 @@ async function lastDeleted(client: SluiceClient, name: ArtifactName, signal: Abo
   for await (const { artifact } of client.all.listDeleted({ repository }, { signal })) {
     if (isNamed(artifact, name)) return artifact.id;
   }
-  throw new CliError('not_found', `Nothing of that name can be undeleted. See "sluice ls ${repository} --deleted".`);
+  const advice = `A folder's name ends in "/". See "sluice ls ${repository} --deletions".`;
+  throw new CliError('not_found', `Nothing of that name can be undeleted. ${advice}`);
+}
+
+async function undeleteFolder(context: Context, place: Location, flags: WaitFlag): Promise<Outcome> {
+  const [{ repository }, path] = [place, prefixOf(place)];
+  if (path === '') throw usageError('Name a folder or a file inside the repository.');
+  const client = await context.connect();
+  return runJob(
+    context,
+    client,
+    flags,
+    (options) => client.api.undeleteFolderAsync({ repository, body: { path } }, options),
+    ({ progress: { done: artifacts = 0 } = {} }) => ({
+      value: { repository, path, artifacts },
+      lines: [`Brought back ${repository}/${path}, with ${counted(artifacts, 'revision')}`],
+    }),
+  );
 }
 
 async function undelete(context: Context, text: string, flags: WaitFlag): Promise<Outcome> {
+  if (isPathName(text) && parseLocation(text).isFolder) return undeleteFolder(context, parseLocation(text), flags);
   const name = parseArtifactName(text);
   const { signal } = context;
   const client = await context.connect();
@@ -197,10 +229,13 @@ export function addTreeCommands(program: Command): void {
     .action(action(remove));
   program
     .command('undelete <artifact>')
-    .description('bring back what was last deleted under a name')
+    .description('bring back what was last deleted under a name, or with a folder written with a trailing "/"')
     .option(...NO_WAIT)
     .addHelpText('after', ARTIFACT_HELP)
-    .addHelpText('after', examples('sluice ls releases --deleted', 'sluice undelete releases/app.zip'))
+    .addHelpText(
+      'after',
+      examples('sluice ls releases --deletions', 'sluice undelete releases/app.zip', 'sluice undelete releases/old/'),
+    )
     .action(action(undelete));
   program
     .command('restore <repo/path> <revision>')

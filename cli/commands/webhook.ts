@@ -4,7 +4,7 @@ import { refusal } from '../../sdk/errors.js';
 import type { Webhook } from '../../shared/api/webhooks.js';
 import { SluiceError } from '../../shared/errors.js';
 import { DEFAULT_KEY_OVERLAP_SECONDS } from '../../shared/limits.js';
-import { usageError } from '../exit.js';
+import { EXIT, usageError } from '../exit.js';
 import { examples } from '../help.js';
 import { action, type Context } from '../run.js';
 import { type Listing, listing, type Outcome } from '../terminal/print.js';
@@ -43,7 +43,7 @@ function stateOf({ enabled, paused, failure }: Webhook): string {
 }
 
 function shown(webhook: Webhook): Outcome {
-  const { failure } = webhook;
+  const { failure, lastDelivery } = webhook;
   const rows = [
     ['Webhook', webhook.id],
     ['URL', webhook.url],
@@ -58,6 +58,7 @@ function shown(webhook: Webhook): Outcome {
           ['Next attempt', formatTime(failure.nextAttemptAt)],
         ]
       : []),
+    ['Last delivery', lastDelivery ? `event ${lastDelivery.eventId}, at ${formatTime(lastDelivery.time)}` : 'none'],
     ['Cursor', webhook.cursor],
     ['Created', formatTime(webhook.createdAt)],
   ];
@@ -110,6 +111,12 @@ async function rotate(context: Context, id: string, { overlapSeconds }: { overla
   const webhook = await api.rotateWebhookSecret({ id, body: { overlapSeconds } }, { signal: context.signal });
   context.status.note('The new secret is shown only this once.');
   return { value: webhook, lines: [webhook.secret] };
+}
+
+async function test(context: Context, id: string): Promise<Outcome> {
+  const { api } = await context.connect();
+  const value = await api.testWebhook({ id }, { signal: context.signal });
+  return { value, lines: [value.message], exitCode: value.delivered ? EXIT.done : EXIT.other };
 }
 
 async function retry(context: Context, id: string): Promise<Outcome> {
@@ -168,6 +175,7 @@ export function addWebhookCommands(program: Command): void {
   add('rotate', 'make a new secret, and print it alone on stdout')
     .option('--overlap-seconds <number>', `how long the old one signs too (default: ${DEFAULT_KEY_OVERLAP_SECONDS})`)
     .action(action(rotate));
+  add('test', 'send the receiver a test event, and say how it answered').action(action(test));
   add('retry', 'try the failing event again now').action(action(retry));
   add('skip', 'pass over the failing event').action(action(skip));
   add('replay', 'deliver again from a place in the feed')

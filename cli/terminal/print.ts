@@ -1,5 +1,6 @@
 import { MAX_PAGE_SIZE } from '../../shared/limits.js';
-import { safe, table } from './text.js';
+import { safe } from '../../shared/quote.js';
+import { table } from './text.js';
 
 export interface Outcome {
   /** What `--json` prints. */

@@ -1,6 +1,6 @@
 import { sleep } from '../../sdk/timers.js';
 import { writeOut } from './print.js';
-import { safe } from './text.js';
+import { safe } from '../../shared/quote.js';
 
 const REDRAW_MS = 1000;
 /** The alternate screen, with no cursor and no wrapping of long lines. */

@@ -1,14 +1,6 @@
 import type { Paused } from '../../shared/api/backups.js';
 import { formatBytes } from '../../shared/sizes.js';
 
-/** Control characters, line separators, and the marks that reorder the text around them. */
-const UNSAFE = /[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
-
-/** Makes one line that a terminal shows as text. The escapes are JSON's, so a line of JSON keeps its value. */
-export function safe(line: string): string {
-  return line.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
-}
-
 export function formatDuration(ms: number): string {
   if (ms < 950) return `${(ms / 1000).toFixed(1)} s`;
   const seconds = Math.round(ms / 1000);

@@ -71,7 +71,7 @@ import {
 import type { Services } from './request.js';
 
 /** `oidcAgent` reaches the issuers of tokens and the providers of single sign-on. */
-export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList): Handler[] {
+export function publicHandlers(oidcAgent: Dispatcher, webhookAgent: Dispatcher, allowedTargets: BlockList): Handler[] {
   return [
     ...copyHandlers,
     ...removalHandlers,
@@ -111,7 +111,7 @@ export function publicHandlers(oidcAgent: Dispatcher, allowedTargets: BlockList)
     retentionRunHandler,
     ...collectorHandlers,
     ...verificationHandlers,
-    ...webhookHandlers(allowedTargets),
+    ...webhookHandlers(allowedTargets, webhookAgent),
     ...backupHandlers,
     ...importHandlers(allowedTargets),
     inventoryHandler,

@@ -21,6 +21,8 @@ const TAG_READERS: Record<string, TagReader> = {
   [`${REPOSITORY}/assets/move-async`]: movedFileTag,
 };
 
+const OF_IF_MATCH = { details: { header: 'If-Match' } };
+
 function tagReaderOf({ method, path }: Operation): TagReader | undefined {
   if (method === 'GET') return undefined;
   return Object.entries(TAG_READERS).find(([start]) => `${path}/`.startsWith(`${start}/`))?.[1];
@@ -43,7 +45,7 @@ export function refuseStrayIfMatch(operation: Operation, ifMatch: string | undef
 export function requireVersion(ifMatch: string | undefined, version: number): void {
   if (ifMatch === undefined || listsTag(ifMatch, `"${version}"`, 'strong')) return;
   const message = `If-Match does not name the current version, "${version}". Read it again, then repeat the edit.`;
-  throw new SluiceError('precondition_failed', message);
+  throw new SluiceError('precondition_failed', message, OF_IF_MATCH);
 }
 
 /**
@@ -68,5 +70,6 @@ export async function holdingToIfMatch<Result>(
   throw new SluiceError(
     'precondition_failed',
     'If-Match does not name the current ETag. Read the object again, then repeat the edit.',
+    OF_IF_MATCH,
   );
 }

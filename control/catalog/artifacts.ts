@@ -2,6 +2,7 @@ import type { PendingQuery, Row } from 'postgres';
 import type { Artifact, AssetArtifact, PackageArtifact, Status } from '../../shared/api/catalog.js';
 import { Id, type Page } from '../../shared/api/fields.js';
 import { objectOf } from '../../shared/api/grant-scope.js';
+import type { ListedArtifact } from '../../shared/api/search.js';
 import { SluiceError } from '../../shared/errors.js';
 import { type Conditions, contentTag, failedCondition } from '../../shared/etags.js';
 import type { StoredBlob } from '../../shared/internal/call.js';
@@ -164,6 +165,16 @@ export function pageOfArtifacts<Found extends object, Item>(
   return pageFrom(rows, fitting < 0 ? limit : Math.min(limit, fitting), positionOf, show);
 }
 
+export async function markingEarlier(sql: Queries, { items, next }: Page<Artifact>): Promise<Page<ListedArtifact>> {
+  const rows = await sql<{ id: string }[]>`
+    select artifact_id as id from assets where artifact_id = any(${items.map(({ id }) => id)}::uuid[])`;
+  const current = new Set(rows.map(({ id }) => id));
+  return {
+    items: items.map((item) => (item.kind === 'asset' && !current.has(item.id) ? { ...item, earlier: true } : item)),
+    next,
+  };
+}
+
 /** In the order of `ids`, without those that are not there. */
 export async function findArtifacts<Found extends ArtifactRow = ArtifactRow>(
   sql: Queries,
@@ -194,5 +205,7 @@ export function requireConditions(
   const condition = failedCondition(conditions, current && contentTag(current.sha256));
   if (condition === undefined) return;
   const state = current ? 'exists, with the ETag that a HEAD request shows' : 'does not exist';
-  throw new SluiceError('precondition_failed', `${condition} does not hold: this ${kind} ${state}.`);
+  throw new SluiceError('precondition_failed', `${condition} does not hold: this ${kind} ${state}.`, {
+    details: { header: condition },
+  });
 }

@@ -17,7 +17,14 @@ import {
   writeHandler,
 } from '../identity/index.js';
 import { decodeCursor, pageFrom, type Queries, type Transaction } from '../platform/index.js';
-import { type ArtifactRow, pageOfArtifacts, readArtifactPage, selectArtifacts, showArtifact } from './artifacts.js';
+import {
+  type ArtifactRow,
+  markingEarlier,
+  pageOfArtifacts,
+  readArtifactPage,
+  selectArtifacts,
+  showArtifact,
+} from './artifacts.js';
 
 export interface CollectionRow extends Omit<Collection, 'createdAt'> {
   id: number;
@@ -208,7 +215,10 @@ export const collectionHandlers: Handler[] = [
   readHandler(operations.listCollectionArtifacts, async ({ caller, params, query }, sql) => {
     const { id } = await openCollection(sql, caller, params.name);
     const rows = await itemsAfter(sql, caller, id, decodeCursor(z.int(), query.after) ?? 0, query.limit + 1);
-    return pageOfArtifacts(rows, query.limit, (row) => row.place, showArtifact);
+    return markingEarlier(
+      sql,
+      pageOfArtifacts(rows, query.limit, (row) => row.place, showArtifact),
+    );
   }),
 
   editHandler(operations.addToCollection, async ({ caller, actor, params: { name, id } }, tx, collection) => {

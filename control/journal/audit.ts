@@ -1,3 +1,4 @@
+import type { PendingQuery, Row } from 'postgres';
 import { z } from 'zod';
 import type { Page } from '../../shared/api/fields.js';
 import type { AuditRecord } from '../../shared/api/history.js';
@@ -9,14 +10,22 @@ import { decodeCursor, encodeCursor, type Queries } from '../platform/index.js';
 const MAX_PAGE_BYTES = MiB;
 
 type AuditRow = Omit<AuditRecord, 'id' | 'time'> & { id: number; time: Date };
+interface KeyNames {
+  principal: string;
+  name: string | null;
+}
 type AuditQuery = z.output<Operations['listAudit']['query']>;
 
 async function matchingIds(sql: Queries, query: AuditQuery): Promise<number[]> {
-  const { actor, action, repository, object, artifactId, since, until } = query;
-  const equal = Object.entries({ actor, action, repository, object, artifact_id: artifactId });
+  const { actor, action, repository, object, partial, artifactId, since, until } = query;
+  const matches = (column: string, text: string): PendingQuery<Row[]> =>
+    partial ? sql`strpos(lower(${sql(column)}), lower(${text})) > 0` : sql`${sql(column)} = ${text}`;
   const conditions = sql`and`.join([
     sql`id < ${decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER}`,
-    ...equal.map(([column, value]) => value !== undefined && sql`${sql(column)} = ${value}`),
+    ...Object.entries({ actor, action, repository, object }).map(
+      ([column, text]) => text !== undefined && matches(column, text),
+    ),
+    artifactId !== undefined && sql`artifact_id = ${artifactId}`,
     since !== undefined && sql`time >= ${new Date(since)}`,
     until !== undefined && sql`time < ${new Date(until)}`,
   ]);
@@ -40,13 +49,32 @@ async function recordsThatFit(sql: Queries, ids: readonly number[]): Promise<Aud
     select * from audit where id = any(array(select id from walk)) order by id desc`;
 }
 
+/** By the keys' ids. They come from the log itself, since a revoked key has no row. */
+async function describeKeys(sql: Queries, rows: readonly AuditRow[]): Promise<Map<string | null, KeyNames>> {
+  const ids = rows.flatMap(({ keyId, action, object }) =>
+    [keyId ?? [], action.startsWith('key.') ? object : []].flat(),
+  );
+  const keys = await sql<(KeyNames & { id: string })[]>`
+    select object as id, data ->> 'principal' as principal, data ->> 'name' as name
+    from audit where object = any(${[...new Set(ids)]}::text[]) and action = 'key.created'`;
+  return new Map(keys.map((key) => [key.id, key]));
+}
+
 /** Newest first. */
 export async function listAudit(sql: Queries, query: AuditQuery): Promise<Page<AuditRecord>> {
   const ids = await matchingIds(sql, query);
   const rows = await recordsThatFit(sql, ids.slice(0, query.limit));
   const last = rows.length < ids.length ? rows.at(-1) : undefined;
-  return {
-    items: rows.map((row) => ({ ...row, id: String(row.id), time: row.time.toISOString() })),
-    next: last ? encodeCursor(last.id) : null,
-  };
+  const keys = await describeKeys(sql, rows);
+  function show(row: AuditRow): AuditRecord {
+    const key = row.action.startsWith('key.') ? keys.get(row.object) : undefined;
+    return {
+      ...row,
+      id: String(row.id),
+      time: row.time.toISOString(),
+      keyName: keys.get(row.keyId)?.name ?? undefined,
+      objectName: key && `${key.principal}'s key ${key.name ?? row.object.slice(0, 8)}`,
+    };
+  }
+  return { items: rows.map(show), next: last ? encodeCursor(last.id) : null };
 }

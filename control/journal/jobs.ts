@@ -13,7 +13,7 @@ const FIRST_BACKOFF_SECONDS = 0.5;
 const LONGEST_BACKOFF_SECONDS = 60;
 
 /** Control does these jobs itself, since they need only rows. Gateways do all others. */
-export type CatalogJobKind = 'move' | 'delete' | 'undelete' | 'change-labels';
+export type CatalogJobKind = 'move' | 'delete' | 'undelete' | 'undelete-folder' | 'change-labels';
 
 export interface JobRow extends JobLease {
   position: number;

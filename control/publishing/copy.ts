@@ -3,6 +3,7 @@ import type { CopyOutcome } from '../../shared/api/catalog.js';
 import { objectOf } from '../../shared/api/grant-scope.js';
 import { operations } from '../../shared/api/operations.js';
 import { damaged } from '../../shared/errors.js';
+import { type Conditions, contentTag } from '../../shared/etags.js';
 import type { Content } from '../../shared/internal/writes.js';
 import {
   accessOf,
@@ -87,6 +88,11 @@ async function restoreProperties(
   return { row: { ...current, labels }, outcome: version === before.version ? 'unchanged' : 'annotated' };
 }
 
+function conditionsFor(replaces: string | null | undefined): Conditions {
+  if (replaces === undefined) return {};
+  return replaces === null ? { ifNoneMatch: '*' } : { ifMatch: contentTag(replaces) };
+}
+
 export const copyHandlers: Handler[] = [
   writeHandler(operations.promoteArtifact, async (call, tx) => {
     const { caller, actor } = call;
@@ -97,7 +103,8 @@ export const copyHandlers: Handler[] = [
     if (holdsThere('read')) requireRight(caller, origin, 'read', objectOf(row));
     const status = row.status === 'approved' && !holdsThere('promote') ? null : row.status;
     const right = holdsThere('upload') ? 'upload' : 'promote';
-    const copy = await publishCopy(tx, { caller, actor, repository, conditions: {}, right }, { ...row, status });
+    const conditions = conditionsFor(call.body.replaces);
+    const copy = await publishCopy(tx, { caller, actor, repository, conditions, right }, { ...row, status });
     if (copy.outcome === 'unchanged') {
       await linkOrigins(tx.sql, [row.id, copy.row.id]);
       call.existed();

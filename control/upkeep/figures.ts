@@ -29,7 +29,7 @@ export async function figuresOf(sql: Queries): Promise<Omit<Figures, 'controlMet
         (select count(*) from segments where state = 'deleting' and removal_failure is not null) as unremovable_objects,
         (select coalesce(sum(size), 0) from segments where state = 'kept')::bigint as kept_bytes,
         (select count(*) from webhooks where enabled and failing_event is not null) as failing_webhooks,
-        (select extract(epoch from now() - max(started_at))::float8 from backups where state = 'complete') as backup_age_seconds
+        (select extract(epoch from now() - max(started_at))::float8 from backups where state = 'complete' and not removed) as backup_age_seconds
       from installation`.then(only),
     readControls(sql),
     readGateways(sql),

@@ -9,10 +9,11 @@ export {
   endBackup,
   hasBackedUpTo,
   HOLD_SECONDS,
-  isBackupDue,
+  noteRemovedPoints,
   noteWarnings,
   renewHold,
 } from './backups/runs.js';
+export { isBackupDue, reportSchedule, SCHEDULE_REPORT_MS } from './backups/schedule.js';
 export { collect } from './collector/collector.js';
 export { finishFollowUps } from './collector/follow-ups.js';
 export { collectorHandlers } from './collector/handlers.js';

@@ -5,6 +5,7 @@ import {
   endBackup,
   hasBackedUpTo,
   HOLD_SECONDS,
+  noteRemovedPoints,
   noteWarnings,
   type BackupProgress,
   renewHold,
@@ -117,13 +118,14 @@ async function backUp(run: BackupRun): Promise<NewPoint & Pick<BackupResult, 'fa
 
 /** Its failure leaves the backup complete. A retry would add a point each time, and push the older ones out. */
 async function tidy(
-  { vault, lock, options: { keep } }: BackupRun,
+  { database, vault, lock, options: { keep } }: BackupRun,
   { point, isStoreFailing }: NewPoint,
 ): Promise<string[]> {
   let dropped: Point[] = [];
   try {
     // A point that could take nothing from the store must not push out those that could.
     if (keep !== undefined && !isStoreFailing) dropped = await dropOldPoints(vault, point, keep, lock);
+    await noteRemovedPoints(database.jobs, vault.folder.name, () => vault.pointNames());
     await lock.confirm();
     await removeUnfinished(vault);
     await prune(vault, lock, dropped);

@@ -1,15 +1,26 @@
 import { Database, lastMigration, latestMigration, readLimits } from '../../control/platform/index.js';
-import { beginBackup, endBackup, isBackupDue, readPaused } from '../../control/upkeep/index.js';
+import {
+  beginBackup,
+  endBackup,
+  isBackupDue,
+  noteRemovedPoints,
+  readPaused,
+  reportSchedule,
+  SCHEDULE_REPORT_MS,
+} from '../../control/upkeep/index.js';
 import type { Logger } from '../../shared/node/log.js';
 import { Loop } from '../../shared/node/loop.js';
 import { pacer } from '../../shared/node/pacer.js';
 import { NotUpYet, type RunningRole } from '../../shared/node/role.js';
 import { databaseSetting } from '../../shared/node/settings.js';
 import { storeSetting, vaultAddress } from '../../shared/node/store-address.js';
+import { openFolder } from '../../shared/node/store/index.js';
 import { type Environment, setting } from '../../shared/node/variables.js';
 import { createBackup } from './create.js';
+import { pointNamesIn } from './vault.js';
 
 const LOOK_EVERY_MS = 2000;
+const LIST_POINTS_EVERY_MS = 60_000;
 /** With no schedule, a backup that is asked for rereads as much as a daily one. */
 const UNSCHEDULED_HOURS = 24;
 
@@ -66,12 +77,27 @@ export async function startBackups(env: Environment, log: Logger): Promise<Runni
     }
   }
 
-  const loop = new Loop('keeping the backup schedule', () => LOOK_EVERY_MS, backUpIfDue, log);
+  /** A point may be removed by hand, or go with a disk that is not mounted. */
+  async function lookForPoints(): Promise<void> {
+    const folder = await openFolder(vault);
+    await noteRemovedPoints(database.jobs, folder.name, () => pointNamesIn(folder));
+  }
+
+  const loops = [
+    new Loop('keeping the backup schedule', () => LOOK_EVERY_MS, backUpIfDue, log),
+    new Loop(
+      'reporting the backup role',
+      () => SCHEDULE_REPORT_MS,
+      () => reportSchedule(database.leases),
+      log,
+    ),
+    new Loop('listing the restore points', () => LIST_POINTS_EVERY_MS, lookForPoints, log),
+  ];
   return {
     url: vault.name,
     async stop() {
       stopping.abort();
-      await loop.stop();
+      await Promise.all(loops.map((loop) => loop.stop()));
       await database.close();
     },
   };

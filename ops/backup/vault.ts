@@ -62,7 +62,7 @@ export function pointFile(name: string): string {
   return `point-${name}.json`;
 }
 
-async function pointNamesIn(folder: Folder): Promise<string[]> {
+export async function pointNamesIn(folder: Folder): Promise<string[]> {
   return (await folder.list('point-')).flatMap((file) => POINT_FILE.exec(file)?.[1] ?? []);
 }
 

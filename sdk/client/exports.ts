@@ -9,7 +9,7 @@ export type {
   Provenance,
   Status,
 } from '../../shared/api/catalog.js';
-export type { Backup } from '../../shared/api/backups.js';
+export type { Backup, Protection } from '../../shared/api/backups.js';
 export type { PackageEntry } from '../../shared/api/bytes.js';
 export type { Concern, Diagnosis } from '../../shared/api/diagnosis.js';
 export type { Import, ImportedItem } from '../../shared/api/imports.js';
@@ -27,7 +27,8 @@ export type { Provider } from '../../shared/api/sso.js';
 export type { Repository } from '../../shared/api/repositories.js';
 export type { Retention } from '../../shared/api/retention.js';
 export type { Transfer } from '../../shared/api/transfers.js';
-export type { Collection, SearchCounts, SearchQuery } from '../../shared/api/search.js';
+export type { Deletion } from '../../shared/api/tree.js';
+export type { Collection, ListedArtifact, SearchCounts, SearchQuery } from '../../shared/api/search.js';
 export type { Issuer, SignIn } from '../../shared/api/sign-in.js';
 export type { Finding, Usage, Verification } from '../../shared/api/upkeep.js';
 export type { Part, Upload, UploadDescriptor, UploadTarget } from '../../shared/api/uploads.js';
@@ -40,6 +41,7 @@ export { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetwork
 export type { FeedStep, FollowOptions } from './feed.js';
 export type { JobOptions } from './jobs.js';
 export type { ClientOptions, Progress, Retry, TokenSource, TransferOptions, Wait } from '../options.js';
+export { isTemporary } from '../retry-rules.js';
 export type { AdmissionOptions } from '../transfers/admission.js';
 export type { TokenScope } from '../transfers/token.js';
 export type { PutOptions } from '../uploads/put.js';

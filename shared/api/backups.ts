@@ -10,6 +10,7 @@ export const Backup = z
       .describe('A damaged one has a restore point, which lacks blobs that the store had lost'),
     scheduled: z.boolean(),
     point: z.string().nullable().describe('The name of its restore point'),
+    removed: z.boolean().describe('Whether that point has since been found gone from the vault'),
     startedAt: Time.nullable(),
     finishedAt: Time.nullable(),
     totalBytes: Decimal.describe('What the vault lacked'),
@@ -19,6 +20,34 @@ export const Backup = z
   })
   .meta({ id: 'Backup' });
 export type Backup = z.output<typeof Backup>;
+
+export const Protection = z
+  .object({
+    lastGood: Backup.nullable().describe('The latest complete backup whose restore point is still there'),
+    schedule: z.enum(['running', 'paused', 'absent']).describe('absent: no backup role is running'),
+    nextAt: Time.nullable().describe('When the next backup is due, if one will be made'),
+  })
+  .meta({ id: 'Protection' });
+export type Protection = z.output<typeof Protection>;
+
+/** Two sentences, which the command and the console both show. */
+export function describeProtection(
+  { lastGood, schedule, nextAt }: Protection,
+  format: (time: string) => string,
+): string[] {
+  const noNext = {
+    running: 'No backup is scheduled, since the hours between backups are not set.',
+    paused: 'No backup is scheduled, since a restore has paused them.',
+    absent:
+      'No backup is scheduled. Set SLUICE_BACKUP_VAULT on the server, or run "sluice backup schedule" in a cluster.',
+  };
+  return [
+    lastGood?.startedAt
+      ? `The last good backup is of ${format(lastGood.startedAt)}.`
+      : 'Not protected: there is no complete backup.',
+    nextAt === null ? noNext[schedule] : `The next is due at ${format(nextAt)}.`,
+  ];
+}
 
 export const Paused = z
   .object({
@@ -47,6 +76,15 @@ export const backupOperations = {
     repeat: 'saved-result',
     status: 202,
     response: Backup,
+  },
+  getProtection: {
+    ...plain,
+    method: 'GET',
+    path: `${API}/admin/protection`,
+    summary: 'Show the last good backup, and when the next is due',
+    repeat: 'runs-again',
+    status: 200,
+    response: Protection,
   },
   getPaused: {
     ...plain,

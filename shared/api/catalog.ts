@@ -137,7 +137,7 @@ export const Package = z
   .object({
     group: z.string(),
     name: z.string(),
-    latest: z.string().nullable().describe('The highest stable version; null when there are only prereleases'),
+    latest: z.string().nullable().describe('The highest stable version that is served, if there is one'),
   })
   .meta({ id: 'Package' });
 export type Package = z.output<typeof Package>;

@@ -4,6 +4,7 @@ import {
   ChangeReason,
   Id,
   inRepository,
+  Sha256,
   SingleLineText,
   noContent,
   pageOf,
@@ -72,7 +73,12 @@ export const releaseOperations = {
     method: 'POST',
     path: `${ARTIFACT}/promote`,
     summary: 'Publish it in another repository, with its properties and without copying bytes. 200 if it is there.',
-    body: z.strictObject({ repository: z.string() }),
+    body: z.strictObject({
+      repository: z.string(),
+      replaces: Sha256.nullable()
+        .optional()
+        .describe('The SHA-256 that its name must have there, or null if the name must be free. Otherwise 412.'),
+    }),
     status: 201,
     response: z.discriminatedUnion('kind', [AssetArtifact.extend(copyOutcome), PackageArtifact.extend(copyOutcome)]),
   },

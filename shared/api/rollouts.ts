@@ -76,6 +76,9 @@ export const RolloutStatus = z
       .enum(['waiting', 'succeeded', 'failed'])
       .describe('succeeded: every host that is to change has done so, and no further step follows by itself'),
     hosts: z.record(HostState, z.int()),
+    versions: z
+      .array(z.object({ version: z.string().nullable(), hosts: z.int() }))
+      .describe('What the hosts last reported to run: the 20 most common versions, with null for none'),
   })
   .meta({ id: 'RolloutStatus' });
 export type RolloutStatus = z.output<typeof RolloutStatus>;

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { MAX_BULK_ARTIFACTS } from '../limits.js';
-import { Artifact, Status } from './catalog.js';
+import { AssetArtifact, PackageArtifact, Status } from './catalog.js';
 import {
   API,
   EditVersion,
@@ -41,6 +41,15 @@ export const SearchQuery = z.strictObject({
   ),
 });
 export type SearchQuery = z.output<typeof SearchQuery>;
+
+/** An artifact in a list that may hold any revision of a file. */
+export const ListedArtifact = z
+  .discriminatedUnion('kind', [
+    AssetArtifact.extend({ earlier: z.literal(true).optional().describe('Its path holds a later revision now') }),
+    PackageArtifact,
+  ])
+  .meta({ id: 'ListedArtifact' });
+export type ListedArtifact = z.output<typeof ListedArtifact>;
 
 const Tally = z.array(z.object({ value: z.string(), count: z.int() }));
 
@@ -94,7 +103,7 @@ export const searchOperations = {
       ...SearchQuery.shape,
       saved: Name.optional().describe('A saved search, which the other fields override'),
     }),
-    response: pageOf(Artifact).extend({ counts: SearchCounts.optional() }),
+    response: pageOf(ListedArtifact).extend({ counts: SearchCounts.optional() }),
   },
   listSavedSearches: {
     ...reading,
@@ -152,7 +161,7 @@ export const searchOperations = {
     path: `${API}/collections/{name}/artifacts`,
     summary: 'List those of its artifacts that the caller may list',
     query: paging,
-    response: pageOf(Artifact),
+    response: pageOf(ListedArtifact),
   },
   addToCollection: { ...onItem, method: 'PUT', summary: 'Add an artifact to a collection' },
   removeFromCollection: { ...onItem, method: 'DELETE', summary: 'Take an artifact out of a collection' },

@@ -5,6 +5,7 @@ import {
   ChangeReason,
   Flag,
   FolderPath,
+  Id,
   inRepository,
   noContent,
   pageOf,
@@ -21,6 +22,20 @@ const PathOrFolder = z.union([AssetPath, FolderPath], { error: 'must be an asset
 
 const Move = z.strictObject({ from: PathOrFolder, to: PathOrFolder });
 const asJob = { ...inTree, method: 'POST', repeat: 'saved-result', status: 202, response: Job } as const;
+
+const deletion = { deletedAt: Time, artifacts: z.int().describe('How many versions or revisions come back with it') };
+
+export const Deletion = z
+  .discriminatedUnion('kind', [
+    z.object({ kind: z.literal('folder'), id: Id, path: z.string(), ...deletion }),
+    z.object({
+      kind: z.literal('artifact'),
+      artifact: Artifact.describe('Of a file, the latest revision'),
+      ...deletion,
+    }),
+  ])
+  .meta({ id: 'Deletion' });
+export type Deletion = z.output<typeof Deletion>;
 
 export const treeOperations = {
   restoreRevision: {
@@ -98,6 +113,23 @@ export const treeOperations = {
     path: `${ARTIFACT}/undelete-async`,
     summary: 'Begin to bring back a deleted artifact and the revisions deleted with it, and answer with the job',
     params: artifactById,
+  },
+  undeleteFolderAsync: {
+    ...asJob,
+    path: `${REPOSITORY}/assets/undelete-async`,
+    summary: 'Begin to bring back all that was deleted with a folder, and answer with the job. Nothing is overwritten.',
+    body: z.strictObject({
+      path: FolderPath,
+      deletionId: Id.optional().describe("From the list of deletions. By default it is the folder's latest."),
+    }),
+  },
+  listDeletions: {
+    ...inTree,
+    method: 'GET',
+    path: `${REPOSITORY}/deletions`,
+    summary: 'List the deletions that can be undone, the latest first. A folder, or a file with its revisions, is one.',
+    query: paging,
+    response: pageOf(Deletion),
   },
   listDeleted: {
     ...inTree,

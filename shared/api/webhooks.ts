@@ -23,11 +23,7 @@ function isTarget(text: string): boolean {
 
 const settings = z.strictObject({
   url: SingleLineText.max(2000).refine(isTarget, 'must be an http or https URL with no user or password'),
-  types: z
-    .array(
-      z.string().regex(/^[a-z-]+\.([a-z-]+|\*)$/, 'must be an event type such as artifact.published, or artifact.*'),
-    )
-    .max(50),
+  types: z.array(SingleLineText.max(100)).max(50).describe('Such as artifact.published, or artifact.*'),
   repositories: z.array(Name).max(100),
   enabled: z.boolean(),
 });
@@ -45,6 +41,10 @@ export const Webhook = z
       .object({ eventId: Decimal, attempts: z.int(), message: z.string(), nextAttemptAt: Time })
       .optional()
       .describe('The event that is holding this webhook up'),
+    lastDelivery: z
+      .object({ eventId: Decimal, time: Time })
+      .optional()
+      .describe('The last event that its receiver took'),
     createdAt: Time,
     version: EditVersion,
   })
@@ -101,6 +101,12 @@ export const webhookOperations = {
       overlapSeconds: Count.pipe(z.int().max(MAX_KEY_OVERLAP_SECONDS)).default(DEFAULT_KEY_OVERLAP_SECONDS),
     }),
     response: WithSecret,
+  },
+  testWebhook: {
+    ...onWebhook,
+    path: `${WEBHOOK}/test`,
+    summary: 'Send the receiver a signed event of the type webhook.test now, and say how it answered',
+    response: z.object({ delivered: z.boolean(), message: z.string() }),
   },
   retryWebhook: { ...onWebhook, path: `${WEBHOOK}/retry`, summary: 'Try the failing event again now' },
   skipWebhookEvent: {

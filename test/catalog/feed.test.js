@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { BlockList } from 'node:net';
 import { text } from 'node:stream/consumers';
@@ -6,6 +7,7 @@ import { Webhook } from 'standardwebhooks';
 import t from 'tap';
 import { pruneEvents } from '#control/journal/feed.js';
 import { Database } from '#control/platform/database.js';
+import { EVENT_FILTERS } from '#shared/api/history.js';
 import { outboundAgent } from '#shared/node/outbound.js';
 import { mayConnectTo } from '#shared/node/targets.js';
 import { startCluster } from '#test/cluster.js';
@@ -282,4 +284,49 @@ t.test('a move shows each follower the side that it may list', async (t) => {
   t.same(await seenUnder('here'), [['artifact.deleted', 'here/f', undefined]]);
   t.same(await seenUnder('there'), [['artifact.moved', 'there/f', undefined]]);
   t.same(await seenUnder(undefined), [['artifact.moved', 'there/f', 'here/f']]);
+});
+
+t.test('a mistyped filter is refused, and a webhook can be tested and shows its last delivery', async (t) => {
+  const receiver = await subscribe(t, { repositories: [repository] });
+  for (const [field, value] of [
+    ['types', 'artifact.publish'],
+    ['types', 'artefact.*'],
+    ['repositories', 'relaeses'],
+  ]) {
+    const refusal = await admin.patch(receiver.W, { [field]: [value] });
+    t.match([outcome(refusal), refusal.text], ['400 invalid_request', value]);
+    t.equal((await admin.post('/api/v1/webhooks', { url: receiver.url, [field]: [value] })).status, 400);
+  }
+  await sql`update webhooks set repositories = repositories || '{deleted}'`;
+  t.equal((await admin.patch(receiver.W, { types: ['artifact.published'] })).status, 200, 'what it had may stay');
+
+  t.has((await admin.post(`${receiver.W}/test`)).body, { delivered: true });
+  const [{ body, headers }] = receiver.taken;
+  t.has(new Webhook(receiver.secret).verify(body, headers), { type: 'webhook.test' });
+  t.equal((await admin.get(receiver.W)).body.lastDelivery, undefined);
+  await put('delivered');
+  const { eventId } = await eventually('it is noted', async () => (await admin.get(receiver.W)).body.lastDelivery);
+  t.equal(eventId, JSON.parse(receiver.taken[1].body).id);
+  receiver.status = 500;
+  t.same((await admin.post(`${receiver.W}/test`)).body, { delivered: false, message: 'The receiver answered 500.' });
+});
+
+t.test('a webhook can ask for exactly the types that the manual lists', async (t) => {
+  const table = /### Types.*?\n\n(\|.*?)\n\n/s.exec(readFileSync('docs/reference/events.md', 'utf8'))[1];
+  const listed = table.split('\n').flatMap((row) => {
+    const names = row.split('|')[1].match(/(?<=`)[a-z.-]+(?=`)/g) ?? [];
+    return names.map((name) => (name.startsWith('.') ? names[0].split('.')[0] + name : name));
+  });
+  t.same(EVENT_FILTERS.filter((filter) => !filter.endsWith('*')).sort(), listed.sort());
+});
+
+t.test('the audit log matches parts of a text when asked, and names keys that are gone', async (t) => {
+  const { name } = await admin.principal([{ repository, actions: ['upload'] }]);
+  const key = expectSuccess(await admin.post(`/api/v1/principals/${name}/keys`, { name: 'laptop' }));
+  expectSuccess(await admin.as(key.secret).put(`${R}/raw/audited/100%25%20Report.pdf`, 'x'));
+  expectSuccess(await admin.delete(`/api/v1/keys/${key.id}`));
+  const found = (query) => admin.all(`/api/v1/audit?${query}`);
+  t.same([await found('object=report.pdf'), await found('partial=true&object=1%25t')], [[], []]);
+  t.match(await found('partial=true&object=report.pdf&action=publish'), [{ actor: name, keyName: 'laptop' }]);
+  t.match(await found(`action=key.revoked&object=${key.id}`), [{ objectName: `${name}'s key laptop` }]);
 });

@@ -1,6 +1,7 @@
 import t from 'tap';
+import { forgetDeletedFolders } from '#control/catalog/index.js';
 import { startCluster } from '#test/cluster.js';
-import { expectSuccess, outcome } from '#test/http.js';
+import { expectSuccess, outcome, sha256 } from '#test/http.js';
 
 const cluster = await startCluster(t);
 const { admin } = cluster;
@@ -117,4 +118,61 @@ t.test('a file cannot be moved to where its mover may do more with it', async (t
     ]);
     t.equal(outcome(await move('prod/f', 'mine/f', mover)), '403 permission_missing', action);
   }
+});
+
+t.test('each deletion is listed once, and a folder comes back whole', async (t) => {
+  const { R, name, at, contents, used } = await treeOf([
+    ['file', '1'],
+    ['file', '2'],
+    ['file', '3'],
+    ['docs/a', 'a1'],
+    ['docs/a', 'a2'],
+    ['docs/sub/b', 'b'],
+    ['docs/gone', 'g'],
+  ]);
+  const [before, space] = [await contents(), await used()];
+  const undelete = (body, client = admin) => client.post(`${R}/assets/undelete-async`, { path: 'docs/', ...body });
+  const listed = async (client = admin) =>
+    (await client.all(`${R}/deletions`, 2)).map(({ path, artifact, artifacts }) =>
+      [path ?? `${artifact.path}#${artifact.revision}`, artifacts].join(' '),
+    );
+  for (const path of [at('1'), `${R}/asset?path=file`, at('g'), `${R}/assets?prefix=docs/`])
+    expectSuccess(await admin.delete(path));
+  t.same(await listed(), ['docs/ 3', 'docs/gone#1 1', 'file#3 2', 'file#1 1']);
+  const partial = await admin.principal([{ repository: name, actions: ['delete'], pathPrefix: 'docs/sub' }]);
+  t.same(await listed(partial), ['docs/sub/b#1 1']);
+  t.equal((await undelete({}, partial)).status, 404);
+
+  const [{ id: deletionId }] = await admin.all(`${R}/deletions`);
+  expectSuccess(await admin.put(`${R}/raw/docs/a`, 'anew'));
+  t.equal(outcome(await undelete()), '409 name_taken');
+  t.same(await contents(), ['docs/a=anew']);
+  expectSuccess(await admin.delete(`${R}/assets?prefix=docs/`));
+  t.has(expectSuccess(await undelete({ deletionId })), { state: 'succeeded', progress: { done: 3 } });
+  t.equal(outcome(await undelete({ deletionId })), '404 artifact_not_found');
+  for (const text of ['g', '3', '1']) expectSuccess(await admin.post(`${at(text)}/undelete`));
+  t.same([await contents(), await used(), await listed()], [before, space, ['docs/ 1']]);
+
+  await cluster.collect();
+  await forgetDeletedFolders(cluster.sql);
+  t.equal((await cluster.sql`select from deleted_folders`).length, 0);
+});
+
+t.test('a search and a collection mark an earlier revision', async (t) => {
+  const { R, name } = await admin.repository();
+  const ids = [];
+  for (const text of ['old', 'new']) ids.push(expectSuccess(await admin.put(`${R}/raw/file?label=${name}`, text)).id);
+  expectSuccess(await admin.post('/api/v1/collections', { name, artifactIds: ids }));
+  for (const path of [`search?label=${name}`, `collections/${name}/artifacts`]) {
+    const { items } = expectSuccess(await admin.get(`/api/v1/${path}`));
+    t.same(items.map(({ revision, earlier }) => `${revision} ${earlier}`).sort(), ['1 true', '2 undefined']);
+  }
+});
+
+t.test('a promotion can be held to what its target holds', async (t) => {
+  const [source, target] = [await treeOf([['a', 'new']]), await treeOf([['a', 'old']])];
+  const promote = (replaces) => admin.post(`${source.at('new')}/promote`, { repository: target.name, replaces });
+  for (const replaces of [null, sha256('other')]) t.equal(outcome(await promote(replaces)), '412 precondition_failed');
+  t.same(await target.contents(), ['a=old']);
+  t.has(expectSuccess(await promote(sha256('old'))), { outcome: 'replaced' });
 });

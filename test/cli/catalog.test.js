@@ -81,6 +81,9 @@ t.test('files are restored, moved, deleted and brought back', async (t) => {
   t.equal(await status('rm releases/u/a'), 2, 'it asks first');
   await json('rm releases/u/a --yes');
   t.match(await json('undelete releases/u/a'), { path: 'u/a', revision: 3 });
+  await json('rm -r releases/u --yes');
+  t.match(await me.run(['ls', 'releases', '--deletions']), { stdout: /3 +releases\/u\/\n/ });
+  t.match(await json('undelete releases/u/'), { path: 'u/', artifacts: 3 });
 });
 
 t.test('a job deletes a folder that is too large for one step, unless some of it is referenced', async (t) => {

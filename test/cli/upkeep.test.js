@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { json as readJson } from 'node:stream/consumers';
 import fc from 'fast-check';
 import t from 'tap';
-import { csvRecord } from '#cli/commands/audit.js';
+import { csvRecord } from '#shared/api/audit-export.js';
 import { parseRuleFlags } from '#cli/retention-rules.js';
 import { SluiceClient } from '#sdk/node/index.js';
 import { faultProxy, loseAnswer, shell } from '#test/cli.js';

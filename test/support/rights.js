@@ -31,7 +31,7 @@ export const RIGHTS = Object.fromEntries([
     listGroups createGroup getGroup updateGroup deleteGroup listMembers addMember removeMember
     getUsage collect startVerification getVerification listWebhooks createWebhook getWebhook updateWebhook deleteWebhook
     rotateWebhookSecret retryWebhook skipWebhookEvent replayWebhook importKey listBackups requestBackup
-    getPaused resumeAfterRestore getDiagnosis
+    testWebhook getProtection getPaused resumeAfterRestore getDiagnosis
     listSites createSite getSite updateSite deleteSite rotateSiteKey revokeSiteKey
     createImport listImports getImport listImportItems cancelImport`,
   ),
@@ -44,7 +44,7 @@ export const RIGHTS = Object.fromEntries([
   ...each(['overwrite'], 'restoreRevision'),
   ...each(
     ['delete'],
-    `deleteAsset deleteFolder deleteAssetsAsync deleteArtifact undeleteArtifact undeleteArtifactAsync
+    `deleteAsset deleteFolder deleteAssetsAsync deleteArtifact undeleteArtifact undeleteArtifactAsync undeleteFolderAsync
     moveAssets moveAssetsAsync applyRetention`,
   ),
   ...each(['annotate'], 'updateProperties changeLabels'),
@@ -65,7 +65,7 @@ export const RIGHTS = Object.fromEntries([
   ...each(['list', 'read', 'promote', 'annotate'], 'getProperties listPropertyHistory'),
   ...each(['list', 'promote'], 'listStages listStageHistory listRepositoryStages getRollout listHosts'),
   ...each(['list', 'reference'], 'listReferences listRepositoryReferences'),
-  ...each(['list', 'delete'], 'listDeleted'),
+  ...each(['list', 'delete'], 'listDeleted listDeletions'),
 ]);
 
 /** The operations that need no credential where `anonymous` holds their right. */

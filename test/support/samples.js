@@ -163,6 +163,13 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     deleteArtifact: async () => ({ params: { id: (await file()).id } }),
     undeleteArtifact: deleted,
     undeleteArtifactAsync: deleted,
+    async undeleteFolderAsync() {
+      const path = `${uniqueName('folder')}/`;
+      await file(`${path}a`);
+      expectSuccess(await admin.delete(`${R}/assets?prefix=${path}`));
+      return { body: { path } };
+    },
+    listDeletions: none,
     listDeleted: none,
 
     getProperties: byId,
@@ -305,6 +312,11 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     updateWebhook: async () => ({ ...(await webhook()), body: { types: ['artifact.*'] } }),
     deleteWebhook: webhook,
     rotateWebhookSecret: webhook,
+    async testWebhook() {
+      const made = await webhook();
+      await sql`update webhooks set url = 'http://127.0.0.1:1/' where id = ${made.params.id}`;
+      return made;
+    },
     retryWebhook: webhook,
     async skipWebhookEvent() {
       const made = await webhook();
@@ -317,6 +329,7 @@ function recipes({ admin, sql }, { R, repository, asset, version }) {
     importKey: async () => ({ ...(await principal()), body: { secretHash: sha256(uniqueName('secret')) } }),
     listBackups: none,
     requestBackup: none,
+    getProtection: none,
     getPaused: none,
     resumeAfterRestore: () => ({ body: {} }),
     createImport: () => ({ body: needlessImport }),

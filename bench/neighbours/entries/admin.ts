@@ -116,14 +116,16 @@ export const ADMIN: Entry[] = [
     },
   },
   {
-    operations: ['listBackups', 'requestBackup'],
+    operations: ['listBackups', 'requestBackup', 'getProtection'],
     size: PAGE,
     async prepare({ api, sql }, limit) {
       await sql`
         insert into backups (state, scheduled, point, started_at, finished_at)
         select 'complete', true, n::text, now(), now() from generate_series(1, ${limit}::int) n`;
       return async () =>
-        (await api.requestBackup()).state === 'requested' && isFull(await api.listBackups({ limit }), limit);
+        (await api.requestBackup()).state === 'requested' &&
+        (await api.getProtection()).lastGood !== null &&
+        isFull(await api.listBackups({ limit }), limit);
     },
   },
   {

@@ -112,6 +112,21 @@ export const TREE: Entry[] = [
       };
     },
   },
+  {
+    operations: ['undeleteFolderAsync', 'listDeletions'],
+    size: FOLDER_FILES,
+    singleUse: true,
+    async prepare(context, size) {
+      const { api } = context;
+      const { repository, folder: path } = await files.take(context, size);
+      await api.deleteFolder({ repository, prefix: path });
+      return async () => {
+        const { items } = await api.listDeletions({ repository });
+        await awaitJob(context, api.undeleteFolderAsync({ repository, body: { path } }));
+        return items.length === 1 && (await countLive(context, repository)) >= size;
+      };
+    },
+  },
   undeletion('undeleteArtifact', ({ api }, artifact) => api.undeleteArtifact(artifact)),
   undeletion('undeleteArtifactAsync', (context, artifact) =>
     awaitJob(context, context.api.undeleteArtifactAsync(artifact)),

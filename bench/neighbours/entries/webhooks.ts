@@ -17,8 +17,8 @@ interface Hook {
 function largestSettings(url: string, repository: string): { url: string; types: string[]; repositories: string[] } {
   return {
     url: `${url}?${randomText(1900)}`,
-    types: [...times(MOST_TYPES - 1, (index) => `artifact.${'x'.repeat(index + 1)}`), 'artifact.published'],
-    repositories: [...times(MOST_REPOSITORIES - 1, () => randomText(63)), repository],
+    types: [...times(MOST_TYPES - 1, () => 'repository.schema-changed'), 'artifact.published'],
+    repositories: times(MOST_REPOSITORIES, () => repository),
   };
 }
 
@@ -67,6 +67,13 @@ export const WEBHOOKS: Entry[] = [
         times(limit - 1, () => ({ id: randomUUID() })),
       );
       return async () => isFull(await context.api.listWebhooks({ limit }), limit);
+    },
+  },
+  {
+    operations: ['testWebhook'],
+    async prepare(context) {
+      const { id } = await newHook(context, await newRepository(context));
+      return async () => (await context.api.testWebhook({ id })).delivered;
     },
   },
   {

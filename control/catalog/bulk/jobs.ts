@@ -47,6 +47,15 @@ export interface UndeleteTask {
   belowRevision: number;
 }
 
+export interface UndeleteFolderTask {
+  kind: 'undelete-folder';
+  path: string;
+  deletionId: string;
+  /** The files come back from the highest lineage down. Those above this one are done. */
+  lineage: string;
+  cursor: TreeCursor;
+}
+
 export interface LabelsTask {
   kind: 'change-labels';
   artifactIds: string[];
@@ -55,7 +64,7 @@ export interface LabelsTask {
 }
 
 /** What remains to be done. It is stored as JSON, so a new release must still read the old one's. */
-export type CatalogTask = MoveTask | DeleteTask | UndeleteTask | LabelsTask;
+export type CatalogTask = MoveTask | DeleteTask | UndeleteTask | UndeleteFolderTask | LabelsTask;
 
 /** What one transaction has done. */
 export interface StepOutcome {
@@ -131,6 +140,12 @@ export function requireRoomForTask(
   return requireNoJobOn(sql, repositoryId, pathsOf(task), { isLarge: true, exceptId });
 }
 
+/** What tells apart two undeletes of one path. */
+function deletionOf(task: CatalogTask): string | undefined {
+  if (task.kind === 'undelete') return task.artifactId;
+  return task.kind === 'undelete-folder' ? task.deletionId : undefined;
+}
+
 /** The running job that the same principal has started with the same request. */
 export async function findSameJob(
   sql: Queries,
@@ -142,9 +157,7 @@ export async function findSameJob(
     select * from jobs join catalog_jobs using (id)
     where principal_id = ${caller.id} and state = 'running' and kind = ${task.kind} and repository_id = ${repository.id}
       and paths = ${pathsOf(task)}::text[]`;
-  const isOtherDeletion =
-    task.kind === 'undelete' && job?.task.kind === 'undelete' && job.task.artifactId !== task.artifactId;
-  return isOtherDeletion ? undefined : job;
+  return job && deletionOf(job.task) === deletionOf(task) ? job : undefined;
 }
 
 export async function requireJobAllowance(sql: Queries, caller: Caller): Promise<void> {

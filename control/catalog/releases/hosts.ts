@@ -19,6 +19,8 @@ import { requireKnown } from './stages.js';
 
 type Fragment = PendingQuery<Row[]>;
 
+const COUNTED_VERSIONS = 20;
+
 export interface StageOfRepository extends PackageName {
   repositoryId: number;
   stage: string;
@@ -59,6 +61,12 @@ export async function countHosts(sql: Queries, of: StageOfRepository, which: 'al
         count(*) filter (where state = 'silent' and is_recent) as lost
       from (${selectHosts(sql, of)}) h where ${which === 'all'} or in_rollout`,
   );
+}
+
+async function countVersions(sql: Queries, of: StageOfRepository): Promise<RolloutStatus['versions']> {
+  return sql<RolloutStatus['versions']>`
+    select running_version as version, count(*) as hosts from hosts
+    where package_id = ${packageIdOf(sql, of.repositoryId, of)} and stage = ${of.stage} group by 1 order by 2 desc, 1 limit ${COUNTED_VERSIONS}`;
 }
 
 /** Silent hosts hold nothing up, unless the change itself may have silenced them. Success needs one host that has succeeded. */
@@ -171,7 +179,12 @@ export const hostHandlers: Handler[] = [
     await requireKnown(sql, repository, stage);
     const tally = await countHosts(sql, of, 'all');
     const { lost, ...hosts } = tally;
-    return { stage, outcome: await outcomeOfStage(sql, of, stage, tally), hosts };
+    return {
+      stage,
+      outcome: await outcomeOfStage(sql, of, stage, tally),
+      hosts,
+      versions: await countVersions(sql, of),
+    };
   }),
 
   searchHandler(operations.listHosts, async (call, sql) => {

@@ -14,7 +14,14 @@ import {
   writeHandler,
 } from '../../identity/index.js';
 import { decodeCursor, pageOfAll, type Queries } from '../../platform/index.js';
-import { type ArtifactRow, pageOfArtifacts, readArtifactPage, selectArtifacts, showArtifact } from '../artifacts.js';
+import {
+  type ArtifactRow,
+  markingEarlier,
+  pageOfArtifacts,
+  readArtifactPage,
+  selectArtifacts,
+  showArtifact,
+} from '../artifacts.js';
 import { claimFact, labelFact, metadataFact, termsOf, wordsOf } from './terms.js';
 
 const COUNTED_LABELS = 50;
@@ -131,7 +138,8 @@ export const searchHandlers: Handler[] = [
       findMatches(sql, caller, query, below ?? Number.MAX_SAFE_INTEGER, limit + 1),
       below === undefined ? countMatches(sql, caller, query) : undefined,
     ]);
-    return { ...pageOfArtifacts(rows, limit, (row) => row.position, showArtifact), counts };
+    const page = pageOfArtifacts(rows, limit, (row) => row.position, showArtifact);
+    return { ...(await markingEarlier(sql, page)), counts };
   }),
 
   readHandler(operations.listSavedSearches, async ({ caller, query }, sql) =>

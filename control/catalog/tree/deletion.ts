@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { SluiceError } from '../../../shared/errors.js';
 import type { Conditions } from '../../../shared/etags.js';
 import type { Actor, Queries, Transaction } from '../../platform/index.js';
@@ -7,6 +8,7 @@ import type { ChangePlan, ReadInTurn, Survey } from '../bulk/requests.js';
 import { locateAsset } from '../locate.js';
 import { settleStages, stagesHolding } from '../releases/stage-states.js';
 import type { Author } from '../repositories.js';
+import { noteDeletedFolder } from './deleted.js';
 import {
   lastPositions,
   nextBatch,
@@ -88,16 +90,17 @@ export async function softDelete(
 /** Revisions go from the oldest up, so a file that is half done has its current revision, and the history just before it. */
 async function deleteBatch(
   tx: Transaction,
-  actor: Actor,
+  { actor, repository }: Author,
   task: DeleteTask,
   { entries }: RevisionBatch,
-  jobId: string | null,
+  deletionId: string,
 ): Promise<number> {
   const { sql } = tx;
   const ids = entries.flatMap(({ revision }) =>
     revision && revision.position <= task.lastArtifact ? revision.id : [],
   );
-  await markDeleted(tx, actor, await findArtifacts(sql, ids), jobId);
+  await markDeleted(tx, actor, await findArtifacts(sql, ids), deletionId);
+  if (isFolder(task.path)) await noteDeletedFolder(sql, deletionId, repository.id, task.path);
   await sql`delete from assets where artifact_id = any(${ids}::uuid[])`;
   return ids.length;
 }
@@ -110,7 +113,7 @@ export async function deleteSome(
 ): Promise<StepOutcome> {
   requireRightToDelete(author, task.path);
   const batch = await nextBatch(tx.sql, author.repository.id, task, liveRevisions);
-  const artifacts = await deleteBatch(tx, author.actor, task, batch, jobId);
+  const artifacts = await deleteBatch(tx, author, task, batch, jobId);
   return { artifacts, next: batch.next && { ...task, cursor: batch.next } };
 }
 
@@ -139,7 +142,7 @@ export async function planDeletion(
   conditions: Conditions,
 ): Promise<ChangePlan> {
   const { sql } = tx;
-  const { caller, actor, repository } = author;
+  const { caller, repository } = author;
   requireRightToDelete(author, path);
   const file = isFolder(path)
     ? undefined
@@ -158,5 +161,5 @@ export async function planDeletion(
     return { ...about, task, survey: (read) => surveyDeletion(read, repository.id, task) };
   if (batch.entries.length === 0) throw nothingAt(repository, path);
   await requireNoJobOn(sql, repository.id, [path]);
-  return { ...about, done: { artifacts: await deleteBatch(tx, actor, task, batch, null) } };
+  return { ...about, done: { artifacts: await deleteBatch(tx, author, task, batch, randomUUID()) } };
 }

@@ -1,16 +1,26 @@
 import { z } from 'zod';
 import { type Operations, operations } from '../../../shared/api/operations.js';
-import { type Call, type Handler, holds, readHandler, requireRight, writeHandler } from '../../identity/index.js';
-import { decodeCursor, requireWritable } from '../../platform/index.js';
+import {
+  type Call,
+  type Handler,
+  holds,
+  readHandler,
+  requireRight,
+  searchHandler,
+  writeHandler,
+} from '../../identity/index.js';
+import { decodeCursor, type Queries, requireWritable } from '../../platform/index.js';
 import { pageOfArtifacts, showArtifact } from '../artifacts.js';
 import { authorOf, requireNoJobOn } from '../bulk/jobs.js';
 import { jobHandler, type Planner, waitingHandler } from '../bulk/requests.js';
 import { openArtifact } from '../locate.js';
 import { requireUnserved } from '../releases/gates.js';
 import { openRepository } from '../repositories.js';
+import { deletedBefore, type DeletionCursor, pageOfDeletions } from './deleted.js';
 import { planDeletion, requireUnreferenced, softDelete } from './deletion.js';
+import { planFolderUndeletion } from './folder-undeletion.js';
 import { planMove } from './move.js';
-import { deletedBefore, planUndeletion } from './undeletion.js';
+import { planUndeletion } from './undeletion.js';
 
 type Asking = 'caller' | 'actor' | 'params' | 'body';
 
@@ -19,6 +29,15 @@ const move: Planner<Pick<Call<Operations['moveAssets']>, Asking | 'conditions'>>
 
 const undelete: Planner<Pick<Call<Operations['undeleteArtifact']>, Asking>> = async (call, tx) =>
   planUndeletion(tx, await authorOf(tx.sql, call), call.params.id);
+
+async function openDeleted(
+  sql: Queries,
+  { caller, params, query }: Call<Operations['listDeleted' | 'listDeletions']>,
+): Promise<{ repositoryId: number; before: DeletionCursor | undefined }> {
+  const repository = await openRepository(sql, caller, params.repository);
+  if (!holds(caller, repository.id, 'delete', 'anywhere')) requireRight(caller, repository, 'list', 'anywhere');
+  return { repositoryId: repository.id, before: decodeCursor(z.tuple([z.int(), z.int()]), query.after) };
+}
 
 export const treeHandlers: Handler[] = [
   waitingHandler(operations.moveAssets, move, ({ moved = 0 }) => ({ moved })),
@@ -65,12 +84,20 @@ export const treeHandlers: Handler[] = [
 
   jobHandler(operations.undeleteArtifactAsync, undelete),
 
-  readHandler(operations.listDeleted, async ({ caller, params, query }, sql) => {
-    const repository = await openRepository(sql, caller, params.repository);
-    if (!holds(caller, repository.id, 'delete', 'anywhere')) requireRight(caller, repository, 'list', 'anywhere');
-    const before = decodeCursor(z.tuple([z.int(), z.int()]), query.after);
+  jobHandler(operations.undeleteFolderAsync, async (call, tx) =>
+    planFolderUndeletion(tx, await authorOf(tx.sql, call), call.body),
+  ),
+
+  searchHandler(operations.listDeletions, async (call, sql) => {
+    const { repositoryId, before } = await openDeleted(sql, call);
+    return pageOfDeletions(sql, call.caller, repositoryId, before, call.query.limit);
+  }),
+
+  readHandler(operations.listDeleted, async (call, sql) => {
+    const { caller, query } = call;
+    const { repositoryId, before } = await openDeleted(sql, call);
     return pageOfArtifacts(
-      await deletedBefore(sql, caller, repository.id, before, query.limit + 1),
+      await deletedBefore(sql, caller, repositoryId, before, query.limit + 1),
       query.limit,
       (row) => [row.micros, row.position],
       (row) => ({ artifact: showArtifact(row), deletedAt: row.deletedAt.toISOString() }),

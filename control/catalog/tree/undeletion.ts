@@ -4,16 +4,13 @@ import { Id } from '../../../shared/api/fields.js';
 import { objectOf } from '../../../shared/api/grant-scope.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { type Holder, permitted } from '../../identity/index.js';
 import { NOBODY, only, type Queries, type Transaction } from '../../platform/index.js';
 import {
   type ArtifactRow,
   type AssetRow,
   findArtifacts,
   nameOfRow,
-  readArtifactPage,
   recordArtifactChange,
-  selectArtifacts,
   type VersionRow,
 } from '../artifacts.js';
 import { findAsset } from '../assets.js';
@@ -27,36 +24,11 @@ import { unstage } from '../releases/stages.js';
 import type { Author } from '../repositories.js';
 import { indexInSteps } from '../search/entries.js';
 import { eventBytes, leadingIds, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
+import { isDeleted } from './deleted.js';
 import { settlePaths } from './deletion.js';
 import { requireRightToDelete } from './subtree.js';
 
-type DeletedRow = ArtifactRow & { deletedAt: Date };
-
-function isDeleted(sql: Queries): PendingQuery<Row[]> {
-  return sql`a.deleted_at is not null`;
-}
-
-/** The latest deleted first. `micros` is the time in full, which a `Date` would round. */
-export async function deletedBefore(
-  sql: Queries,
-  caller: Holder,
-  repositoryId: number,
-  before: [micros: number, position: number] | undefined,
-  limit: number,
-): Promise<(DeletedRow & { micros: number })[]> {
-  return readArtifactPage<DeletedRow & { micros: number }>(
-    sql,
-    sql`
-    select *, (extract(epoch from deleted_at) * 1e6)::bigint as micros from (
-      ${selectArtifacts(sql, isDeleted(sql))}
-      where a.repository_id = ${repositoryId} and ${permitted(sql, caller, ['list', 'delete'])}
-        ${before ? sql`and (a.deleted_at, a.position) < ('epoch'::timestamptz + ${`${before[0]} microseconds`}::text::interval, ${before[1]})` : sql``}
-      order by a.deleted_at desc, a.position desc limit ${limit}
-    ) page`,
-  );
-}
-
-async function requireNameFree(sql: Queries, row: ArtifactRow): Promise<void> {
+export async function requireNameFree(sql: Queries, row: ArtifactRow): Promise<void> {
   const holder = await (row.kind === 'asset'
     ? findAsset(sql, row)
     : findVersion(sql, row.repositoryId, row, row.version));
@@ -67,8 +39,8 @@ async function requireNameFree(sql: Queries, row: ArtifactRow): Promise<void> {
   );
 }
 
-/** For one version, or revisions of one file. The one that a job was asked for keeps its deletion, so that a repeat finds the rest. */
-async function bringBack(
+/** For one version, or revisions of files. The one that a job was asked for keeps its deletion, so that a repeat finds the rest. */
+export async function bringBack(
   tx: Transaction,
   { caller, actor }: Author,
   rows: readonly ArtifactRow[],
@@ -105,14 +77,12 @@ function deletedTogether(sql: Queries, repositoryId: number, task: UndeleteTask)
   return sql`${together} lineage = ${task.lineage} and revision < ${task.belowRevision}::bigint`;
 }
 
-/** Revisions come back from the latest down, so a file that is half done has the right current one. */
-async function nextRevisions(
+/** As many of the first revisions of an ordered query as one step can take. */
+export async function stepOfDeleted(
   sql: Queries,
-  repositoryId: number,
-  task: UndeleteTask,
+  ordered: PendingQuery<Row[]>,
 ): Promise<{ rows: AssetRow[]; isAll: boolean }> {
-  const found = await sql<{ id: string }[]>`
-    select id from ${deletedTogether(sql, repositoryId, task)} order by revision desc ${stepLimit(sql, STEP_ARTIFACTS + 1)}`;
+  const found = await sql<{ id: string }[]>`select id from ${ordered} ${stepLimit(sql, STEP_ARTIFACTS + 1)}`;
   const ids = await leadingIds(
     sql,
     found.slice(0, STEP_ARTIFACTS).map(({ id }) => id),
@@ -123,6 +93,11 @@ async function nextRevisions(
     rows: await findArtifacts<AssetRow>(sql, ids.reverse(), isDeleted(sql)),
     isAll: ids.length === found.length,
   };
+}
+
+/** Revisions come back from the latest down, so a file that is half done has the right current one. */
+function nextRevisions(sql: Queries, repositoryId: number, task: UndeleteTask): ReturnType<typeof stepOfDeleted> {
+  return stepOfDeleted(sql, sql`${deletedTogether(sql, repositoryId, task)} order by revision desc`);
 }
 
 /** A revision that is back has no time of deletion, so those that share only a time get an id before the first one is. */
@@ -152,10 +127,14 @@ export async function undeleteSome(tx: Transaction, author: Author, task: Undele
   return { artifacts: rows.length, next: { ...next, belowRevision: lowest.revision } };
 }
 
-async function surveyUndeletion(sql: Queries, repositoryId: number, task: UndeleteTask): Promise<Survey> {
+export async function surveyUndeletion(
+  sql: Queries,
+  repositoryId: number,
+  revisions: PendingQuery<Row[]>,
+): Promise<Survey> {
   const owners = await sql<{ principalId: number | null; count: number; bytes: number }[]>`
     select principal_id, count(*), sum((select size from blobs where id = a.blob_id))::bigint as bytes
-    from ${deletedTogether(sql, repositoryId, task)} group by principal_id`;
+    from ${revisions} group by principal_id`;
   const sum = (figure: 'count' | 'bytes'): number => owners.reduce((total, owner) => total + owner[figure], 0);
   return {
     total: sum('count'),
@@ -199,7 +178,12 @@ export async function planUndeletion(tx: Transaction, author: Author, id: string
   if (rows.length === 0) return { ...about, done: { artifacts: 0 } };
   await requireNoJobOn(sql, repository.id, [row.path]);
   await requireNameFree(sql, row);
-  if (!isAll) return { ...about, task, survey: (read) => read((sql) => surveyUndeletion(sql, repository.id, task)) };
+  if (!isAll)
+    return {
+      ...about,
+      task,
+      survey: (read) => read((sql) => surveyUndeletion(sql, repository.id, deletedTogether(sql, repository.id, task))),
+    };
   await bringBack(tx, author, rows);
   return { ...about, done: { artifacts: rows.length } };
 }

@@ -1,13 +1,11 @@
 import { setMaxListeners } from 'node:events';
 import PQueue from 'p-queue';
-import { Webhook as Signer } from 'standardwebhooks';
 import type { Dispatcher } from 'undici';
-import { messageOf } from '../../../shared/errors.js';
-import { parseRetryAfter } from '../../../shared/http-date.js';
 import { KiB, MAX_WEBHOOKS, WEBHOOK_TIMEOUT_MS } from '../../../shared/limits.js';
 import type { Logger } from '../../../shared/node/log.js';
 import { type Database, SYSTEM } from '../../platform/index.js';
 import { cursorAt, type EventRow, readPage, showEvent } from '../feed.js';
+import { deliver, type Failure } from './delivery.js';
 import { wants, type WebhookRow } from './webhooks.js';
 
 const LEASE_SECONDS = (2 * WEBHOOK_TIMEOUT_MS) / 1000;
@@ -16,23 +14,6 @@ const READ_LIMITS = { limit: 100, maxBytes: 256 * KiB };
 const WEBHOOKS_TURN = 'webhooks';
 const LONGEST_BACKOFF_SECONDS = 300;
 const LONGEST_RETRY_AFTER_SECONDS = 3600;
-
-/** Why a receiver did not take an event. */
-interface Failure {
-  message: string;
-  retryAfterMs?: number | undefined;
-  /** It wants no more events. */
-  isGone?: boolean;
-}
-
-function failureIn({ statusCode, headers }: Dispatcher.ResponseData): Failure | undefined {
-  if (statusCode >= 200 && statusCode < 300) return undefined;
-  if (statusCode === 410) return { message: 'The receiver answered 410, which disables a webhook.', isGone: true };
-  return {
-    message: `The receiver answered ${statusCode}.${statusCode >= 300 && statusCode < 400 ? ' Redirects are not followed.' : ''}`,
-    retryAfterMs: parseRetryAfter(headers['retry-after']?.toString(), Date.now()),
-  };
-}
 
 /** One second, doubling to five minutes, spread over its upper half. It never gives up: an admin decides that. */
 export function retrySeconds(failures: number, random: number): number {
@@ -94,62 +75,26 @@ export class WebhookSender {
         const failure = await this.#post(webhook, event);
         if (failure !== undefined)
           return this.#stopping.signal.aborted ? undefined : this.#fail(webhook, event, failure);
-        if (!(await this.#advance(webhook, event.id))) return;
+        if (!(await this.#advance(webhook, event.id, { isDelivered: true }))) return;
       }
       if (page.next.id > webhook.position && !(await this.#advance(webhook, page.next.id))) return;
       more = page.more;
     }
   }
 
-  async #post(
-    { id, url, secret, oldSecret, oldSecretUntil }: WebhookRow,
-    event: EventRow,
-  ): Promise<Failure | undefined> {
-    const now = new Date();
-    const messageId = `evt_${this.installationId.slice(0, 8)}_${event.id}`;
-    const shown = showEvent(event);
-    const body = JSON.stringify({ ...shown, timestamp: shown.time });
-    const secrets = oldSecret !== null && oldSecretUntil && oldSecretUntil > now ? [secret, oldSecret] : [secret];
-    const headers = {
-      'content-type': 'application/json',
-      'user-agent': 'Sluice',
-      'webhook-id': messageId,
-      'webhook-timestamp': String(Math.floor(now.getTime() / 1000)),
-      'webhook-signature': secrets.map((each) => new Signer(each).sign(messageId, now, body)).join(' '),
-    };
-
-    const attempt = new AbortController();
-    const stop = (): void => attempt.abort(new Error(`No answer came in ${WEBHOOK_TIMEOUT_MS / 1000} s.`));
-    const timer = setTimeout(stop, WEBHOOK_TIMEOUT_MS);
-    this.#stopping.signal.addEventListener('abort', stop);
-    try {
-      this.#stopping.signal.throwIfAborted();
-      const { origin, pathname, search } = new URL(url);
-      const answer = await this.agent.request({
-        method: 'POST',
-        origin,
-        path: pathname + search,
-        headers,
-        body,
-        signal: attempt.signal,
-      });
-      await answer.body.dump();
-      return failureIn(answer);
-    } catch (error) {
-      this.log.debug({ webhook: id, err: error }, 'delivery failed');
-      return { message: messageOf(error instanceof AggregateError ? error.errors[0] : error).slice(0, 500) };
-    } finally {
-      clearTimeout(timer);
-      this.#stopping.signal.removeEventListener('abort', stop);
-    }
+  #post(webhook: WebhookRow, event: EventRow): Promise<Failure | undefined> {
+    const message = { messageId: `evt_${this.installationId.slice(0, 8)}_${event.id}`, event: showEvent(event) };
+    return deliver(this.agent, webhook, message, { timeoutMs: WEBHOOK_TIMEOUT_MS, signal: this.#stopping.signal });
   }
 
   /** False when another control has taken the webhook over, or an admin has moved its place or changed its settings. */
-  async #advance(webhook: WebhookRow, position: number): Promise<boolean> {
+  async #advance(webhook: WebhookRow, position: number, { isDelivered = false } = {}): Promise<boolean> {
     const { id, generation, version } = webhook;
     const [now] = await this.#updates.add(
       () => this.database.jobs<WebhookRow[]>`
       update webhooks set position = ${position}, failing_event = null, failures = 0, failure = null,
+        delivered_at = case when ${isDelivered} then clock_timestamp() else delivered_at end,
+        delivered_event = case when ${isDelivered} then ${position} else delivered_event end,
         held_until = clock_timestamp() + make_interval(secs => ${LEASE_SECONDS})
       where id = ${id} and generation = ${generation} and position = ${webhook.position} returning *`,
     );

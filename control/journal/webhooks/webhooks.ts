@@ -1,23 +1,37 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import type { BlockList } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import type { PendingQuery, Row } from 'postgres';
-import { operations } from '../../../shared/api/operations.js';
+import type { Dispatcher } from 'undici';
+import { z } from 'zod';
+import { EVENT_FILTERS } from '../../../shared/api/history.js';
+import { type Operations, operations } from '../../../shared/api/operations.js';
 import type { Webhook } from '../../../shared/api/webhooks.js';
 import { SluiceError } from '../../../shared/errors.js';
+import { parseInput } from '../../../shared/input.js';
 import { MAX_WEBHOOKS } from '../../../shared/limits.js';
 import { checkTarget } from '../../../shared/node/targets.js';
-import { type Caller, type Handler, readHandler, requireAdmin, writeHandler } from '../../identity/index.js';
+import { quote } from '../../../shared/quote.js';
+import {
+  type Caller,
+  type Handler,
+  readHandler,
+  requireAdmin,
+  wrappedWriteHandler,
+  writeHandler,
+} from '../../identity/index.js';
 import { type Actor, type Change, only, pageOfAll, type Queries, type Transaction } from '../../platform/index.js';
 import { cursorAt, endOfFeed, type EventRow, formatCursor, positionOf } from '../feed.js';
+import { deliver, type Receiver } from './delivery.js';
 
-export interface WebhookRow extends Pick<
-  Webhook,
-  'id' | 'url' | 'types' | 'repositories' | 'enabled' | 'paused' | 'version'
-> {
-  secret: string;
-  oldSecret: string | null;
-  oldSecretUntil: Date | null;
+/** Within the time for which a gateway waits for control. */
+const TEST_TIMEOUT_MS = 10_000;
+
+type Filters = Pick<Webhook, 'types' | 'repositories'>;
+
+export interface WebhookRow extends Receiver, Filters, Pick<Webhook, 'id' | 'enabled' | 'paused' | 'version'> {
+  deliveredAt: Date | null;
+  deliveredEvent: number | null;
   position: number;
   failingEvent: number | null;
   failures: number;
@@ -60,6 +74,9 @@ export async function showWebhook(sql: Queries, row: WebhookRow): Promise<Webhoo
     paused,
     cursor: formatCursor(await cursorAt(sql, row.position)),
     failure,
+    lastDelivery: row.deliveredAt
+      ? { eventId: String(row.deliveredEvent), time: row.deliveredAt.toISOString() }
+      : undefined,
     createdAt: row.createdAt.toISOString(),
     version,
   };
@@ -82,6 +99,28 @@ export async function webhookTag(sql: Queries, id: string): Promise<string | und
 
 async function allWebhooks(sql: Queries): Promise<WebhookRow[]> {
   return sql<WebhookRow[]>`select * from webhooks order by created_at`;
+}
+
+/** A mistyped filter would deliver nothing, with no sign of that. What a webhook has `already` may stay. */
+async function requireKnownFilters(sql: Queries, filters: Filters, already?: Filters): Promise<void> {
+  const existing = await sql<
+    { name: string }[]
+  >`select name from repositories where name = any(${filters.repositories}::text[])`;
+  const among = (field: keyof Filters, known: string[], what: string): z.ZodType =>
+    z.array(
+      z.string().refine((item) => known.includes(item) || already?.[field].includes(item), {
+        error: ({ input }) => `names ${quote(String(input))}, which is no ${what}`,
+      }),
+    );
+  const schema = z.object({
+    types: among('types', EVENT_FILTERS, 'type of event, such as artifact.published or artifact.*'),
+    repositories: among(
+      'repositories',
+      existing.map(({ name }) => name),
+      'repository',
+    ),
+  });
+  parseInput(schema, filters, 'webhook');
 }
 
 /** It begins at the end of the feed. */
@@ -126,7 +165,7 @@ function goOnFrom(sql: Queries, position: number): PendingQuery<Row[]> {
   return sql`position = ${position}, failing_event = null, failures = 0, failure = null`;
 }
 
-export function webhookHandlers(allowedTargets: BlockList): Handler[] {
+export function webhookHandlers(allowedTargets: BlockList, agent: Dispatcher): Handler[] {
   return [
     readHandler(operations.listWebhooks, async ({ caller, query }, sql) => {
       requireAdmin(caller);
@@ -141,6 +180,7 @@ export function webhookHandlers(allowedTargets: BlockList): Handler[] {
       const { url, types = [], repositories = [], enabled = true } = body;
       requireAdmin(caller);
       checkTarget(url, allowedTargets);
+      await requireKnownFilters(tx.sql, { types, repositories });
       const row = await insertWebhook(tx.sql, { url, types, repositories, enabled });
       tx.record({ actor, type: 'webhook.created', object: row.id, data: forAudit(body) });
       return { ...(await showWebhook(tx.sql, row)), secret: row.secret };
@@ -154,6 +194,7 @@ export function webhookHandlers(allowedTargets: BlockList): Handler[] {
       if (isDeepStrictEqual({ ...row, ...call.body }, row)) return showWebhook(tx.sql, row);
       const { url = row.url, types = row.types, repositories = row.repositories, enabled = row.enabled } = call.body;
       if (url !== row.url) checkTarget(url, allowedTargets);
+      await requireKnownFilters(tx.sql, { types, repositories }, row);
       const columns = tx.sql`url = ${url}, types = ${types}::text[], repositories = ${repositories}::text[], enabled = ${enabled}, version = version + 1`;
       return change(tx, call.actor, row.id, 'webhook.updated', forAudit(call.body), columns);
     }),
@@ -170,6 +211,26 @@ export function webhookHandlers(allowedTargets: BlockList): Handler[] {
       const columns = tx.sql`old_secret = secret, secret = ${secret}, old_secret_until = now() + make_interval(secs => ${call.body.overlapSeconds})`;
       return { ...(await change(tx, call.actor, id, 'webhook.rotated', call.body, columns)), secret };
     }),
+
+    wrappedWriteHandler<Operations['testWebhook'], undefined>(
+      operations.testWebhook,
+      async (call, database, commit) => {
+        await commit(async (tx) => {
+          tx.record({
+            actor: call.actor,
+            type: 'webhook.tested',
+            object: (await openWebhook(tx.sql, call)).id,
+            data: {},
+          });
+          return undefined;
+        });
+        const row = await database.read(call.caller.id, (sql) => openWebhook(sql, call));
+        const event = { type: 'webhook.test', time: new Date().toISOString(), data: { webhookId: row.id } };
+        const options = { timeoutMs: TEST_TIMEOUT_MS, signal: call.signal };
+        const failure = await deliver(agent, row, { messageId: `test_${randomUUID()}`, event }, options);
+        return { delivered: !failure, message: failure?.message ?? 'The receiver took the test event.' };
+      },
+    ),
 
     writeHandler(operations.retryWebhook, async (call, tx) => {
       const row = await openWebhook(tx.sql, call);

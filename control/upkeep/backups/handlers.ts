@@ -5,6 +5,7 @@ import { type Handler, readHandler, requireAdmin, writeHandler } from '../../ide
 import { decodeCursor, pageFrom } from '../../platform/index.js';
 import { readPaused, resume } from './pauses.js';
 import { backupsBefore, requestBackup, showBackup } from './runs.js';
+import { readProtection } from './schedule.js';
 
 export const backupHandlers: Handler[] = [
   readHandler(operations.listBackups, async ({ caller, query }, sql) => {
@@ -19,6 +20,11 @@ export const backupHandlers: Handler[] = [
     if ((await readPaused(tx.sql)).backups)
       throw new SluiceError('paused', 'Backups have been paused since the restore. Run "sluice backup resume" first.');
     return showBackup(await requestBackup(tx, actor));
+  }),
+
+  readHandler(operations.getProtection, ({ caller }, sql) => {
+    requireAdmin(caller);
+    return readProtection(sql);
   }),
 
   readHandler(operations.getPaused, ({ caller }, sql) => {

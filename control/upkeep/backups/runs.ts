@@ -4,11 +4,13 @@ import { type Actor, only, type Queries, SYSTEM, type Transaction } from '../../
 
 /** Outlasts a failover. A backup that is killed holds the collector up for this long. */
 export const HOLD_SECONDS = 120;
-const RETRY_SECONDS = 15 * 60;
 const KEPT_RUNS = 1000;
 const KEPT_WARNINGS = 20;
 
-export interface BackupRow extends Pick<Backup, 'id' | 'state' | 'scheduled' | 'point' | 'failure' | 'warnings'> {
+export interface BackupRow extends Pick<
+  Backup,
+  'id' | 'state' | 'scheduled' | 'point' | 'removed' | 'failure' | 'warnings'
+> {
   position: number;
   startedAt: Date | null;
   finishedAt: Date | null;
@@ -30,6 +32,7 @@ export function showBackup(row: BackupRow): Backup {
     state: isLost ? 'failed' : row.state,
     scheduled: row.scheduled,
     point: row.point,
+    removed: row.removed,
     startedAt: row.startedAt?.toISOString() ?? null,
     finishedAt: row.finishedAt?.toISOString() ?? null,
     totalBytes: String(row.totalBytes),
@@ -56,22 +59,6 @@ export async function requestBackup(tx: Transaction, actor: Actor): Promise<Back
 
 export async function hasBackedUpTo(sql: Queries, vault: string): Promise<boolean> {
   return (await sql`select from backups where vault = ${vault} and point is not null limit 1`).length > 0;
-}
-
-/**
- * Whether one was asked for, or the last is too old. After a failure there is a pause. A run that the clock
- * puts in the future does not count.
- */
-export async function isBackupDue(sql: Queries, everyHours: number | null): Promise<boolean> {
-  const since = (seconds: number): PendingQuery<Row[]> => sql`now() - make_interval(secs => ${seconds})`;
-  const rows = await sql`
-    select from installation where not backups_paused and not exists (${runningBackups(sql)}) and (
-      exists (select from backups where state = 'requested')
-      or ${everyHours !== null} and not exists (
-        select from backups where scheduled and started_at <= clock_timestamp() and (
-          state in ('complete', 'damaged') and started_at > ${since((everyHours ?? 0) * 3600)}
-          or state = 'failed' and finished_at > ${since(RETRY_SECONDS)})))`;
-  return rows.length > 0;
 }
 
 /**
@@ -121,4 +108,17 @@ export async function endBackup(
 
 export async function noteWarnings(sql: Queries, id: string, warnings: readonly string[]): Promise<void> {
   await sql`update backups set warnings = ${warnings.slice(0, KEPT_WARNINGS)}::text[] where id = ${id}`;
+}
+
+/** `listPoints` runs after the rows are read, so a point that is made meanwhile is not taken for a removed one. */
+export async function noteRemovedPoints(
+  sql: Queries,
+  vault: string,
+  listPoints: () => Promise<string[]>,
+): Promise<void> {
+  const made = await sql<{ id: string }[]>`select id from backups where vault = ${vault} and point is not null`;
+  const present = await listPoints();
+  await sql`
+    update backups set removed = not removed
+    where id = any(${made.map(({ id }) => id)}::uuid[]) and removed = (point = any(${present}::text[]))`;
 }

@@ -20,6 +20,7 @@ import {
   selectLeftMoves,
   type StepOutcome,
   undeleteSome,
+  undeleteSomeOfFolder,
 } from '../../catalog/index.js';
 import { callerOfActor } from '../../identity/index.js';
 import { type CatalogJobKind, finishJob } from '../../journal/index.js';
@@ -30,6 +31,7 @@ const OPERATIONS = {
   move: 'moveJob',
   delete: 'deleteJob',
   undelete: 'undeleteJob',
+  'undelete-folder': 'undeleteJob',
   'change-labels': 'changeLabelsJob',
 };
 
@@ -41,6 +43,8 @@ function takeStep(tx: Transaction, author: Author, { id, task }: CatalogJob): Pr
       return deleteSome(tx, author, task, id);
     case 'undelete':
       return undeleteSome(tx, author, task);
+    case 'undelete-folder':
+      return undeleteSomeOfFolder(tx, author, task);
     case 'change-labels':
       return labelSome(tx, author, task);
   }

@@ -1,0 +1,132 @@
+import type { PendingQuery, Row } from 'postgres';
+import type { Page } from '../../../shared/api/fields.js';
+import type { Deletion } from '../../../shared/api/tree.js';
+import { type Holder, permitted } from '../../identity/index.js';
+import type { Queries } from '../../platform/index.js';
+import { type ArtifactRow, pageOfArtifacts, readArtifactPage, selectArtifacts, showArtifact } from '../artifacts.js';
+import { STEP_ARTIFACTS } from '../steps.js';
+
+// What has been deleted, and can still be brought back.
+
+type Fragment = PendingQuery<Row[]>;
+
+/** `micros` is the time in full, which a `Date` would round. */
+type DeletedRow = ArtifactRow & { deletedAt: Date; micros: number };
+
+/** A place in a list that begins with the latest. */
+export type DeletionCursor = [micros: number, position: number];
+
+export function isDeleted(sql: Queries): Fragment {
+  return sql`a.deleted_at is not null`;
+}
+
+function isBefore(sql: Queries, cursor: DeletionCursor | undefined): Fragment {
+  if (!cursor) return sql`true`;
+  return sql`(a.deleted_at, a.position) < ('epoch'::timestamptz + ${`${cursor[0]} microseconds`}::text::interval, ${cursor[1]})`;
+}
+
+/** The artifacts `a` that are still to come back with a folder. One that has since moved out of it is not. */
+export function deletedWithFolder(sql: Queries, { deletionId, path }: { deletionId: string; path: string }): Fragment {
+  return sql`artifacts a where a.deletion_id = ${deletionId} and ${isDeleted(sql)} and starts_with(a.path, ${path})`;
+}
+
+export async function noteDeletedFolder(sql: Queries, id: string, repositoryId: number, path: string): Promise<void> {
+  await sql`insert into deleted_folders values (${id}, ${repositoryId}, ${path}, statement_timestamp()) on conflict do nothing`;
+}
+
+function remainsOf(sql: Queries): Fragment {
+  return sql`artifacts gone where gone.deletion_id = d.id and gone.deleted_at is not null and starts_with(gone.path, d.path)`;
+}
+
+/** The latest of a folder's deletions that can be undone, or the one with this id. */
+export async function findDeletedFolder(
+  sql: Queries,
+  repositoryId: number,
+  { path, deletionId }: { path: string; deletionId?: string | undefined },
+): Promise<string | undefined> {
+  const [row] = await sql<{ id: string }[]>`
+    select id from deleted_folders d
+    where repository_id = ${repositoryId} and path = ${path} and id = coalesce(${deletionId ?? null}::uuid, id)
+      and (select true from ${remainsOf(sql)} order by gone.lineage limit 1)
+    order by deleted_at desc limit 1`;
+  return row?.id;
+}
+
+/** Looks at the oldest, which the collector empties first. Says whether more may be due. */
+export async function forgetDeletedFolders(sql: Queries): Promise<boolean> {
+  const { count } = await sql`
+    delete from deleted_folders d where id = any(array(select id from deleted_folders order by deleted_at limit ${STEP_ARTIFACTS}))
+      and (select true from ${remainsOf(sql)} order by gone.lineage limit 1) is null`;
+  return count > 0;
+}
+
+/** The latest deleted first. */
+export async function deletedBefore(
+  sql: Queries,
+  caller: Holder,
+  repositoryId: number,
+  before: DeletionCursor | undefined,
+  limit: number,
+  which = sql`true`,
+): Promise<DeletedRow[]> {
+  return readArtifactPage<DeletedRow>(
+    sql,
+    sql`
+    select *, (extract(epoch from deleted_at) * 1e6)::bigint as micros from (
+      ${selectArtifacts(sql, isDeleted(sql))}
+      where a.repository_id = ${repositoryId} and ${permitted(sql, caller, ['list', 'delete'])} and ${isBefore(sql, before)} and ${which}
+      order by a.deleted_at desc, a.position desc limit ${limit}
+    ) page`,
+  );
+}
+
+/** The other revisions `b` that come back with the artifact `a`. They share its deletion's id, or with none its time. */
+function deletedAlong(sql: Queries): Fragment {
+  return sql`(
+    select revision from artifacts where deletion_id = a.deletion_id and lineage = a.lineage and deleted_at is not null
+    union all
+    select revision from artifacts
+    where a.deletion_id is null and repository_id = a.repository_id and deleted_at = a.deleted_at and lineage = a.lineage
+  ) b`;
+}
+
+/** A caller whose rights cover only a part of a deleted folder sees the files in that part, one by one. */
+export async function pageOfDeletions(
+  sql: Queries,
+  caller: Holder,
+  repositoryId: number,
+  before: DeletionCursor | undefined,
+  limit: number,
+): Promise<Page<Deletion>> {
+  const visibleFolders = (): Fragment => sql`
+    select * from (select *, rtrim(path, '/') as guard_key, 0 as position from deleted_folders) a
+    where a.repository_id = ${repositoryId} and ${permitted(sql, caller, ['list', 'delete'])}`;
+  const leadsItsDeletion = sql`
+    not exists (select from (${visibleFolders()}) d where d.id = a.deletion_id and starts_with(a.path, d.path))
+    and (select true from ${deletedAlong(sql)} where b.revision > a.revision limit 1) is null`;
+  const [folders, rows] = await Promise.all([
+    sql<{ id: string; path: string; deletedAt: Date; micros: number; artifacts: number }[]>`
+      select id, path, deleted_at, (extract(epoch from deleted_at) * 1e6)::bigint as micros, (select count(*) from ${remainsOf(sql)}) as artifacts
+      from (
+        select * from (${visibleFolders()} and ${isBefore(sql, before)}) d where exists (select from ${remainsOf(sql)})
+        order by deleted_at desc limit ${limit + 1}) d`,
+    deletedBefore(sql, caller, repositoryId, before, limit + 1, leadsItsDeletion),
+  ]);
+  const counts = await sql<{ id: string; count: number }[]>`
+    select id, greatest(1, (select count(*) from ${deletedAlong(sql)})) as count
+    from artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[])`;
+  const countOf = new Map(counts.map(({ id, count }) => [id, count]));
+  return pageOfArtifacts(
+    [...rows, ...folders.map((folder) => ({ ...folder, kind: 'folder' as const, position: 0 }))].sort(
+      (a, b) => b.micros - a.micros || b.position - a.position,
+    ),
+    limit,
+    (row) => [row.micros, row.position],
+    (row): Deletion => {
+      const deletedAt = row.deletedAt.toISOString();
+      if (row.kind === 'folder')
+        return { kind: 'folder', id: row.id, path: row.path, deletedAt, artifacts: row.artifacts };
+      return { kind: 'artifact', artifact: showArtifact(row), deletedAt, artifacts: countOf.get(row.id) ?? 1 };
+    },
+  );
+}

@@ -1,0 +1,86 @@
+import type { PendingQuery, Row } from 'postgres';
+import { SluiceError } from '../../../shared/errors.js';
+import type { Queries, Transaction } from '../../platform/index.js';
+import { type AssetRow, findArtifacts } from '../artifacts.js';
+import { findSameJob, requireNoJobOn, type StepOutcome, type UndeleteFolderTask } from '../bulk/jobs.js';
+import type { ChangePlan } from '../bulk/requests.js';
+import type { Author } from '../repositories.js';
+import { deletedWithFolder, findDeletedFolder, isDeleted } from './deleted.js';
+import { requireRightToDelete } from './subtree.js';
+import { bringBack, requireNameFree, stepOfDeleted, surveyUndeletion } from './undeletion.js';
+
+const HIGHEST_LINEAGE = 'ffffffff-ffff-ffff-ffff-ffffffffffff';
+
+/** Refuses if the path of one of the revisions `a` holds another file now. */
+async function requirePathsFree(sql: Queries, revisions: PendingQuery<Row[]>): Promise<void> {
+  const taken = await sql<{ id: string }[]>`
+    select id from ${revisions} and lineage <> (
+      select lineage from artifacts where id = (select artifact_id from assets s where s.repository_id = a.repository_id and s.path = a.path))
+    limit 1`;
+  const ids = taken.map(({ id }) => id);
+  for (const row of await findArtifacts(sql, ids, isDeleted(sql))) await requireNameFree(sql, row);
+}
+
+/** A repeated deletion may have taken two files of one path. The second is left to the next step, which finds its path taken. */
+async function nextFiles(sql: Queries, task: UndeleteFolderTask): Promise<{ rows: AssetRow[]; isAll: boolean }> {
+  const { rows, isAll } = await stepOfDeleted(
+    sql,
+    sql`${deletedWithFolder(sql, task)} and lineage <= ${task.lineage} order by lineage desc, revision desc`,
+  );
+  const lineages = new Map(rows.map(({ path, lineage }) => [path, lineage]));
+  const clash = rows.findLastIndex(({ path, lineage }) => lineages.get(path) !== lineage);
+  return { rows: rows.slice(clash + 1), isAll: isAll && clash < 0 };
+}
+
+async function bringBackFiles(tx: Transaction, author: Author, rows: readonly AssetRow[]): Promise<void> {
+  await requirePathsFree(tx.sql, tx.sql`artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[])`);
+  await bringBack(tx, author, rows);
+}
+
+export async function undeleteSomeOfFolder(
+  tx: Transaction,
+  author: Author,
+  task: UndeleteFolderTask,
+): Promise<StepOutcome> {
+  requireRightToDelete(author, task.path);
+  const { rows } = await nextFiles(tx.sql, task);
+  const [last] = rows;
+  if (!last) return { artifacts: 0 };
+  await bringBackFiles(tx, author, rows);
+  const { lineage, path, revision } = last;
+  return { artifacts: rows.length, next: { ...task, lineage, cursor: { path, revision } } };
+}
+
+export async function planFolderUndeletion(
+  tx: Transaction,
+  author: Author,
+  asked: { path: string; deletionId?: string | undefined },
+): Promise<ChangePlan> {
+  const { sql } = tx;
+  const [{ repository }, { path }] = [author, asked];
+  requireRightToDelete(author, path);
+  const deletionId = await findDeletedFolder(sql, repository.id, asked);
+  if (deletionId === undefined) {
+    const message = `${repository.name} has no deletion of the folder ${JSON.stringify(path)} that can be undone. See the list of deletions.`;
+    throw new SluiceError('artifact_not_found', message);
+  }
+  const task = { kind: 'undelete-folder', path, deletionId, lineage: HIGHEST_LINEAGE, cursor: { path } } as const;
+  const about = { author, kind: task.kind, description: `Undelete ${repository.name}/${path}` };
+  const running = await findSameJob(sql, author, task);
+  if (running) return { ...about, running };
+  await requireNoJobOn(sql, repository.id, [path]);
+  const { rows, isAll } = await nextFiles(sql, task);
+  if (isAll) {
+    await bringBackFiles(tx, author, rows);
+    return { ...about, done: { artifacts: rows.length } };
+  }
+  return {
+    ...about,
+    task,
+    survey: (read) =>
+      read(async (sql) => {
+        await requirePathsFree(sql, deletedWithFolder(sql, task));
+        return surveyUndeletion(sql, repository.id, deletedWithFolder(sql, task));
+      }),
+  };
+}
