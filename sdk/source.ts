@@ -10,6 +10,8 @@ export interface RequestBody {
   chunks(): AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
   /** The same bytes, for a transport that can send only a Blob. */
   readonly blob?: Blob | undefined;
+  /** For that transport to call with the bytes that have gone out. */
+  readonly onSent?: (bytes: number) => void;
 }
 
 /** A file, or a range of one. Reading it fails with `file_changed` once it is not what it was. */
@@ -62,6 +64,7 @@ export function bytesSource(bytes: Uint8Array): ByteSource {
 export function observed(body: RequestBody, onSent: (bytes: number) => void): RequestBody {
   return {
     ...body,
+    onSent,
     async *chunks() {
       let sent = 0;
       for await (const chunk of body.chunks()) {

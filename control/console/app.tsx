@@ -7,6 +7,7 @@ import { ImportPage, Imports } from './admin/imports.js';
 import { Limits } from './admin/limits.js';
 import { Overview } from './admin/overview.js';
 import { PrincipalPage, Principals } from './admin/principals.js';
+import { SignInSettings } from './admin/sign-in-settings.js';
 import { Sites } from './admin/sites.js';
 import { Webhooks } from './admin/webhooks.js';
 import { ArtifactPage } from './catalog/artifact.js';
@@ -20,26 +21,29 @@ import { Monitor } from './monitor/monitor.js';
 import { link, place } from './place.js';
 import { ClientPage } from './releases/client.js';
 import { StagePage } from './releases/stage.js';
-import { loadRepositories, refreshUser, session, signOut, type User } from './session.js';
+import { askToSignIn, isVisitor, loadRepositories, refreshUser, session, signOut, type User } from './session.js';
 import { noteChange } from './store.js';
 import { discardDownloads } from './transfers/downloads.js';
+import { isActive, own, ownViews } from './transfers/queue.js';
 import { Tray } from './transfers/tray.js';
-import { DialogHost } from './ui/dialog.js';
+import { ask, DialogHost } from './ui/dialog.js';
 import { Page } from './ui/layout.js';
 import { useLoad } from './ui/loading.js';
 import { SignIn } from './ui/sign-in.js';
 
 interface MenuSection {
   title: string;
-  forAdmins?: true;
+  /** Who gets it. By default, all who are signed in. */
+  audience?: 'admins' | 'everyone';
   /** The first is the one that the menu opens. */
   pages: Record<string, () => VNode>;
 }
 
 const SECTIONS: MenuSection[] = [
-  { title: 'Overview', forAdmins: true, pages: { overview: Overview } },
+  { title: 'Overview', audience: 'admins', pages: { overview: Overview } },
   {
     title: 'Repositories',
+    audience: 'everyone',
     pages: {
       repositories: Repositories,
       repository: RepositoryPage,
@@ -49,18 +53,19 @@ const SECTIONS: MenuSection[] = [
       contents: ContentsPage,
     },
   },
-  { title: 'Search', pages: { search: Search } },
+  { title: 'Search', audience: 'everyone', pages: { search: Search } },
   { title: 'Collections', pages: { collections: Collections, collection: CollectionPage } },
-  { title: 'Monitor', forAdmins: true, pages: { monitor: Monitor } },
-  { title: 'Sites', forAdmins: true, pages: { sites: Sites } },
-  { title: 'Access', forAdmins: true, pages: { principals: Principals, principal: PrincipalPage } },
-  { title: 'Groups', forAdmins: true, pages: { groups: Groups, group: GroupPage } },
-  { title: 'Limits', forAdmins: true, pages: { limits: Limits } },
-  { title: 'Webhooks', forAdmins: true, pages: { webhooks: Webhooks } },
-  { title: 'Backups', forAdmins: true, pages: { backups: Backups } },
-  { title: 'Imports', forAdmins: true, pages: { imports: Imports, import: ImportPage } },
-  { title: 'Audit log', forAdmins: true, pages: { audit: Audit } },
-  { title: 'Get the client', pages: { client: ClientPage } },
+  { title: 'Monitor', audience: 'admins', pages: { monitor: Monitor } },
+  { title: 'Sites', audience: 'admins', pages: { sites: Sites } },
+  { title: 'Access', audience: 'admins', pages: { principals: Principals, principal: PrincipalPage } },
+  { title: 'Groups', audience: 'admins', pages: { groups: Groups, group: GroupPage } },
+  { title: 'Sign-in', audience: 'admins', pages: { 'sign-in': SignInSettings } },
+  { title: 'Limits', audience: 'admins', pages: { limits: Limits } },
+  { title: 'Webhooks', audience: 'admins', pages: { webhooks: Webhooks } },
+  { title: 'Backups', audience: 'admins', pages: { backups: Backups } },
+  { title: 'Imports', audience: 'admins', pages: { imports: Imports, import: ImportPage } },
+  { title: 'Audit log', audience: 'admins', pages: { audit: Audit } },
+  { title: 'Get the client', audience: 'everyone', pages: { client: ClientPage } },
   { title: 'My account', pages: { account: PrincipalPage } },
 ];
 
@@ -83,10 +88,33 @@ function ThemeSwitch(): VNode {
   );
 }
 
+export function isPublicPage(): boolean {
+  return SECTIONS.some(({ audience, pages }) => audience === 'everyone' && Object.hasOwn(pages, place.value.page));
+}
+
+function leave(): Promise<void> {
+  for (const transfer of own.values()) transfer.pause();
+  return discardDownloads().finally(signOut);
+}
+
+function askToLeave(): void {
+  if (!ownViews().some(isActive)) return void leave();
+  ask({
+    label: 'Sign out',
+    danger: true,
+    children: (
+      <p>
+        Transfers are under way. Downloads are dropped. Uploads go on when you sign in and choose their files again.
+      </p>
+    ),
+    run: leave,
+  });
+}
+
 function Nowhere(): VNode {
   return (
     <Page title="No such page">
-      <p class="empty">This address leads nowhere, or to a page for admins.</p>
+      <p class="empty">This address leads nowhere, or to a page that your sign-in does not open.</p>
     </Page>
   );
 }
@@ -103,7 +131,9 @@ function Shell({ signedIn }: { signedIn: User }): VNode {
     scrollTo(0, 0);
     main.current?.focus({ preventScroll: true });
   }, [address]);
-  const sections = SECTIONS.filter(({ forAdmins }) => !forAdmins || signedIn.admin);
+  const sections = SECTIONS.filter(
+    ({ audience }) => audience === 'everyone' || (audience ? signedIn.admin : !isVisitor()),
+  );
   const current = sections.find(({ pages }) => Object.hasOwn(pages, page));
   const Content = current?.pages[page] ?? Nowhere;
   return (
@@ -124,10 +154,10 @@ function Shell({ signedIn }: { signedIn: User }): VNode {
           ))}
         </nav>
         <div class="user">
-          <strong>{signedIn.name}</strong>
+          {!isVisitor() && <strong>{signedIn.name}</strong>}
           <ThemeSwitch />
-          <button class="link" onClick={() => void discardDownloads().finally(signOut)}>
-            Sign out
+          <button class="link" onClick={isVisitor() ? askToSignIn : askToLeave}>
+            {isVisitor() ? 'Sign in' : 'Sign out'}
           </button>
         </div>
       </header>

@@ -1,6 +1,6 @@
 import './no-eval.js';
 import { render } from 'preact';
-import { App } from './app.js';
+import { App, isPublicPage } from './app.js';
 import { restoreSession, session } from './session.js';
 import { finishSignOn, takeAnswer } from './single-sign-on.js';
 import { CodeToPaste } from './ui/sign-in.js';
@@ -8,7 +8,7 @@ import { CodeToPaste } from './ui/sign-in.js';
 async function start(): Promise<void> {
   const answer = takeAnswer();
   render(<App />, document.body);
-  if (!answer) await restoreSession();
+  if (!answer) await restoreSession(isPublicPage());
   else if ((await finishSignOn(answer)) === 'to be pasted') render(<CodeToPaste answer={answer} />, document.body);
 }
 

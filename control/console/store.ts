@@ -31,3 +31,19 @@ export const changes = new Observable(0);
 export function noteChange(): void {
   changes.set(changes.value + 1);
 }
+
+/** Gives a function that has `work` done after a pause, once for all the calls within that pause. */
+export function batched(pauseMs: number, work: () => void): () => void {
+  let isDue = false;
+  return () => {
+    if (isDue) return;
+    isDue = true;
+    setTimeout(() => {
+      isDue = false;
+      work();
+    }, pauseMs);
+  };
+}
+
+/** For changes that come many a second. */
+export const noteChangeSoon = batched(500, noteChange);

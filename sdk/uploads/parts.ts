@@ -109,7 +109,7 @@ export class PartSender {
       });
       await readAnswer(requireNoContent(reply), noContent.response);
       this.#hasSlot = true;
-      // A browser shows no progress before this.
+      // `fetch` shows no progress before this.
       this.#count(index, source.size);
     } catch (error) {
       if (error instanceof SluiceHttpError && error.code === 'busy')

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import t from 'tap';
 import { openBrowser } from '#test/browser.js';
 import { releases } from '#test/builds.js';
+import { jobBarrier, seedFiles } from '#test/bulk.js';
 import { startCluster } from '#test/cluster.js';
 import { expectSuccess } from '#test/http.js';
 import { eventually } from '#test/processes.js';
@@ -192,6 +193,100 @@ t.test("a group's grants reach a member who is signed in", async (t) => {
   await ask('Add member', { Principal: member.name });
   await theirs.row('shared.txt').waitFor();
   t.same(await browser.seriousViolations(), []);
+});
+
+t.test('an earlier revision is marked in a search, and each deletion is one row', async (t) => {
+  const { R, name: repository } = await admin.repository();
+  const first = await put(`${R}/raw/file?label=${repository}`, 'one');
+  for (const text of ['two', 'three']) await put(`${R}/raw/file`, text);
+  await visit('search', { label: repository });
+  await see('earlier revision', row('file'));
+
+  await seedFiles(cluster, repository, 'docs/', { files: 130 });
+  for (const path of [`artifacts/${first.id}`, 'asset?path=file']) expectSuccess(await admin.delete(`${R}/${path}`));
+  await visit('repository', { repository, prefix: 'docs/' });
+  await ask('Delete folder');
+  await visit('repository', { repository, tab: 'deleted' });
+  t.same(await page.locator('[data-column=Name]').allInnerTexts(), [
+    'docs/',
+    'file, revision 3 and 1 before it',
+    'file, revision 1',
+  ]);
+  await ask('Undelete', {}, { within: row('130 revisions') });
+  await ask('Undelete', {}, { within: row('revision 3') });
+  t.same(
+    [(await admin.all(`${R}/assets?prefix=docs/`)).length, (await admin.get(`${R}/raw/file`)).text],
+    [130, 'three'],
+  );
+});
+
+t.test('a dialog can be cancelled while it saves, and says what has really happened', async (t) => {
+  const { R, name: repository } = await admin.repository();
+  await seedFiles(cluster, repository, 'big/', { files: 600 });
+  const barrier = await jobBarrier(cluster.sql);
+  await barrier.at(1);
+  await visit('repository', { repository, prefix: 'big/' });
+  await ask('Delete folder', {}, { stays: true });
+  await see('250 of 600 done', dialog);
+  await button('Cancel', dialog).click();
+  await see('cancelled after 250 of 600', dialog);
+  await confirm('Done');
+  await barrier.lift();
+  t.equal((await admin.all(`${R}/assets?prefix=big/`, 1000)).length, 350);
+
+  await visit('collections');
+  await cluster.sql.begin(async (sql) => {
+    await sql`select from installation for no key update`;
+    await ask('New collection', { Name: 'slow' }, { stays: true });
+    await page.keyboard.press('Escape');
+    await see('may still make the change', dialog);
+  });
+  await see('The change was made', dialog);
+  await confirm('Done');
+  await row('slow').waitFor();
+});
+
+t.test("of two admins who edit one object, the second is shown the first one's edit", async (t) => {
+  const { name } = await admin.principal([]);
+  const colleague = await openBrowser(t, cluster.url);
+  await colleague.signIn((await admin.principal([], { admin: true })).token);
+  for (const each of [browser, colleague]) await each.visit('principal', { name });
+  await button('Edit', card('Limits')).click();
+  await fill({ 'Downloads at once': '3' }, dialog);
+  await colleague.ask('Edit', { Quota: '5 GiB' }, { within: colleague.card('Limits') });
+  await button('Save', dialog).click();
+  await see(/Quota is now\s*5 ?GiB/, dialog);
+  t.notMatch(await dialog.innerText(), 'If-Match');
+  t.same(await browser.seriousViolations(), []);
+  await confirm('Close');
+  await ask('Edit', { 'Downloads at once': '3' }, { within: card('Limits') });
+  t.has(await get(`/api/v1/principals/${name}`), { maxDownloads: 3, quotaBytes: String(5 * 2 ** 30) });
+});
+
+t.test('a promotion over other bytes, and deleting what a stage serves, are said first', async (t) => {
+  const [source, target] = [await admin.repository(), await admin.repository()];
+  await put(`${target.R}/raw/file`, 'old');
+  await visit('artifact', { repository: source.name, id: (await put(`${source.R}/raw/file`, 'new')).id });
+  await ask('Promote', { 'To the repository': target.name }, { stays: true });
+  await see('has other bytes under this name', dialog);
+  await put(`${target.R}/raw/file`, 'theirs');
+  await button('Replace', dialog).click();
+  await confirm('Close');
+  t.equal((await admin.get(`${target.R}/raw/file`)).text, 'theirs');
+
+  const { repository, artifacts, stage, status } = await releases(admin, ['1.0.0', '1.1.0']);
+  for (const version of ['1.0.0', '1.1.0']) await stage(version);
+  await visit('repository', { repository });
+  await page.getByRole('link', { name: 'app' }).click();
+  await see(`sluice fetch --stage prod ${repository} app`);
+  await visit('artifact', { repository, id: artifacts['1.1.0'].id });
+  await button('Delete').click();
+  await see('This version is served by prod', dialog);
+  await button('Delete', dialog).click();
+  await see('would then serve 1.0.0', dialog);
+  t.equal((await status()).stage.serves.version, '1.1.0');
+  await confirm('Delete by force');
+  t.equal((await status()).stage.serves.version, '1.0.0');
 });
 
 t.test('no script has failed', async (t) => t.same(faults, []));

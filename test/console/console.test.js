@@ -14,7 +14,7 @@ const other = `http://127.0.0.1:${site.address().port}`;
 
 const cluster = await startCluster(t, { SLUICE_ALLOWED_ORIGINS: other, SLUICE_ALLOWED_TARGETS: '127.0.0.1' });
 const { admin } = cluster;
-const { page, faults, button, dialog, fill, card, row, see, visit, signIn, ask, confirm, seriousViolations } =
+const { page, faults, button, dialog, fill, card, row, see, visit, signIn, ask, confirm, seriousViolations, tray } =
   await openBrowser(t, cluster.url);
 const R = '/api/v1/repositories/releases';
 const repository = 'releases';
@@ -181,7 +181,7 @@ t.test('a key is created, works, and is revoked', async (t) => {
   t.equal(outcome(await key.get(`${R}/raw/first.txt`)), '401 credential_invalid');
 });
 
-t.test('limits, a schema, retention, a webhook, a backup and an import are set from their pages', async (t) => {
+t.test('limits, a schema, retention, a webhook and an import are set from their pages', async (t) => {
   await visit('limits');
   await ask('Edit', { Downloads: '100 Mb' }, { within: card('Bandwidth caps'), stays: true });
   await see('may mean bits', dialog);
@@ -210,9 +210,6 @@ t.test('limits, a schema, retention, a webhook, a backup and an import are set f
   await ask('New webhook', { URL: `${other}/hook` }, { stays: true });
   await see('whsec_', dialog);
   await done();
-  await visit('backups');
-  await ask('Back up now');
-  await row('requested').waitFor();
   await visit('imports');
   await ask('Import URLs', { Repository: repository, URLs: `${other}/pages/a%20b.html\n` });
   await row('added').waitFor();
@@ -244,17 +241,18 @@ t.test('a download that an admin cancels ends, and the tray says why', async (t)
     return items.length > 0 && items;
   });
   expectSuccess(await admin.delete(`/api/v1/admin/transfers/${id}`));
-  const tray = page.getByRole('complementary');
   t.match(await tray.getByRole('alert').innerText(), 'An admin cancelled');
   await button('Cancel', tray).click();
 });
 
 t.test('no page has a serious violation in either theme, or is wider than a phone', async (t) => {
+  await put(`${R}/raw/${'long-name'.repeat(9)}?label=${'x'.repeat(100)}`, 'x');
   const pages = [
     ...[
       'overview',
       'sites',
       'groups',
+      'sign-in',
       'client',
       'repositories',
       'search',
@@ -286,7 +284,11 @@ t.test('no page has a serious violation in either theme, or is wider than a phon
       const seen = [
         await seriousViolations(),
         await page.getByRole('alert').count(),
-        await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth),
+        await page.evaluate(() =>
+          [document.documentElement, ...document.querySelectorAll('.table')].every(
+            (box) => box.scrollWidth <= box.clientWidth,
+          ),
+        ),
       ];
       t.same(seen, [[], 0, true], `${name}, ${colorScheme}`);
     }

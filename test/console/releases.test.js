@@ -16,11 +16,9 @@ const cells = async (within) =>
 await publish('2.0.0', build('2.0.0', [{ name: 'package/new.txt', data: 'news' }]));
 await signIn(cluster.token);
 
-t.test("an admin's first page names what is wrong, and Backups does too", async (t) => {
+t.test("an admin's first page names what is wrong", async (t) => {
   await see('There is no complete backup', card('Health'));
   t.equal(await page.title(), 'Overview · Sluice');
-  await visit('backups');
-  await see('There is no complete backup', card('Health'));
 });
 
 t.test('a rollout is started, watched, halted, advanced and rolled back', async (t) => {
@@ -47,6 +45,7 @@ t.test('a rollout is started, watched, halted, advanced and rolled back', async 
   await see('pending · 1');
   await report('e', '1.0.0');
   await see('all · 5');
+  await see('1.0.0 on 5');
   await ask('Halt', { Reason: 'slow pages' });
   await see('admin halted it: slow pages');
   t.same(await browser.seriousViolations(), []);

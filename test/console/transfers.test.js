@@ -12,10 +12,9 @@ import { scratchDirectory } from '#test/scratch.js';
 
 const cluster = await startCluster(t);
 const { admin, sql } = cluster;
-const { page, faults, button, see, visit, signIn } = await openBrowser(t, cluster.url);
+const { page, faults, button, see, visit, signIn, tray, choose } = await openBrowser(t, cluster.url);
 page.setDefaultTimeout(240_000);
 const R = '/api/v1/repositories/releases';
-const tray = page.getByRole('complementary');
 const requests = [];
 page.on('request', (request) => requests.push(request));
 
@@ -41,19 +40,19 @@ t.test(
   async (t) => {
     const accepted = async () => (await sql`select index from upload_parts`).map(({ index }) => index);
     await visit('repository', { repository: 'releases' });
-    await page.locator('.drop input').setInputFiles(file);
+    await choose(file);
     await eventually('a part is in', async () => (await accepted()).length > 0);
     await button('Pause').click();
     await button('Resume').click();
     await eventually('more are in', async () => (await accepted()).length >= 6);
     await page.reload();
-    await see('paused', tray);
+    await see('1 missing', tray);
 
     const before = await accepted();
     await tray
       .getByLabel('Choose the file again')
       .setInputFiles({ name: 'other', mimeType: 'text/plain', buffer: Buffer.from('x') });
-    await see('That is another file', tray);
+    await see('is not the file that this upload began with', tray);
     requests.length = 0;
     await tray.getByLabel('Choose the file again').setInputFiles(file);
     await see('1 of 1 done', tray);
@@ -99,6 +98,21 @@ t.test('wrong bytes are never saved', async (t) => {
   t.match(await tray.getByRole('alert').innerText(), /SHA-256/);
   t.same(downloads, []);
   await button('Cancel').click();
+});
+
+t.test('a staged copy is handed over again only if the server would still serve it', async (t) => {
+  const { artifact } = await admin.publishRandom(`${R}/raw/withdrawn`, MiB);
+  await signIn((await admin.principal([{ repository: 'releases', actions: ['list', 'read'] }])).token);
+  await visit('artifact', { repository: 'releases', id: artifact.id });
+  await Promise.all([page.waitForEvent('download').then((saved) => saved.path()), button('Download').click()]);
+  await page.reload();
+  await button('Download').waitFor();
+  await admin.put(`${R}/artifacts/${artifact.id}/status`, { status: 'quarantined' });
+  const downloads = [];
+  page.on('download', (download) => downloads.push(download));
+  await button('Download').click();
+  t.match([await tray.getByRole('alert').innerText(), downloads.length], [/quarantined/, 0]);
+  await signIn(cluster.token);
 });
 
 t.test('signing out removes the staged copies', async (t) => {

@@ -1,23 +1,32 @@
 import axe from 'axe-core';
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
 import { findProgram } from '../../ops/setup/system-packages.js';
 import { scratchDirectory } from './scratch.js';
 
-/** A real Chromium with its profile on disk. `faults` gathers uncaught errors, policy violations and requests to elsewhere. */
-export async function openBrowser(t, url, options = {}) {
-  const context = await chromium.launchPersistentContext(scratchDirectory(), {
+/** Debian's own build, which Playwright drives by WebDriver BiDi. From 1.65 on it sends a command that Firefox 153 lacks. */
+export const FIREFOX = { engine: firefox, channel: 'moz-firefox', executablePath: findProgram('firefox-esr') };
+
+/** A real browser with its profile on disk. */
+export async function openBrowser(t, url, { engine = chromium, ...options } = {}) {
+  const downloadsPath = scratchDirectory();
+  const context = await engine.launchPersistentContext(scratchDirectory(), {
     executablePath: findProgram('chromium'),
     viewport: { width: 1360, height: 860 },
     locale: 'en-GB',
+    downloadsPath,
     ...options,
   });
   t.teardown(() => context.close());
   context.setDefaultTimeout(60_000);
-  const [page] = context.pages();
+  return { ...drive(context.pages()[0], url), downloadsPath };
+}
+
+/** One tab. `faults` gathers uncaught errors, policy violations and requests to elsewhere. */
+function drive(page, url) {
   const faults = [];
   page.on('pageerror', (error) => faults.push(error.message));
   page.on('console', (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
-  page.on('request', (request) => new URL(request.url()).origin !== url && faults.push(request.url()));
+  page.on('request', (request) => new URL(request.url()).origin !== new URL(url).origin && faults.push(request.url()));
   page.on('dialog', (dialog) => (dialog.type() === 'beforeunload' || faults.push(dialog.message())) && dialog.accept());
 
   const button = (name, within = page) => within.getByRole('button', { name, exact: true });
@@ -36,6 +45,19 @@ export async function openBrowser(t, url, options = {}) {
     button,
     dialog,
     fill,
+    tray: page.getByRole('complementary'),
+    openTab: async () => drive(await page.context().newPage(), url),
+    /** Files by their paths, or as `{name: content}`. */
+    choose: (files, label = 'choose files') =>
+      page.getByLabel(label).setInputFiles(
+        files.constructor === Object
+          ? Object.entries(files).map(([name, content]) => ({
+              name,
+              mimeType: 'application/octet-stream',
+              buffer: Buffer.from(content),
+            }))
+          : files,
+      ),
     card: (name) => page.getByRole('region', { name, exact: true }),
     row: (text) => page.getByRole('row').filter({ hasText: text }),
     see: (text, within = page) => within.getByText(text).first().waitFor(),

@@ -1,32 +1,45 @@
 import type { VNode } from 'preact';
+import { describeProtection } from '../../../shared/api/backups.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { api } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import { Card, Page } from '../ui/layout.js';
+import { Loaded, useLoad } from '../ui/loading.js';
 import { Listing } from '../ui/table.js';
-import { State, When } from '../ui/values.js';
+import { formatTime, State, When } from '../ui/values.js';
 import { LimitsCard } from './limits.js';
-import { HealthCard } from './overview.js';
 import { PausedCard } from './paused.js';
 
+const EVERY_MS = 2000;
+
 export function Backups(): VNode {
+  const protection = useLoad(() => api.getProtection(), { everyMs: EVERY_MS });
   return (
     <Page
       title="Backups"
       actions={
-        <Ask primary label="Back up now" run={() => api.requestBackup()}>
-          <p>The request waits until the backup role takes it.</p>
-        </Ask>
+        protection.data?.schedule === 'running' && <Ask primary label="Back up now" run={() => api.requestBackup()} />
       }
     >
       <PausedCard only="backups" />
-      <HealthCard only="backups" whenWell="The backups are up to date." />
-      <p class="faint">
-        The schedule runs only where <code>SLUICE_BACKUP_VAULT</code> is set on the server. Restore with{' '}
-        <code>sluice backup restore</code>.
-      </p>
+      <Card title="Protection">
+        <Loaded of={protection}>
+          {(shown) => {
+            const [last, next] = describeProtection(shown, formatTime);
+            return (
+              <>
+                <p class={shown.lastGood ? undefined : 'failure'}>{last}</p>
+                <p>{next}</p>
+              </>
+            );
+          }}
+        </Loaded>
+        <small>
+          Restore with <code>sluice backup restore</code>.
+        </small>
+      </Card>
       <LimitsCard
-        title="Schedule"
+        title="Settings for a schedule"
         labels={{
           backupEveryHours: 'Hours between backups',
           backupsKept: 'Restore points kept',
@@ -35,11 +48,11 @@ export function Backups(): VNode {
       />
       <Card title="Runs">
         <Listing
-          everyMs={2000}
+          everyMs={EVERY_MS}
           load={(page) => api.listBackups({ ...page, limit: 20 })}
           empty="No backup has run."
           columns={{
-            State: ({ state }) => <State of={state} />,
+            State: ({ state, removed }) => <State of={removed ? 'no longer kept' : state} />,
             Started: ({ startedAt }) => <When at={startedAt} never="Not yet" />,
             Copied: ({ copiedBytes, totalBytes }) => `${formatBytes(copiedBytes)} of ${formatBytes(totalBytes)}`,
             'Restore point': ({ point, failure, warnings }) => (

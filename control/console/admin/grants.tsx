@@ -1,6 +1,8 @@
 import type { VNode } from 'preact';
 import type { Grant, Principal } from 'sluice-store';
 import { Action } from '../../../shared/api/access.js';
+import { ANONYMOUS } from '../../../shared/credentials.js';
+import { link } from '../place.js';
 import { api, client, user } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
@@ -12,7 +14,7 @@ import { Tags } from '../ui/values.js';
 
 type Rights = Omit<Grant, 'repository'>;
 
-function RightsFields(): VNode {
+function RightsFields({ actions = Action.options }: { actions?: readonly Action[] | undefined }): VNode {
   return (
     <>
       <Field
@@ -23,7 +25,7 @@ function RightsFields(): VNode {
       />
       <fieldset>
         <legend>Actions</legend>
-        {Action.options.map((action) => (
+        {actions.map((action) => (
           <Check name={action} label={action} value={action === 'list' || action === 'read'} />
         ))}
       </fieldset>
@@ -52,16 +54,19 @@ function withGrant<Held extends Rights & { repository?: string }>(held: readonly
 }
 
 interface GrantsProps {
+  title?: string;
+  /** Those that can be given. */
+  actions?: readonly Action[];
   grants: Grant[];
   empty: string;
   save: (changed: Grant[]) => Promise<unknown>;
 }
 
 /** Of a principal or a group. */
-export function GrantsCard({ grants, empty, save }: GrantsProps): VNode {
+export function GrantsCard({ title = 'Grants', actions, grants, empty, save }: GrantsProps): VNode {
   return (
     <Card
-      title="Grants"
+      title={title}
       actions={
         user().admin && (
           <Ask
@@ -71,7 +76,7 @@ export function GrantsCard({ grants, empty, save }: GrantsProps): VNode {
             }
           >
             <Field name="repository" label="Repository" required hint="A name, or * for all." />
-            <RightsFields />
+            <RightsFields actions={actions} />
           </Ask>
         )
       }
@@ -97,11 +102,18 @@ export function GrantsCard({ grants, empty, save }: GrantsProps): VNode {
   );
 }
 
+const PUBLIC_READING = {
+  title: 'Public reading',
+  actions: ['list', 'read'],
+  empty: 'Nothing is public. A grant here lets anyone browse or download, with no sign-in.',
+} as const;
+
 export function PrincipalGrants({ name, admin, grants, version }: Principal): VNode {
   return (
     <GrantsCard
       grants={grants}
       empty={admin ? 'An admin may do everything, and needs no grants.' : 'It has no grants of its own.'}
+      {...(name === ANONYMOUS && PUBLIC_READING)}
       save={(changed) => api.updatePrincipal({ name, body: { grants: changed } }, { ifMatch: version })}
     />
   );
@@ -132,7 +144,7 @@ export function RepositoryGrants({ repository }: { repository: string }): VNode 
         {(items) => (
           <Table
             items={items.flatMap(({ principal, grants }) => grants.map((grant) => ({ principal, ...grant })))}
-            empty="Only admins, and grants for all repositories, reach it."
+            empty="No principal has a grant that names it."
             columns={{
               Principal: ({ principal }) => principal,
               ...RIGHTS_COLUMNS,
@@ -152,6 +164,55 @@ export function RepositoryGrants({ repository }: { repository: string }): VNode 
           />
         )}
       </Loaded>
+    </Card>
+  );
+}
+
+interface WiderGrant extends Rights {
+  page: 'principal' | 'group';
+  name: string;
+  repository: string;
+}
+
+/** Only an admin may list the grants for all repositories. */
+async function widerGrants(repository: string): Promise<WiderGrant[]> {
+  const ofGroups = await collect(client.all.listGroupGrants({ repository }));
+  const [principals, groups] = user().admin
+    ? await Promise.all([collect(client.all.listPrincipals()), collect(client.all.listGroups())])
+    : [[], []];
+  const everywhere = (page: WiderGrant['page'], holders: { name: string; grants: Grant[] }[]): WiderGrant[] =>
+    holders.flatMap(({ name, grants }) =>
+      grants.flatMap((grant) => (grant.repository === '*' ? { page, name, ...grant } : [])),
+    );
+  return [
+    ...ofGroups.flatMap(({ group, grants }) =>
+      grants.map((grant): WiderGrant => ({ page: 'group', name: group, repository, ...grant })),
+    ),
+    ...everywhere('group', groups),
+    ...everywhere('principal', principals),
+  ];
+}
+
+/** The grants that reach a repository through a group, or through `*`. */
+export function WiderGrants({ repository }: { repository: string }): VNode {
+  const { admin } = user();
+  return (
+    <Card title="Who else reaches it">
+      <Loaded of={useLoad(() => widerGrants(repository))}>
+        {(items) => (
+          <Table
+            items={items}
+            empty={admin ? 'Only the admins.' : 'No group has a grant that names it.'}
+            columns={{
+              Name: ({ page, name }) => (admin ? <a href={link(page, { name })}>{name}</a> : name),
+              Kind: ({ page }) => page,
+              Grant: (grant) => (grant.repository === '*' ? 'For all repositories' : 'For this one'),
+              ...RIGHTS_COLUMNS,
+            }}
+          />
+        )}
+      </Loaded>
+      {!admin && <small>Only an admin sees the grants for all repositories.</small>}
     </Card>
   );
 }

@@ -1,5 +1,4 @@
 import type { VNode } from 'preact';
-import type { Concern } from 'sluice-store';
 import { formatBytes, formatFree } from '../../../shared/sizes.js';
 import { api } from '../session.js';
 import { Welcome } from '../transfers/welcome.js';
@@ -10,14 +9,11 @@ import { State } from '../ui/values.js';
 const EVERY_MS = 15_000;
 const WORST_FIRST = ['problem', 'warning'];
 
-/** What the doctor finds in all checks, or in one. */
-export function HealthCard({ only, whenWell }: { only?: Concern['check']; whenWell: string }): VNode {
+function HealthCard(): VNode {
   const state = useLoad(
     async () => {
       const { concerns } = await api.getDiagnosis();
-      return WORST_FIRST.flatMap((worst) =>
-        concerns.filter(({ check, level }) => level === worst && check === (only ?? check)),
-      );
+      return WORST_FIRST.flatMap((worst) => concerns.filter(({ level }) => level === worst));
     },
     { everyMs: EVERY_MS },
   );
@@ -33,7 +29,7 @@ export function HealthCard({ only, whenWell }: { only?: Concern['check']; whenWe
                 </p>
               ))
             : // What was last known says nothing while the server does not answer.
-              state.error === undefined && <p>{whenWell}</p>
+              state.error === undefined && <p>All is well.</p>
         }
       </Loaded>
     </Card>
@@ -45,7 +41,7 @@ export function Overview(): VNode {
   return (
     <Page title="Overview">
       <Welcome />
-      <HealthCard whenWell="All is well." />
+      <HealthCard />
       <Card title="Space">
         <Loaded of={usage}>
           {({ liveBytes, reservedBytes, reclaimableBytes, freeBytes }) => (

@@ -1,11 +1,12 @@
 import type { VNode } from 'preact';
 import type { Principal } from 'sluice-store';
 import { PrincipalKind, PrincipalClass } from '../../../shared/api/access.js';
+import { ANONYMOUS } from '../../../shared/credentials.js';
 import { MIN_PASSWORD_LENGTH } from '../../../shared/limits.js';
 import { go, link, param } from '../place.js';
 import { api, user } from '../session.js';
 import { Ask } from '../ui/dialog.js';
-import type { FormValues } from '../ui/form-values.js';
+import { FieldError, type FormValues } from '../ui/form-values.js';
 import { Check, Field } from '../ui/form.js';
 import { Card, Facts, Page } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
@@ -92,7 +93,7 @@ export function Principals(): VNode {
 
 function Password({ name }: Principal): VNode {
   async function save(values: FormValues): Promise<VNode> {
-    if (values.exact('password') !== values.exact('again')) throw new Error('The two passwords differ.');
+    if (values.exact('password') !== values.exact('again')) throw new FieldError('again', 'The two passwords differ');
     await api.setPassword({
       name,
       body: { password: values.exact('password'), currentPassword: values.exact('current') || undefined },
@@ -124,12 +125,12 @@ function Details({ principal }: { principal: Principal }): VNode {
       actions={
         <>
           {kind === 'user' && (admin || hasPassword) && <Password {...principal} />}
-          {admin && name !== user().name && (
+          {admin && name !== user().name && name !== ANONYMOUS && (
             <Ask
               danger
               label="Delete"
               title={`Delete ${name}`}
-              run={() => api.deletePrincipal({ name }).then(() => go(link('principals')))}
+              run={() => api.deletePrincipal({ name }, { ifMatch }).then(() => go(link('principals')))}
             >
               <p>Its keys stop working. What it has published stays.</p>
             </Ask>
@@ -164,6 +165,8 @@ function Details({ principal }: { principal: Principal }): VNode {
               State: disabled && <State of="disabled" />,
               Admin: principal.admin ? 'Yes' : 'No',
               Class: principal.class,
+              Groups: principal.groups.length > 0 && <Tags of={principal.groups} />,
+              'Signs on at': principal.sso?.issuer,
               Password: kind === 'user' && (hasPassword ? 'Set' : 'None'),
               Used: <Used of={principal} />,
               Created: <When at={createdAt} />,
@@ -178,7 +181,7 @@ function Details({ principal }: { principal: Principal }): VNode {
         />
       </div>
       <PrincipalGrants {...principal} />
-      <Keys name={name} />
+      {name !== ANONYMOUS && <Keys name={name} />}
     </Page>
   );
 }

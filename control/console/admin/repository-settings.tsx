@@ -7,7 +7,7 @@ import { Check, Field } from '../ui/form.js';
 import { Card, Facts } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
 import { Json, Tags } from '../ui/values.js';
-import { RepositoryGrants } from './grants.js';
+import { RepositoryGrants, WiderGrants } from './grants.js';
 import { RetentionCard } from './retention.js';
 import { SettingsCard } from './settings.js';
 
@@ -112,15 +112,20 @@ export function RepositorySettings(shown: Repository): VNode {
         </div>
       </div>
       <RepositoryGrants repository={repository} />
-      <Ask
-        danger
-        label="Delete the repository"
-        title={`Delete ${repository}`}
-        verb="Delete"
-        run={() => api.deleteRepository({ repository }).then(() => go(link('repositories')))}
-      >
-        <p>Only an empty repository can be deleted.</p>
-      </Ask>
+      <WiderGrants repository={repository} />
+      {shown.usedBytes !== '0' ? (
+        <p class="faint">Only an empty repository can be deleted.</p>
+      ) : (
+        <Ask
+          danger
+          label="Delete the repository"
+          title={`Delete ${repository}`}
+          verb="Delete"
+          run={() => api.deleteRepository({ repository }, { ifMatch }).then(() => go(link('repositories')))}
+        >
+          <p>Its grants and settings go with it.</p>
+        </Ask>
+      )}
     </>
   );
 }

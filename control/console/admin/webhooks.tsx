@@ -6,7 +6,7 @@ import type { FormValues } from '../ui/form-values.js';
 import { Check, Field } from '../ui/form.js';
 import { Page } from '../ui/layout.js';
 import { Listing } from '../ui/table.js';
-import { Secret, State, Tags } from '../ui/values.js';
+import { Secret, State, Tags, When } from '../ui/values.js';
 import { PausedCard } from './paused.js';
 
 function Fields({ of }: { of?: Webhook }): VNode {
@@ -35,10 +35,11 @@ function settingsIn(values: FormValues): Pick<Webhook, 'url' | 'types' | 'reposi
   };
 }
 
-function stateOf({ enabled, paused, failure }: Webhook): string {
+function stateOf({ enabled, paused, failure, lastDelivery }: Webhook): string {
   if (!enabled) return 'disabled';
   if (paused) return 'paused';
-  return failure ? 'failing' : 'delivering';
+  if (failure) return 'failing';
+  return lastDelivery ? 'delivering' : 'idle';
 }
 
 function shown({ secret }: { secret: string }): VNode {
@@ -47,8 +48,15 @@ function shown({ secret }: { secret: string }): VNode {
 
 function Controls({ webhook }: { webhook: Webhook }): VNode {
   const { id, url, failure, version: ifMatch } = webhook;
+  async function test(): Promise<VNode> {
+    const { delivered, message } = await api.testWebhook({ id });
+    return <p class={delivered ? undefined : 'failure'}>{message}</p>;
+  }
   return (
     <>
+      <Ask label="Test" verb="Send" title="Send a test event" run={test}>
+        <p>The receiver gets a signed event of the type webhook.test.</p>
+      </Ask>
       {failure && <Ask label="Retry" title="Send the failing event again now" run={() => api.retryWebhook({ id })} />}
       {failure && (
         <Ask
@@ -112,6 +120,7 @@ export function Webhooks(): VNode {
           ),
           Events: ({ types }) => (types.length > 0 ? <Tags of={types} /> : 'All'),
           Repositories: ({ repositories }) => (repositories.length > 0 ? <Tags of={repositories} /> : 'All'),
+          'Last delivery': ({ lastDelivery }) => <When at={lastDelivery?.time} never="None" />,
           Actions: (webhook) => <Controls webhook={webhook} />,
         }}
       />

@@ -1,8 +1,8 @@
 import type { ComponentChildren, VNode } from 'preact';
-import type { Artifact, Folder } from 'sluice-store';
+import type { Artifact, Folder, ListedArtifact } from 'sluice-store';
 import { formatBytes } from '../../../shared/sizes.js';
 import { here } from '../place.js';
-import { api, mayOn } from '../session.js';
+import { api, mayDownload, mayOn } from '../session.js';
 import { download } from '../transfers/downloads.js';
 import { Ask } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
@@ -13,7 +13,7 @@ import { type Columns, Listing, type LoadPage } from '../ui/table.js';
 import { State, Tags, When } from '../ui/values.js';
 import { AddToCollection } from './add-to-collection.js';
 
-type ListItem = Artifact | Folder;
+type ListItem = ListedArtifact | Folder;
 
 interface Props {
   load: LoadPage<ListItem>;
@@ -60,6 +60,7 @@ export function ArtifactList({ load, empty, prefix = '', showRepository, marks, 
           <>
             <ArtifactLink to={item} text={nameOf(item).slice(prefix.length)} /> <State of={item.status} />{' '}
             {item.kind === 'package' && item.corrupt && <State of="corrupt" />}
+            {item.kind === 'asset' && item.earlier && <State of="earlier revision" />}
             {marks && <Tags of={marks(item)} />}
           </>
         ),
@@ -83,9 +84,7 @@ export function ArtifactList({ load, empty, prefix = '', showRepository, marks, 
           </Ask>
         )}
         <AddToCollection artifacts={selected} />
-        {selected.every((artifact) => mayOn('read', artifact)) && (
-          <button onClick={() => selected.forEach(download)}>Download</button>
-        )}
+        {selected.every(mayDownload) && <button onClick={() => selected.forEach(download)}>Download</button>}
         {bulk?.(selected)}
         {selected.length < shown.length && (
           <button class="link" onClick={() => selection.set(shown)}>

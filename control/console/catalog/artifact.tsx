@@ -4,7 +4,8 @@ import { contentTag } from '../../../shared/etags.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { go, link, param } from '../place.js';
-import { api, mayOn } from '../session.js';
+import { askingIfServed } from '../releases/served.js';
+import { api, isVisitor, mayDownload, mayOn } from '../session.js';
 import { download } from '../transfers/downloads.js';
 import { Ask } from '../ui/dialog.js';
 import { Field } from '../ui/form.js';
@@ -41,12 +42,14 @@ function Actions({ artifact, current }: Shown): VNode {
   const path = artifact.kind === 'asset' ? artifact.path : undefined;
   const isLatest = current?.id === id;
   const isEarlier = current !== undefined && !isLatest;
+  const isReadable = mayDownload(artifact) && !artifact.damaged;
   const ifMatch = contentTag(artifact.sha256);
   const move = (from: string, to: string): Promise<unknown> =>
     api.moveAssets({ repository, body: { from, to } }, { ifMatch });
-  async function remove(): Promise<void> {
+  const servedBy = artifact.kind === 'package' ? artifact.servedBy : [];
+  async function remove(force: boolean): Promise<void> {
     if (path !== undefined && !isEarlier) await api.deleteAsset({ repository, path }, { ifMatch });
-    else await api.deleteArtifact({ repository, id });
+    else await api.deleteArtifact({ repository, id, force });
     // A package is gone with its last version.
     go(trailOf(artifact).at(path === undefined ? 0 : -1)?.[1] ?? '');
   }
@@ -59,19 +62,20 @@ function Actions({ artifact, current }: Shown): VNode {
         </Ask>
       )}
       {current && mayOn('delete', artifact) && (
-        <Ask danger label="Delete" title={`Delete ${nameOf(artifact)}`} run={remove}>
+        <Ask danger label="Delete" title={`Delete ${nameOf(artifact)}`} run={() => askingIfServed('Delete', remove)}>
+          {servedBy.length > 0 && <p class="failure">This version is served by {servedBy.join(', ')}.</p>}
           <p>
             {path !== undefined && (isEarlier ? 'Only this earlier revision goes. ' : 'All its revisions go. ')}It can
             be brought back until the grace period ends.
           </p>
         </Ask>
       )}
-      {artifact.kind === 'package' && mayOn('read', artifact) && (
+      {artifact.kind === 'package' && isReadable && (
         <a class="button" href={link('contents', { repository, id })}>
           Files
         </a>
       )}
-      {mayOn('read', artifact) && (
+      {isReadable && (
         <button class="primary" onClick={() => download(artifact)}>
           Download
         </button>
@@ -138,7 +142,9 @@ function Details({ artifact, current }: Shown): VNode {
               }}
             />
           </Card>
-          {mayOn('read', artifact) && <FetchingCard artifact={artifact} />}
+          {mayOn('read', artifact) && artifact.status !== 'quarantined' && !damaged && (
+            <FetchingCard artifact={artifact} />
+          )}
           {artifact.kind === 'package' ? (
             <Card title="Manifest">
               <Json of={artifact.manifest} />
@@ -151,8 +157,8 @@ function Details({ artifact, current }: Shown): VNode {
           <ReleaseCard artifact={artifact} />
           <PropertiesCard artifact={artifact} />
           <ProvenanceCard {...artifact.provenance} />
-          {artifact.kind === 'package' && mayList && <DependencyCards artifact={artifact} />}
-          {mayList && <ReferencesCard artifact={artifact} />}
+          {artifact.kind === 'package' && mayList && !isVisitor() && <DependencyCards artifact={artifact} />}
+          {mayList && !isVisitor() && <ReferencesCard artifact={artifact} />}
         </div>
       </div>
     </Page>

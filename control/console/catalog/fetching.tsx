@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import type { Artifact } from 'sluice-store';
 import { shellWord } from '../../../shared/shell.js';
-import { api, client } from '../session.js';
+import { api, client, isVisitor } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
 import { Field } from '../ui/form.js';
@@ -20,8 +20,8 @@ const LIFETIMES = new Map([
 /** Lines to paste. Each names exactly this revision or version. */
 export function FetchingCard({ artifact }: { artifact: Artifact }): VNode {
   const { repository, id } = artifact;
-  const curl = (token: string): string =>
-    `curl -f -H "Authorization: Bearer ${token}" -o ${shellWord(`./${fileNameOf(artifact)}`)} ${shellWord(`${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content`)}`;
+  const curl = (token?: string): string =>
+    `curl -f ${token ? `-H "Authorization: Bearer ${token}" ` : ''}-o ${shellWord(`./${fileNameOf(artifact)}`)} ${shellWord(`${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content`)}`;
   const sluice =
     artifact.kind === 'asset'
       ? `sluice get ${shellWord(`${repository}/${artifact.path}`)} --revision ${artifact.revision}`
@@ -56,19 +56,21 @@ export function FetchingCard({ artifact }: { artifact: Artifact }): VNode {
     <Card
       title="Fetch it"
       actions={
-        <Ask label="Transfer token" verb="Create" run={issue}>
-          <Field
-            name="lifetime"
-            label="Valid for"
-            options={[...LIFETIMES.keys()]}
-            value="1 hour"
-            hint="A CI runner needs nothing else."
-          />
-        </Ask>
+        !isVisitor() && (
+          <Ask label="Transfer token" verb="Create" run={issue}>
+            <Field
+              name="lifetime"
+              label="Valid for"
+              options={[...LIFETIMES.keys()]}
+              value="1 hour"
+              hint="A CI runner needs nothing else."
+            />
+          </Ask>
+        )
       }
     >
       <Copyable label="sluice line" text={sluice} />
-      <Copyable label="curl line" text={curl('$SLUICE_TOKEN')} />
+      <Copyable label="curl line" text={isVisitor() ? curl() : curl('$SLUICE_TOKEN')} />
     </Card>
   );
 }

@@ -1,14 +1,16 @@
 import type { VNode } from 'preact';
 import type { Artifact } from 'sluice-store';
 import { formatIdentity } from '../../../shared/packages/identity.js';
+import { shellWord } from '../../../shared/shell.js';
 import { link } from '../place.js';
 import { Serving } from '../releases/board.js';
 import { StageActions } from '../releases/stage-actions.js';
-import { HistoryCard, packageOfAddress } from '../releases/stage.js';
-import { api, client } from '../session.js';
+import { HistoryCard, operands, packageOfAddress } from '../releases/stage.js';
+import { api, client, isVisitor } from '../session.js';
 import { Card, Page } from '../ui/layout.js';
 import { collect, Loaded, useLoad } from '../ui/loading.js';
 import { Table } from '../ui/table.js';
+import { Copyable } from '../ui/values.js';
 import { ArtifactList } from './artifact-list.js';
 
 export function PackagePage(): VNode {
@@ -21,6 +23,8 @@ export function PackagePage(): VNode {
     ...(latest.error === undefined && latest.data?.id === id ? ['latest'] : []),
     ...(stages.data ?? []).flatMap(({ stage, serves }) => (serves?.id === id ? `on ${stage}` : [])),
   ];
+  const fetchLine = (...flags: string[]): string =>
+    ['sluice', 'fetch', ...flags, ...operands(repository, formatIdentity(named))].map(shellWord).join(' ');
   return (
     <Page title={formatIdentity(named)} trail={[[repository, link('repository', { repository, tab: 'packages' })]]}>
       <Card title="Stages">
@@ -46,7 +50,14 @@ export function PackagePage(): VNode {
           empty="It has no versions."
         />
       </Card>
-      <HistoryCard of={named} />
+      <Card title="Fetch it">
+        {latest.data && <Copyable label="line for the latest version" text={fetchLine()} />}
+        {stages.data?.map(
+          ({ stage, serves }) => serves && <Copyable label={`line for ${stage}`} text={fetchLine('--stage', stage)} />,
+        )}
+        <small>A version's own page has the lines for exactly that version.</small>
+      </Card>
+      {!isVisitor() && <HistoryCard of={named} />}
     </Page>
   );
 }

@@ -1,21 +1,23 @@
 import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
 import type { Repository } from 'sluice-store';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { formatBytes } from '../../../shared/sizes.js';
 import { RepositorySettings } from '../admin/repository-settings.js';
 import { go, here, link, param } from '../place.js';
 import { Board } from '../releases/board.js';
-import { api, may, mayOn } from '../session.js';
+import { api, may } from '../session.js';
 import { DropZone } from '../transfers/drop-zone.js';
-import { Ask } from '../ui/dialog.js';
+import { Ask, type Running } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
 import { Field } from '../ui/form.js';
+import { runJob } from '../ui/jobs.js';
 import { Crumbs, Page, Tabs } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
-import { exactNameOf, folderTrail } from '../ui/names.js';
+import { folderTrail } from '../ui/names.js';
 import { Listing } from '../ui/table.js';
-import { State, Used, When } from '../ui/values.js';
+import { State, Used } from '../ui/values.js';
 import { ArtifactList } from './artifact-list.js';
+import { Deleted } from './deleted.js';
 
 function asFolder(text: string): string {
   return `${text.replace(/^\/+|\/+$/g, '')}/`;
@@ -28,9 +30,9 @@ function Files({ name: repository }: Repository): VNode {
     may('upload', repository, folder),
     prefix !== '' && may('delete', repository, folder),
   ];
-  async function move(values: FormValues): Promise<void> {
+  async function move(values: FormValues, running: Running): Promise<void> {
     const to = asFolder(values.text('to'));
-    await api.moveAssets({ repository, body: { from: prefix, to } });
+    await runJob(api.moveAssetsAsync({ repository, body: { from: prefix, to } }), running);
     go(here({ prefix: to }));
   }
   return (
@@ -53,7 +55,11 @@ function Files({ name: repository }: Repository): VNode {
             </Ask>
           )}
           {mayDelete && (
-            <Ask danger label="Delete folder" run={() => api.deleteFolder({ repository, prefix })}>
+            <Ask
+              danger
+              label="Delete folder"
+              run={(_, running) => runJob(api.deleteAssetsAsync({ repository, body: { path: prefix } }), running)}
+            >
               <p>
                 This deletes everything in <strong>{prefix}</strong>. It can be brought back until the grace period
                 ends.
@@ -94,37 +100,27 @@ function Packages({ name: repository }: Repository): VNode {
   );
 }
 
-function Deleted({ name: repository }: Repository): VNode {
-  return (
-    <Listing
-      load={(page) => api.listDeleted({ repository, ...page })}
-      empty="Nothing has been deleted within the grace period."
-      columns={{
-        Name: ({ artifact }) => exactNameOf(artifact),
-        Size: ({ artifact }) => formatBytes(artifact.size),
-        Deleted: ({ deletedAt }) => <When at={deletedAt} />,
-        Actions: ({ artifact }) =>
-          mayOn('delete', artifact) && (
-            <Ask
-              label="Undelete"
-              title={`Undelete ${exactNameOf(artifact)}`}
-              run={() => api.undeleteArtifact({ repository, id: artifact.id })}
-            />
-          ),
-      }}
-    />
-  );
+/** A repository that holds only packages opens on them. */
+async function firstTab(repository: string): Promise<'files' | 'packages'> {
+  if (param('tab') !== undefined || param('prefix') !== undefined || !may('list', repository)) return 'files';
+  const [files, packages] = await Promise.all([
+    api.listAssets({ repository, limit: 1 }),
+    api.listPackages({ repository, limit: 1 }),
+  ]);
+  return files.items.length === 0 && packages.items.length > 0 ? 'packages' : 'files';
 }
 
 export function RepositoryPage(): VNode {
   const repository = param('repository') ?? '';
-  const state = useLoad(() => api.getRepository({ repository }));
+  // It is chosen once, so that the tab does not change under the user.
+  const [choosing] = useState(() => firstTab(repository).catch(() => 'files'));
+  const state = useLoad(async () => ({ ...(await api.getRepository({ repository })), firstTab: await choosing }));
   const tabs = new Map<string, (shown: Repository) => VNode>([['files', Files]]);
   if (may('list', repository)) tabs.set('packages', Packages);
   if (may('list', repository) || may('promote', repository)) tabs.set('releases', Board);
   if (may('delete', repository)) tabs.set('deleted', Deleted);
   if (may('manage', repository, 'everywhere')) tabs.set('settings', RepositorySettings);
-  const tab = param('tab') ?? 'files';
+  const tab = param('tab') ?? state.data?.firstTab ?? '';
   const Tab = tabs.get(tab) ?? Files;
   return (
     <Page

@@ -3,7 +3,7 @@ import { useRef, useState } from 'preact/hooks';
 import type { SearchCounts } from 'sluice-store';
 import { Status } from '../../../shared/api/catalog.js';
 import { allParams, go, here, link, param } from '../place.js';
-import { api, client } from '../session.js';
+import { api, client, isVisitor } from '../session.js';
 import { Ask } from '../ui/dialog.js';
 import { FormValues } from '../ui/form-values.js';
 import { Field, Form } from '../ui/form.js';
@@ -80,31 +80,33 @@ export function Search(): VNode {
   const queryIn = (values: FormValues): Query => queryOf((name) => values.all(name));
   const typed = (): Query => (form.current ? queryIn(new FormValues(form.current)) : query);
   const [counts, setCounts] = useState<SearchCounts>();
-  const { data: searches = [] } = useLoad(() => collect(client.all.listSavedSearches()));
+  const { data: searches = [] } = useLoad(async () => (isVisitor() ? [] : collect(client.all.listSavedSearches())));
   const addressOf = (name: string, fields: Record<string, unknown>): string =>
     link('search', { ...queryOf((filter) => [fields[filter] ?? []].flat().map(String)), saved: name });
   return (
     <Page
       title="Search"
       actions={
-        <>
-          {saved && (
+        !isVisitor() && (
+          <>
+            {saved && (
+              <Ask
+                danger
+                label="Forget this search"
+                title={`Forget ${saved}`}
+                verb="Forget"
+                run={() => api.deleteSavedSearch({ name: saved }).then(() => go(here({ saved: undefined })))}
+              />
+            )}
             <Ask
-              danger
-              label="Forget this search"
-              title={`Forget ${saved}`}
-              verb="Forget"
-              run={() => api.deleteSavedSearch({ name: saved }).then(() => go(here({ saved: undefined })))}
-            />
-          )}
-          <Ask
-            label="Save this search"
-            verb="Save"
-            run={(values) => api.saveSearch({ name: values.text('name'), body: { query: typed() } })}
-          >
-            <Field name="name" label="Name" value={saved} required hint="Such as approved-linux." />
-          </Ask>
-        </>
+              label="Save this search"
+              verb="Save"
+              run={(values) => api.saveSearch({ name: values.text('name'), body: { query: typed() } })}
+            >
+              <Field name="name" label="Name" value={saved} required hint="Such as approved-linux." />
+            </Ask>
+          </>
+        )
       }
     >
       {searches.length > 0 && (

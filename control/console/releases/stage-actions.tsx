@@ -31,10 +31,14 @@ function describe({ stage, serves, rollout }: Stage): string {
   return `${stage} serves ${serves?.version ?? 'nothing'}${rolling}.`;
 }
 
+function stageNamedIn(values: FormValues, { repository, group, name }: PackageArtifact): Promise<Stage> {
+  return api.getStage({ repository, group, name, stage: values.text('stage') });
+}
+
 export function StageVersion({ artifact }: { artifact: PackageArtifact }): VNode {
-  const { repository, id, group, name, version } = artifact;
+  const { repository, id, version } = artifact;
   async function look(first: FormValues): Promise<NextStep> {
-    const seen = await api.getStage({ repository, group, name, stage: first.text('stage') });
+    const seen = await stageNamedIn(first, artifact);
     const { stage, version: ifMatch } = seen;
     return new NextStep({
       label: `Stage ${version} on ${stage}`,
@@ -63,9 +67,9 @@ export function StageVersion({ artifact }: { artifact: PackageArtifact }): VNode
 }
 
 export function UnstageVersion({ artifact, stages }: { artifact: PackageArtifact; stages: string[] }): VNode {
-  const { repository, id, group, name, version } = artifact;
+  const { repository, id, version } = artifact;
   async function look(first: FormValues): Promise<NextStep> {
-    const seen = await api.getStage({ repository, group, name, stage: first.text('stage') });
+    const seen = await stageNamedIn(first, artifact);
     const { stage, serves, previous, version: ifMatch } = seen;
     return new NextStep({
       label: `Take ${version} out of ${stage}`,

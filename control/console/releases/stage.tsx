@@ -8,7 +8,7 @@ import { api } from '../session.js';
 import { Card, Facts, Page } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
 import { Listing } from '../ui/table.js';
-import { Copyable, State, When } from '../ui/values.js';
+import { Copyable, State, Tags, When } from '../ui/values.js';
 import { StageActions } from './stage-actions.js';
 
 const EVERY_MS = 2000;
@@ -21,6 +21,11 @@ interface Named {
 
 export function packageOfAddress(): Named {
   return { repository: param('repository') ?? '', group: param('group') ?? '', name: param('name') ?? '' };
+}
+
+/** For a command line, on which a name that begins with a hyphen would be a flag. */
+export function operands(...names: string[]): string[] {
+  return names.some((name) => name.startsWith('-')) ? ['--', ...names] : names;
 }
 
 /** Of all the package's stages, or of one. */
@@ -43,7 +48,7 @@ export function HistoryCard({ of, everyMs = 0 }: { of: Named & { stage?: string 
   );
 }
 
-function Summary({ stage, outcome, hosts }: RolloutStatus): VNode {
+function Summary({ stage, outcome, hosts, versions }: RolloutStatus): VNode {
   const { repository, serves, rollout, changedBy, changedAt } = stage;
   const versionLink = ({ id, version }: { id: string; version: string }): VNode => (
     <a href={link('artifact', { repository, id })}>{version}</a>
@@ -64,6 +69,9 @@ function Summary({ stage, outcome, hosts }: RolloutStatus): VNode {
             <>
               {versionLink(rollout.artifact)} to {rollout.percent}% of the hosts{later}
             </>
+          ),
+          'Hosts run': versions.length > 0 && (
+            <Tags of={versions.map(({ version, hosts }) => `${version ?? 'nothing'} on ${hosts.toLocaleString()}`)} />
           ),
           Outcome: Object.values(hosts).some(Boolean) && <State of={outcome} />,
         }}
@@ -129,7 +137,15 @@ export function StagePage(): VNode {
             <Card title="Commands">
               <Copyable
                 label="line for an agent"
-                text={line('install', '--stage', stage, '--to', `/opt/${name}`, '--watch', '--', repository, identity)}
+                text={line(
+                  'install',
+                  '--stage',
+                  stage,
+                  '--to',
+                  `/opt/${name}`,
+                  '--watch',
+                  ...operands(repository, identity),
+                )}
               />
               <Copyable label="line for CI" text={line('rollout', `${repository}:${identity}`, stage, '--wait')} />
             </Card>

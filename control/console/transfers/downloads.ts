@@ -1,73 +1,60 @@
 import { type Artifact, type PackageEntry, SluiceIntegrityError } from 'sluice-store';
-import { api, client } from '../session.js';
-import { fileNameOf } from '../ui/names.js';
-import { TabTransfer, transfers, type TransferTask } from './queue.js';
+import { api, client, isVisitor } from '../session.js';
+import { fileNameOf, saveAs } from '../ui/names.js';
+import { allViews, isActive, own, type RunOptions, Transfer, type TransferTask } from './queue.js';
 import { canStage, PartialDownload, removeStagedCopies } from './staging.js';
 
 /** The browser does not say when it has copied a file out, so the staged one stays this long. */
 const KEEP_SAVED_MS = 3_600_000;
 
-type Options = Parameters<NonNullable<TransferTask['run']>>[0];
-
-const artifactIds = new WeakMap<TabTransfer, string>();
-
-function handToBrowser(href: string, fileName: string): void {
-  Object.assign(document.createElement('a'), { href, download: fileName }).click();
-}
-
-async function save(staging: PartialDownload): Promise<void> {
-  const bytes = await staging.bytes();
-  if (bytes.size !== Number(staging.artifact.size) || (await staging.savedAt()) === undefined)
-    throw new Error('Another tab has removed the verified copy. Resume to fetch it again.');
-  handToBrowser(URL.createObjectURL(bytes), fileNameOf(staging.artifact));
+async function tokenFor({ repository, id }: Artifact, options: RunOptions): Promise<string> {
+  const transfer = await api.createTransfer({ body: { action: 'download', repository, artifactId: id } }, options);
+  return (await client.waitForAdmission(transfer, options)).token ?? '';
 }
 
 /** The browser fetches it by itself, and nobody checks the hash. */
-async function downloadByToken(artifact: Artifact, { signal }: Options): Promise<void> {
+async function downloadUnchecked(artifact: Artifact, options: RunOptions): Promise<void> {
+  const query = isVisitor() ? '' : `?token=${await tokenFor(artifact, options)}`;
   const { repository, id } = artifact;
-  const transfer = await api.createTransfer({ body: { action: 'download', repository, artifactId: id } }, { signal });
-  const { token = '' } = await client.waitForAdmission(transfer, { signal });
-  handToBrowser(
-    `${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content?token=${token}`,
-    fileNameOf(artifact),
-  );
+  saveAs(`${client.baseUrl}/api/v1/repositories/${repository}/artifacts/${id}/content${query}`, fileNameOf(artifact));
 }
 
-async function downloadVerified(artifact: Artifact, options: Options): Promise<void> {
+async function downloadVerified(artifact: Artifact, options: RunOptions): Promise<void> {
   // Another tab may have removed the journal since.
   const staging = await PartialDownload.open(artifact);
+  const [{ repository, id }, size, prefix] = [artifact, Number(artifact.size), await staging.bytes()];
+  // A whole copy needs no byte, but it may have been quarantined or its right withdrawn.
+  if (size > 0 && prefix.size === size)
+    await (await client.download(repository, id, { range: { start: 0, end: 0 }, signal: options.signal })).cancel();
   try {
-    await staging.append(
-      await client.downloadVerified(artifact.repository, artifact, { ...options, prefix: await staging.bytes() }),
-    );
+    await staging.append(await client.downloadVerified(repository, artifact, { ...options, prefix }));
   } catch (error) {
     if (error instanceof SluiceIntegrityError) await staging.dropBytes();
     throw error;
   }
   await staging.markSaved();
-  await save(staging);
+  const bytes = await staging.bytes();
+  if (bytes.size !== size) throw new Error('Another tab has removed the verified copy. Resume to fetch it again.');
+  saveAs(URL.createObjectURL(bytes), fileNameOf(artifact));
 }
 
-function workOf(artifact: Artifact, staging: PartialDownload | undefined): TransferTask {
-  const work = { direction: 'download', name: fileNameOf(artifact), size: Number(artifact.size) } as const;
-  if (!staging)
-    return { ...work, run: (options) => downloadByToken(artifact, options), discard: () => Promise.resolve() };
+function taskOf(artifact: Artifact, staging: PartialDownload | undefined): TransferTask {
+  if (!staging) return { run: (options) => downloadUnchecked(artifact, options), discard: () => Promise.resolve() };
   // Two tabs must not work on one journal at once.
   const lock = `download ${artifact.id}`;
   return {
-    ...work,
     run: (options) =>
       navigator.locks.request(lock, { signal: options.signal }, () => downloadVerified(artifact, options)),
-    save: () => navigator.locks.request(lock, () => save(staging)),
     discard: () => navigator.locks.request(lock, { ifAvailable: true }, (held) => held && staging.remove()),
   };
 }
 
-function add(artifact: Artifact, staging: PartialDownload | undefined, doneBytes = 0): TabTransfer {
-  const known = transfers.value.find((each) => artifactIds.get(each) === artifact.id);
-  const transfer = known ?? new TabTransfer(workOf(artifact, staging), doneBytes);
-  artifactIds.set(transfer, artifact.id);
-  return transfer;
+function hold(artifact: Artifact, staging: PartialDownload | undefined, doneBytes = 0): Transfer {
+  const shown = { id: artifact.id, name: fileNameOf(artifact), size: Number(artifact.size), doneBytes };
+  return new Transfer(
+    { ...shown, direction: 'download', state: 'paused', isUnchecked: !staging, isRestored: true },
+    taskOf(artifact, staging),
+  );
 }
 
 /** It is journalled before its turn comes, so that a reload keeps the whole queue. */
@@ -77,9 +64,10 @@ async function stage(artifact: Artifact): Promise<PartialDownload | undefined> {
 }
 
 export function download(artifact: Artifact): void {
+  if (allViews().some((view) => view.id === artifact.id && isActive(view))) return;
   // A private window may have the interfaces, and still refuse them.
   void (canStage ? stage(artifact).catch(() => undefined) : Promise.resolve(undefined)).then((staging) =>
-    add(artifact, staging).resume(),
+    (own.get(artifact.id) ?? hold(artifact, staging)).resume(),
   );
 }
 
@@ -87,31 +75,31 @@ export function download(artifact: Artifact): void {
 export function downloadEntry({ repository, id }: Artifact, { path, size }: PackageEntry): void {
   const name = path.split('/').at(-1) ?? path;
   let url = '';
-  new TabTransfer({
-    direction: 'download',
-    name,
-    size: Number(size),
+  const task: TransferTask = {
     async run(options) {
       const bytes = await client.downloadVerified(repository, id, { ...options, entry: path });
+      URL.revokeObjectURL(url);
       url = URL.createObjectURL(await new Response(bytes).blob());
-      handToBrowser(url, name);
+      saveAs(url, name);
     },
-    save: () => Promise.resolve().then(() => handToBrowser(url, name)),
     discard: () => Promise.resolve().then(() => URL.revokeObjectURL(url)),
-  }).resume();
+  };
+  const view = { id: `${id}/${path}`, direction: 'download', name, size: Number(size), doneBytes: 0 } as const;
+  (own.get(view.id) ?? new Transfer({ ...view, state: 'paused' }, task)).resume();
 }
 
 /** For signing out: whoever uses this browser next could read the staged copies. */
 export async function discardDownloads(): Promise<void> {
-  await Promise.all(transfers.value.filter((each) => artifactIds.has(each)).map((each) => each.remove()));
+  await Promise.all([...own.values()].filter(({ view }) => view.direction === 'download').map((each) => each.remove()));
   if (canStage) await removeStagedCopies();
 }
 
 export async function restoreDownloads(): Promise<void> {
   if (!canStage) return;
   for await (const staging of PartialDownload.all()) {
-    const savedAt = await staging.savedAt();
-    if (savedAt === undefined) add(staging.artifact, staging, (await staging.bytes()).size);
+    const [savedAt, { size }] = [await staging.savedAt(), await staging.bytes()];
+    if (allViews().some(({ id }) => id === staging.artifact.id)) continue;
+    if (savedAt === undefined) hold(staging.artifact, staging, size);
     else if (Date.now() - savedAt > KEEP_SAVED_MS) await staging.remove();
   }
 }

@@ -3,6 +3,15 @@ import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { noteChange, Observable } from '../store.js';
 import type { FormValues } from './form-values.js';
 import { Form } from './form.js';
+import { Failure } from './loading.js';
+import { TheirEdit } from './their-edit.js';
+
+/** For work that takes a while. */
+export interface Running {
+  /** Aborts when the user cancels. Work that it has stopped rejects with its reason. */
+  signal: AbortSignal;
+  report: (progress: string) => void;
+}
 
 export interface DialogProps {
   /** On the button that opens the dialog. */
@@ -13,7 +22,7 @@ export interface DialogProps {
   danger?: boolean;
   children?: ComponentChildren;
   /** An element that it resolves with is shown, a `NextStep` is asked, and anything else closes the dialog. */
-  run: (values: FormValues) => Promise<unknown>;
+  run: (values: FormValues, running: Running) => Promise<unknown>;
 }
 
 /** A second question in the same dialog, such as a confirmation that depends on the first answer. */
@@ -21,30 +30,45 @@ export class NextStep {
   constructor(readonly question: DialogProps) {}
 }
 
-/** As it was when it opened: a version that its `run` holds is the one that the user saw. */
-const asked = new Observable<DialogProps | undefined>(undefined);
+interface Asked {
+  /** As it was when it opened: a version that its `run` holds is the one that the user saw. */
+  first: DialogProps;
+  /** Its fields as the page would show them now. */
+  fields: Observable<ComponentChildren>;
+}
+
+const asked = new Observable<Asked | undefined>(undefined);
+
+export function ask(first: DialogProps, fields = new Observable(first.children)): void {
+  asked.set({ first, fields });
+}
 
 /** A button that asks for its fields, or for a confirmation, and then changes something. */
 export function Ask({ primary, ...question }: DialogProps & { primary?: boolean }): VNode {
+  const [fields] = useState(() => new Observable(question.children));
+  useLayoutEffect(() => fields.set(question.children));
   return (
-    <button class={primary ? 'primary' : question.danger ? 'danger' : undefined} onClick={() => asked.set(question)}>
+    <button class={primary ? 'primary' : question.danger ? 'danger' : undefined} onClick={() => ask(question, fields)}>
       {question.label}
     </button>
   );
 }
 
-function Dialog({ first }: { first: DialogProps }): VNode {
+const UNANSWERED = <p>The server has not answered yet, and may still make the change.</p>;
+
+function Dialog({ first, fields }: Asked): VNode {
   const [dialog, heading] = [useRef<HTMLDialogElement>(null), useRef<HTMLHeadingElement>(null)];
   const [question, setQuestion] = useState(first);
   const [result, setResult] = useState<VNode>();
+  const [progress, report] = useState('');
+  const running = useRef<AbortController>(undefined);
   const { label, title = label, verb = label, danger, children, run } = question;
   const close = (): void => dialog.current?.close();
   useLayoutEffect(() => dialog.current?.showModal(), []);
-  const isBusy = (): boolean => Boolean(dialog.current?.querySelector('[aria-busy=true]'));
   // Another page ends a question. A result stays, since it may be a secret that is shown only once.
   useLayoutEffect(() => {
     const leave = (): void => {
-      if (!result && !isBusy()) close();
+      if (!result && !running.current) close();
     };
     addEventListener('hashchange', leave);
     return () => removeEventListener('hashchange', leave);
@@ -53,20 +77,40 @@ function Dialog({ first }: { first: DialogProps }): VNode {
   useLayoutEffect(() => {
     if (result ?? question !== first) heading.current?.focus();
   }, [question, result]);
+
   async function submit(values: FormValues): Promise<void> {
-    // Also after a failure: a conflict means that what is on show is out of date.
-    const outcome = await run(values).finally(noteChange);
-    if (outcome instanceof NextStep) setQuestion(outcome.question);
-    else if (isValidElement(outcome)) setResult(outcome);
-    else close();
+    const { signal } = (running.current = new AbortController());
+    try {
+      const outcome = await run(values, { signal, report });
+      if (isValidElement(outcome)) setResult(outcome);
+      else if (!signal.aborted && outcome instanceof NextStep) setQuestion(outcome.question);
+      else if (!signal.aborted || outcome instanceof NextStep) close();
+      else setResult(<p>It was too late to cancel. The change was made.</p>);
+    } catch (error) {
+      if (!signal.aborted) throw error;
+      if (error === signal.reason) close();
+      else setResult(<Failure error={error} />);
+    } finally {
+      running.current = undefined;
+      report('');
+      // Also after a failure: a conflict means that what is on show is out of date.
+      noteChange();
+    }
   }
+
+  /** A request that has been sent cannot be taken back, so the dialog stays to say how it ended. */
+  function cancel(event: Event): void {
+    if (!running.current || running.current.signal.aborted) {
+      close();
+      return;
+    }
+    event.preventDefault();
+    running.current.abort();
+    setResult(UNANSWERED);
+  }
+
   return (
-    <dialog
-      ref={dialog}
-      aria-labelledby="dialog-title"
-      onClose={() => asked.set(undefined)}
-      onCancel={(event) => isBusy() && event.preventDefault()}
-    >
+    <dialog ref={dialog} aria-labelledby="dialog-title" onClose={() => asked.set(undefined)} onCancel={cancel}>
       <h2 id="dialog-title" ref={heading} tabIndex={(result ?? question !== first) ? -1 : undefined}>
         {title}
       </h2>
@@ -82,8 +126,16 @@ function Dialog({ first }: { first: DialogProps }): VNode {
           </div>
         </>
       ) : (
-        <Form key={question} verb={verb} look={danger ? 'danger' : undefined} onSubmit={submit} onCancel={close}>
+        <Form
+          key={question}
+          verb={verb}
+          look={danger ? 'danger' : undefined}
+          onSubmit={submit}
+          onCancel={cancel}
+          whenStale={question === first && <TheirEdit before={children} now={fields} />}
+        >
           {children}
+          {progress && <p role="status">{progress}</p>}
         </Form>
       )}
     </dialog>
@@ -91,6 +143,6 @@ function Dialog({ first }: { first: DialogProps }): VNode {
 }
 
 export function DialogHost(): VNode | undefined {
-  const question = asked.use();
-  return question && <Dialog key={question} first={question} />;
+  const now = asked.use();
+  return now && <Dialog key={now} {...now} />;
 }

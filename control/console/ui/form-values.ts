@@ -1,5 +1,7 @@
+import type { z } from 'zod';
 import { JsonObject } from '../../../shared/api/fields.js';
 import { messageOf } from '../../../shared/errors.js';
+import { parseInput } from '../../../shared/input.js';
 import { parseSize } from '../../../shared/sizes.js';
 
 /** Its message is shown beside the field. */
@@ -73,13 +75,19 @@ export class FormValues {
   }
 
   json(name: string): Record<string, unknown> {
+    return this.parsed(name, JsonObject);
+  }
+
+  /** JSON that must meet a schema. An empty field stands for `empty`. */
+  parsed<Schema extends z.ZodType>(name: string, schema: Schema, empty = '{}'): z.output<Schema> {
     try {
-      const { data } = JsonObject.safeParse(JSON.parse(this.text(name) || '{}'));
-      if (data) return data;
+      return parseInput(schema, JSON.parse(this.text(name) || empty), 'value');
     } catch (error) {
-      throw new FieldError(name, messageOf(error));
+      throw new FieldError(
+        name,
+        `${error instanceof SyntaxError ? 'This is not JSON. ' : ''}${messageOf(error).replace(/\.$/, '')}`,
+      );
     }
-    throw new FieldError(name, 'Give a JSON object');
   }
 }
 

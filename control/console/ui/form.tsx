@@ -2,21 +2,31 @@ import { type ComponentChildren, createContext, type Ref, type TargetedSubmitEve
 import { useContext, useId, useState } from 'preact/hooks';
 import { SluiceHttpError } from 'sluice-store';
 import { z } from 'zod';
+import { SluiceError } from '../../../shared/errors.js';
 import { FieldError, FormValues } from './form-values.js';
-import { Failure } from './loading.js';
+import { Alert, Failure } from './loading.js';
 
 /** What is wrong with a form's fields, by their names. */
 const Problems = createContext<ReadonlyMap<string, string>>(new Map());
 
 const Refusal = z.object({ problems: z.array(z.object({ field: z.string(), message: z.string() })) });
 
+/** A problem within a list or within JSON belongs to the field that holds all of it. */
+function describeProblem(path: string, message: string): [field: string, text: string] {
+  const [, field = path, rest = ''] = /^(\w+)(.*)$/s.exec(path) ?? [];
+  return [field, /^(\[\d+])?$/.test(rest) ? `This ${message}.` : `${path} ${message}.`];
+}
+
 /** Empty unless each problem belongs to a field of this form, so that none goes unseen. */
 function problemsOf(error: unknown, form: HTMLFormElement): Map<string, string> {
-  const listed = error instanceof SluiceHttpError ? Refusal.safeParse(error.details).data?.problems : undefined;
+  const listed =
+    error instanceof SluiceHttpError || error instanceof SluiceError
+      ? Refusal.safeParse(error.details).data?.problems
+      : undefined;
   const problems = new Map(
     error instanceof FieldError
       ? [[error.field, error.message]]
-      : listed?.map(({ field, message }) => [field.replace(/\[\d+]$/, ''), `This ${message}.`]),
+      : listed?.map(({ field, message }) => describeProblem(field, message)),
   );
   const fields = [...form.querySelectorAll('.field [name]')].map((field) => field.getAttribute('name'));
   return [...problems.keys()].every((name) => fields.includes(name)) ? problems : new Map<string, string>();
@@ -30,6 +40,8 @@ interface FieldProps {
   required?: boolean;
   /** For a select. An empty option is shown as `placeholder`. */
   options?: readonly string[];
+  /** For a text that may also be something else. */
+  suggestions?: readonly string[];
   placeholder?: string;
   rows?: number;
   secret?: 'off' | 'current-password' | 'new-password';
@@ -42,6 +54,7 @@ export function Field({
   hint,
   required = false,
   options,
+  suggestions,
   placeholder = '',
   rows,
   secret,
@@ -71,7 +84,14 @@ export function Field({
       ) : secret ? (
         <input {...typed} type="password" autocomplete={secret} />
       ) : (
-        <input {...typed} type="text" autocapitalize="off" />
+        <input {...typed} type="text" autocapitalize="off" list={suggestions && `${id}-list`} />
+      )}
+      {suggestions && (
+        <datalist id={`${id}-list`}>
+          {suggestions.map((each) => (
+            <option value={each} />
+          ))}
+        </datalist>
       )}
       {problem && (
         <small id={`${id}-problem`} class="problem" role="alert">
@@ -102,20 +122,22 @@ export function Check({
 interface FormProps {
   verb: string;
   onSubmit: (values: FormValues) => unknown;
-  onCancel?: () => void;
+  onCancel?: (event: Event) => void;
+  /** Shown when someone else's change has come first. */
+  whenStale?: ComponentChildren;
   formRef?: Ref<HTMLFormElement>;
   look?: 'danger' | 'inline' | undefined;
   children?: ComponentChildren;
 }
 
 /** Where the server can say what changed, it does. Its words about headers are for programs. */
-function Conflict({ error: { serverMessage = '' } }: { error: SluiceHttpError }): VNode {
-  const isPlain = !serverMessage.includes('If-Match');
+function Conflict({ error, children }: { error: SluiceHttpError; children: ComponentChildren }): VNode {
+  const plain = error.details?.header === undefined ? error.serverMessage : undefined;
   return (
-    <div class="failure" role="alert">
-      <p>{isPlain ? serverMessage : 'Someone has changed this since you looked, so your change was not made.'}</p>
-      <p>Close this to see how it is now.</p>
-    </div>
+    <Alert message={plain ?? 'Someone has changed this since you looked, so your change was not made.'}>
+      {children}
+      <p>Close this, and begin again from how it is now.</p>
+    </Alert>
   );
 }
 
@@ -125,7 +147,7 @@ interface FormState {
   problems?: Map<string, string>;
 }
 
-export function Form({ verb, onSubmit, onCancel, formRef = null, look, children }: FormProps): VNode {
+export function Form({ verb, onSubmit, onCancel, whenStale, formRef = null, look, children }: FormProps): VNode {
   const [{ isBusy, error, problems = new Map<string, string>() }, setState] = useState<FormState>({});
   // The form holds the state that it was opened with, so it would be refused again.
   const isStale = error instanceof SluiceHttpError && error.status === 412;
@@ -144,10 +166,14 @@ export function Form({ verb, onSubmit, onCancel, formRef = null, look, children 
   return (
     <form ref={formRef} class={look} aria-busy={isBusy} onSubmit={(event) => void submit(event)}>
       <Problems.Provider value={problems}>{children}</Problems.Provider>
-      {isStale ? <Conflict error={error} /> : error !== undefined && problems.size === 0 && <Failure error={error} />}
+      {isStale ? (
+        <Conflict error={error}>{whenStale}</Conflict>
+      ) : (
+        error !== undefined && problems.size === 0 && <Failure error={error} />
+      )}
       <div class="buttons">
         {onCancel && (
-          <button type="button" disabled={isBusy} onClick={onCancel}>
+          <button type="button" onClick={onCancel}>
             {isStale ? 'Close' : 'Cancel'}
           </button>
         )}

@@ -2,7 +2,7 @@ import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { SluiceHttpError } from 'sluice-store';
 import { messageOf } from '../../../shared/errors.js';
-import { leaveIfSignedOut } from '../session.js';
+import { askToSignIn, isVisitor, leaveIfSignedOut, needsSignIn } from '../session.js';
 import { changes, noteChange } from '../store.js';
 
 export interface Loading<Data> {
@@ -36,11 +36,21 @@ export function useLoad<Data>(load: () => Promise<Data>, { everyMs = 0, version 
   return state;
 }
 
-export function Failure({ error, children }: { error: unknown; children?: ComponentChildren }): VNode {
+/** An error as it is shown. It can be passed to another tab. */
+export interface Trouble {
+  message: string;
+  requestId?: string | undefined;
+}
+
+export function troubleOf(error: unknown): Trouble {
   const { serverMessage, requestId }: Partial<SluiceHttpError> = error instanceof SluiceHttpError ? error : {};
+  return { message: serverMessage ?? messageOf(error), requestId };
+}
+
+export function Alert({ message, requestId, children }: Trouble & { children?: ComponentChildren }): VNode {
   return (
     <div class="failure" role="alert">
-      <p>{serverMessage ?? messageOf(error)}</p>
+      <p>{message}</p>
       {requestId && (
         <small>
           Request <code>{requestId}</code>
@@ -48,6 +58,18 @@ export function Failure({ error, children }: { error: unknown; children?: Compon
       )}
       {children}
     </div>
+  );
+}
+
+export function Failure({ error, children }: { error: unknown; children?: ComponentChildren }): VNode {
+  if (!isVisitor() || !needsSignIn(error)) return <Alert {...troubleOf(error)}>{children}</Alert>;
+  return (
+    <p class="empty">
+      This is not public.{' '}
+      <button type="button" class="link" onClick={askToSignIn}>
+        Sign in to see it.
+      </button>
+    </p>
   );
 }
 

@@ -31,10 +31,15 @@ export function ArtifactLink({ to, text = nameOf(to) }: { to: Artifact; text?: s
 export function folderTrail(repository: string, path: string): Trail {
   const folders = path.split('/').slice(0, -1);
   return [
-    [repository, link('repository', { repository })],
+    [repository, link('repository', { repository, tab: 'files' })],
     ...folders.map((folder, index): Trail[number] => [
       folder,
       link('repository', { repository, prefix: `${folders.slice(0, index + 1).join('/')}/` }),
     ]),
   ];
+}
+
+/** Has the browser save what a URL holds. */
+export function saveAs(href: string, fileName: string): void {
+  Object.assign(document.createElement('a'), { href, download: fileName }).click();
 }

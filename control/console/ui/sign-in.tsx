@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import { api, noteHowSignedIn, signIn } from '../session.js';
+import { go, link } from '../place.js';
+import { api, browseAsVisitor, hasPublicRepository, noteHowSignedIn, signIn } from '../session.js';
 import { startSignOn } from '../single-sign-on.js';
 import type { FormValues } from './form-values.js';
 import { Field, Form } from './form.js';
@@ -28,13 +29,19 @@ export function CodeToPaste({ answer }: { answer: URLSearchParams }): VNode {
 export function SignIn({ error }: { error: unknown }): VNode {
   const [byKey, setByKey] = useState(false);
   const [providers, setProviders] = useState<string[]>([]);
+  const [hasPublic, setHasPublic] = useState(false);
   useEffect(() => {
+    void hasPublicRepository().then(setHasPublic);
     // Whatever keeps this from answering is shown when the user tries to sign in.
     api.getSignInOptions().then(
       (options) => setProviders(options.providers),
       () => undefined,
     );
   }, []);
+  function browse(): void {
+    go(link('repositories'));
+    browseAsVisitor();
+  }
   async function submit(values: FormValues): Promise<void> {
     const body = { name: values.text('name'), password: values.exact('password') };
     noteHowSignedIn(byKey ? 'key' : 'password');
@@ -66,6 +73,11 @@ export function SignIn({ error }: { error: unknown }): VNode {
       <button class="link" onClick={() => setByKey(!byKey)}>
         {byKey ? 'Use a password' : 'Use an API key'}
       </button>
+      {hasPublic && (
+        <button class="link" onClick={browse}>
+          Browse what is public
+        </button>
+      )}
     </main>
   );
 }

@@ -14,6 +14,11 @@ export type LoadPage<Item> = (page: { after: string | undefined }) => Promise<{ 
 
 const UNSEEN = ['Select', 'Actions'];
 
+/** So that a row's focus and its open dialog stay with their object when the list shifts. */
+function keyOf(item: unknown): unknown {
+  return item instanceof Object && 'id' in item ? item.id : undefined;
+}
+
 export function Table<Item>({ items, columns, empty }: TableProps<Item> & { items: readonly Item[] }): VNode {
   if (items.length === 0) return <p class="empty">{empty}</p>;
   const entries = Object.entries(columns);
@@ -29,7 +34,7 @@ export function Table<Item>({ items, columns, empty }: TableProps<Item> & { item
         </thead>
         <tbody>
           {items.map((item) => (
-            <tr>
+            <tr key={keyOf(item)}>
               {entries.map(([heading, cell]) => (
                 <td data-column={heading}>{cell(item)}</td>
               ))}

@@ -20,6 +20,10 @@ const TONES: Record<string, string[]> = {
     'waiting',
     'warning',
     'changed',
+    'missing',
+    'asking',
+    'earlier revision',
+    'retired',
   ],
   bad: [
     'quarantined',
@@ -58,11 +62,17 @@ export function Tags({ of = [] }: { of: readonly string[] | undefined }): VNode 
   );
 }
 
+const TIME = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short' });
+
+export function formatTime(time: string): string {
+  return TIME.format(new Date(time));
+}
+
 export function When({ at, never = '' }: { at: string | null | undefined; never?: string }): VNode {
   if (!at) return <span class="faint">{never}</span>;
   return (
     <time dateTime={at} title={at}>
-      {new Date(at).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'short' })}
+      {formatTime(at)}
     </time>
   );
 }
