@@ -8,6 +8,7 @@ import { runningUrl } from '../../ops/postgres/server.js';
 import { shell } from '../../ops/processes/programs.js';
 import { withWorkspace } from '../../ops/processes/workspace.js';
 import { SHARDS } from '../../shared/node/store/segments.js';
+import { median } from '../statistics.js';
 
 const GROWTH = 10;
 const MOST_SLOWDOWN = 12;
@@ -66,12 +67,21 @@ function measure(objects: number): Promise<Run[]> {
   });
 }
 
+function typicalOf(runs: readonly Run[]): Run {
+  return {
+    seconds: median(runs.map(({ seconds }) => seconds)),
+    peakMiB: Math.max(...runs.map(({ peakMiB }) => peakMiB)),
+  };
+}
+
+/** The small run is short enough for chance to matter, so it is the median of three. */
 export async function backups(fewer = 100_000): Promise<Section> {
-  const [small, large] = [await measure(fewer), await measure(GROWTH * fewer)];
+  const small = [await measure(fewer), await measure(fewer), await measure(fewer)];
+  const large = await measure(GROWTH * fewer);
   let met = true;
   const rows = ['The first', 'The next, with nothing new'].map((name, index) => {
-    const [few, many] = [small[index], large[index]];
-    if (!few || !many) throw new Error('A backup is missing');
+    const [few, many] = [typicalOf(small.flatMap((runs) => runs[index] ?? [])), large[index]];
+    if (!many) throw new Error('A backup is missing');
     const ratio = many.seconds / few.seconds;
     const isMet = ratio <= MOST_SLOWDOWN && many.peakMiB < MOST_MIB;
     met &&= isMet;

@@ -128,6 +128,7 @@ function Shell({ signedIn }: { signedIn: User }): VNode {
   const address = `${page}?${String(query)}`;
   // A keyboard or a screen reader goes on from the new page, as after a real navigation.
   useEffect(() => {
+    document.querySelector('header [aria-current]')?.scrollIntoView({ block: 'nearest', inline: 'center' });
     scrollTo(0, 0);
     main.current?.focus({ preventScroll: true });
   }, [address]);

@@ -1,12 +1,20 @@
 import { z } from 'zod';
 import { Text } from '../../../shared/api/fields.js';
-import { operations } from '../../../shared/api/operations.js';
+import { type Operations, operations } from '../../../shared/api/operations.js';
 import type { Stage, StageChange } from '../../../shared/api/stages.js';
 import { SluiceError } from '../../../shared/errors.js';
 import { type Conditions, listsTag } from '../../../shared/etags.js';
 import { MAX_STAGES_PER_VERSION } from '../../../shared/limits.js';
 import { formatIdentity, packageKey } from '../../../shared/packages/identity.js';
-import { type Handler, holds, readHandler, requireRight, searchHandler, writeHandler } from '../../identity/index.js';
+import {
+  type Call,
+  type Handler,
+  holds,
+  readHandler,
+  requireRight,
+  searchHandler,
+  writeHandler,
+} from '../../identity/index.js';
 import { decodeCursor, only, pageFrom, type Queries, type Transaction } from '../../platform/index.js';
 import {
   type ArtifactRow,
@@ -18,7 +26,7 @@ import {
   showVersion,
   type VersionRow,
 } from '../artifacts.js';
-import { locateVersion, openArtifact, openPackage, quarantined, SEE } from '../locate.js';
+import { locateVersion, openArtifact, openPackage, quarantined, SEE, type RepositoryAccess } from '../locate.js';
 import { packageIdOf, type PackageName } from '../packages.js';
 import { openRepository, type RepositoryRow, withRules } from '../repositories.js';
 import { declaredStage, requireGates } from './gates.js';
@@ -131,6 +139,23 @@ async function openStage(
   return current;
 }
 
+/** For a change of a stage that exists. */
+async function openStageOfBody(
+  sql: Queries,
+  call: Call<Operations['rollBackStage' | 'haltRollout']>,
+): Promise<{
+  access: RepositoryAccess;
+  name: PackageName & { stage: string };
+  reason: string | undefined;
+  before: Stage;
+}> {
+  const { reason, ...name } = call.body;
+  const access = await openPackage(sql, { ...call, query: name }, ['promote']);
+  const before = await openStage(sql, call, access.repository, name);
+  await requireKnown(sql, access.repository, before);
+  return { access, name, reason, before };
+}
+
 /** A stage that is no longer declared can still be read and emptied. */
 export async function requireKnown(sql: Queries, repository: RepositoryRow, { stage, version }: Stage): Promise<void> {
   if (version === 0) declaredStage(await withRules(sql, repository), stage);
@@ -235,15 +260,8 @@ export const stageHandlers: Handler[] = [
 
   writeHandler(operations.rollBackStage, async (call, tx) => {
     const { sql } = tx;
-    const {
-      caller,
-      actor,
-      body: { reason, ...name },
-    } = call;
-    const access = await openPackage(sql, { ...call, query: name }, ['promote']);
-    const { repository } = access;
-    const before = await openStage(sql, call, repository, name);
-    await requireKnown(sql, repository, before);
+    const { access, name, reason, before } = await openStageOfBody(sql, call);
+    const [{ caller, actor }, { repository }] = [call, access];
     if (before.rollout && !before.serves) {
       const message = `The stage ${name.stage} has nothing to go back to. To end the rollout, take ${before.rollout.artifact.version} out of the stage.`;
       throw new SluiceError('nothing_earlier', message);
@@ -265,14 +283,8 @@ export const stageHandlers: Handler[] = [
 
   writeHandler(operations.haltRollout, async (call, tx) => {
     const { sql } = tx;
-    const {
-      caller,
-      actor,
-      body: { reason, ...name },
-    } = call;
-    const { repository } = await openPackage(sql, { ...call, query: name }, ['promote']);
-    const before = await openStage(sql, call, repository, name);
-    await requireKnown(sql, repository, before);
+    const { access, name, reason, before } = await openStageOfBody(sql, call);
+    const [{ caller, actor }, { repository }] = [call, access];
     if (!before.rollout) throw new SluiceError('no_rollout', `The stage ${name.stage} has no rollout to halt.`);
     await requireGates(sql, { caller, repository }, [name.stage]);
     const { packageId } = only(await findArtifacts<VersionRow>(sql, [before.rollout.artifact.id]));

@@ -83,7 +83,7 @@ export function Audit(): VNode {
           Actor: ({ actor, keyName }) => (
             <>
               {actor}
-              {keyName && <small>with the key {keyName}</small>}
+              {keyName && <small>Key: {keyName}</small>}
             </>
           ),
           Action: ({ action, address, requestId, data }) => (

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import type { Artifact, ArtifactDetails, Provenance } from 'sluice-store';
 import { contentTag } from '../../../shared/etags.js';
+import { KiB } from '../../../shared/limits.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { go, link, param } from '../place.js';
@@ -128,7 +129,7 @@ function Details({ artifact, current }: Shown): VNode {
             {typeof description === 'string' && <Markdown text={description} />}
             <Facts
               of={{
-                Size: `${formatBytes(size)} (${Number(size).toLocaleString()} bytes)`,
+                Size: formatBytes(size) + (Number(size) < KiB ? '' : ` (${Number(size).toLocaleString()} bytes)`),
                 Published: (
                   <>
                     <When at={createdAt} /> by {publishedBy}

@@ -190,6 +190,7 @@ export class Transfer {
   #stop(error: unknown): void {
     this.#question = error instanceof Question ? error : undefined;
     this.update({ state: this.#question ? 'asking' : 'failed', verb: this.#question?.verb, trouble: troubleOf(error) });
+    if (this.#question) this.update({ doneBytes: 0 });
     leaveIfSignedOut(error);
   }
 }
