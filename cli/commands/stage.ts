@@ -126,7 +126,10 @@ async function listRepository(context: Context, repository: string, stage: strin
     cells: ({ group, name, stage, serves, previous, rollout, changedAt, changedBy }) => [
       formatIdentity({ group, name }),
       stage,
-      (serves?.version ?? NOTHING) + (rollout ? ` (${rollout.artifact.version} to ${rollout.percent}%)` : ''),
+      (serves?.version ?? NOTHING) +
+        (rollout
+          ? ` (${rollout.artifact.version} ${rollout.halted === null ? 'to' : 'halted at'} ${rollout.percent}%)`
+          : ''),
       serves ? statusOf(serves) : '-',
       previous?.version ?? '-',
       formatTime(changedAt ?? '-'),

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { Command } from 'commander';
+import { SluiceHttpError } from '../../sdk/errors.js';
 import type { CallOptions } from '../../sdk/http/api.js';
 import type { SluiceClient } from '../../sdk/node/client.js';
 import type { Artifact } from '../../shared/api/catalog.js';
@@ -104,7 +105,12 @@ async function remove(
     context,
     client,
     flags,
-    (options) => client.api.deleteAssetsAsync({ repository, body: { path } }, options),
+    (options) =>
+      client.api.deleteAssetsAsync({ repository, body: { path } }, options).catch((error: unknown) => {
+        if (recursive || !(error instanceof SluiceHttpError) || error.reason !== 'artifact_not_found') throw error;
+        error.message += ' To delete a folder, add -r.';
+        throw error;
+      }),
     () => ({ value: { repository, path, deleted: true }, lines: [`Deleted ${repository}/${path}`] }),
   );
 }
@@ -154,7 +160,9 @@ async function lastDeleted(client: SluiceClient, name: ArtifactName, signal: Abo
   throw new CliError('not_found', `Nothing of that name can be undeleted. ${advice}`);
 }
 
-async function undeleteFolder(context: Context, place: Location, flags: WaitFlag): Promise<Outcome> {
+type UndeleteFlags = WaitFlag & { skipTaken?: boolean };
+
+async function undeleteFolder(context: Context, place: Location, flags: UndeleteFlags): Promise<Outcome> {
   const [{ repository }, path] = [place, prefixOf(place)];
   if (path === '') throw usageError('Name a folder or a file inside the repository.');
   const client = await context.connect();
@@ -162,7 +170,7 @@ async function undeleteFolder(context: Context, place: Location, flags: WaitFlag
     context,
     client,
     flags,
-    (options) => client.api.undeleteFolderAsync({ repository, body: { path } }, options),
+    (options) => client.api.undeleteFolderAsync({ repository, body: { path, skipTaken: flags.skipTaken } }, options),
     ({ progress: { done: artifacts = 0 } = {} }) => ({
       value: { repository, path, artifacts },
       lines: [`Brought back ${repository}/${path}, with ${counted(artifacts, 'revision')}`],
@@ -170,7 +178,7 @@ async function undeleteFolder(context: Context, place: Location, flags: WaitFlag
   );
 }
 
-async function undelete(context: Context, text: string, flags: WaitFlag): Promise<Outcome> {
+async function undelete(context: Context, text: string, flags: UndeleteFlags): Promise<Outcome> {
   if (isPathName(text) && parseLocation(text).isFolder) return undeleteFolder(context, parseLocation(text), flags);
   const name = parseArtifactName(text);
   const { signal } = context;
@@ -230,6 +238,7 @@ export function addTreeCommands(program: Command): void {
   program
     .command('undelete <artifact>')
     .description('bring back what was last deleted under a name, or with a folder written with a trailing "/"')
+    .option('--skip-taken', "leave a folder's file deleted if its path has been taken since")
     .option(...NO_WAIT)
     .addHelpText('after', ARTIFACT_HELP)
     .addHelpText(

@@ -205,7 +205,11 @@ export function requireConditions(
   const condition = failedCondition(conditions, current && contentTag(current.sha256));
   if (condition === undefined) return;
   const state = current ? 'exists, with the ETag that a HEAD request shows' : 'does not exist';
+  // Whoever uploads a package need not know its name.
+  const named = current?.kind === 'package' && {
+    current: { group: current.group, name: current.name, version: current.version },
+  };
   throw new SluiceError('precondition_failed', `${condition} does not hold: this ${kind} ${state}.`, {
-    details: { header: condition },
+    details: { header: condition, ...named },
   });
 }

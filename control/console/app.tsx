@@ -24,7 +24,7 @@ import { StagePage } from './releases/stage.js';
 import { askToSignIn, isVisitor, loadRepositories, refreshUser, session, signOut, type User } from './session.js';
 import { noteChange } from './store.js';
 import { discardDownloads } from './transfers/downloads.js';
-import { isActive, own, ownViews } from './transfers/queue.js';
+import { allViews, isActive, own } from './transfers/queue.js';
 import { Tray } from './transfers/tray.js';
 import { ask, DialogHost } from './ui/dialog.js';
 import { Page } from './ui/layout.js';
@@ -98,7 +98,7 @@ function leave(): Promise<void> {
 }
 
 function askToLeave(): void {
-  if (!ownViews().some(isActive)) return void leave();
+  if (!allViews().some(isActive)) return void leave();
   ask({
     label: 'Sign out',
     danger: true,

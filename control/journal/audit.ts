@@ -11,15 +11,27 @@ const MAX_PAGE_BYTES = MiB;
 
 type AuditRow = Omit<AuditRecord, 'id' | 'time'> & { id: number; time: Date };
 interface KeyNames {
-  principal: string;
+  title: string;
   name: string | null;
 }
 type AuditQuery = z.output<Operations['listAudit']['query']>;
 
+/** Names the key of a record of `key.created`. */
+function keyTitle(sql: Queries): PendingQuery<Row[]> {
+  return sql`concat(data ->> 'principal', '''s key ', coalesce(data ->> 'name', left(object, 8)))`;
+}
+
 async function matchingIds(sql: Queries, query: AuditQuery): Promise<number[]> {
   const { actor, action, repository, object, partial, artifactId, since, until } = query;
-  const matches = (column: string, text: string): PendingQuery<Row[]> =>
-    partial ? sql`strpos(lower(${sql(column)}), lower(${text})) > 0` : sql`${sql(column)} = ${text}`;
+  const holds = (text: PendingQuery<Row[]>, part: string): PendingQuery<Row[]> =>
+    sql`strpos(lower(${text}), lower(${part})) > 0`;
+  function matches(column: string, text: string): PendingQuery<Row[]> {
+    if (!partial) return sql`${sql(column)} = ${text}`;
+    const inColumn = holds(sql`${sql(column)}`, text);
+    if (column !== 'object') return inColumn;
+    return sql`(${inColumn} or starts_with(action, 'key.') and (
+      select true from audit made where object = audit.object and action = 'key.created' and ${holds(keyTitle(sql), text)} limit 1) is true)`;
+  }
   const conditions = sql`and`.join([
     sql`id < ${decodeCursor(z.int(), query.after) ?? Number.MAX_SAFE_INTEGER}`,
     ...Object.entries({ actor, action, repository, object }).map(
@@ -55,7 +67,7 @@ async function describeKeys(sql: Queries, rows: readonly AuditRow[]): Promise<Ma
     [keyId ?? [], action.startsWith('key.') ? object : []].flat(),
   );
   const keys = await sql<(KeyNames & { id: string })[]>`
-    select object as id, data ->> 'principal' as principal, data ->> 'name' as name
+    select object as id, ${keyTitle(sql)} as title, data ->> 'name' as name
     from audit where object = any(${[...new Set(ids)]}::text[]) and action = 'key.created'`;
   return new Map(keys.map((key) => [key.id, key]));
 }
@@ -73,7 +85,7 @@ export async function listAudit(sql: Queries, query: AuditQuery): Promise<Page<A
       id: String(row.id),
       time: row.time.toISOString(),
       keyName: keys.get(row.keyId)?.name ?? undefined,
-      objectName: key && `${key.principal}'s key ${key.name ?? row.object.slice(0, 8)}`,
+      objectName: key?.title,
     };
   }
   return { items: rows.map(show), next: last ? encodeCursor(last.id) : null };

@@ -10,7 +10,7 @@ export function csvRecord(cells: readonly string[]): string {
   return `${quoted.join(',')}\r\n`;
 }
 
-const COLUMNS = AuditRecord.omit({ keyName: true, objectName: true }).keyof().options;
+const COLUMNS = AuditRecord.keyof().options;
 
 export const AUDIT_FORMATS = {
   jsonl: { head: '', line: (record: AuditRecord) => `${safe(JSON.stringify(record))}\n` },

@@ -121,6 +121,10 @@ export const treeOperations = {
     body: z.strictObject({
       path: FolderPath,
       deletionId: Id.optional().describe("From the list of deletions. By default it is the folder's latest."),
+      skipTaken: z
+        .boolean()
+        .optional()
+        .describe('Leaves a file deleted if its path has been taken since, in place of answering 409'),
     }),
   },
   listDeletions: {
@@ -128,7 +132,9 @@ export const treeOperations = {
     method: 'GET',
     path: `${REPOSITORY}/deletions`,
     summary: 'List the deletions that can be undone, the latest first. A folder, or a file with its revisions, is one.',
-    query: paging,
+    query: paging.extend({
+      deletionId: Id.optional().describe("Lists the files of this folder's deletion, one by one"),
+    }),
     response: pageOf(Deletion),
   },
   listDeleted: {

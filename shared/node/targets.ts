@@ -30,7 +30,7 @@ export function mayConnectTo(address: string, allowed: BlockList): boolean {
 }
 
 export function refusedTarget(address: string): string {
-  return `${address} is a loopback, private or link-local address. To allow it, add it to SLUICE_ALLOWED_TARGETS.`;
+  return `${address} is a loopback, private or link-local address. To allow it, add it to the server's SLUICE_ALLOWED_TARGETS, and restart the server.`;
 }
 
 /** The address in a URL's host, unless that is a name. */

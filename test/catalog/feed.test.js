@@ -328,5 +328,5 @@ t.test('the audit log matches parts of a text when asked, and names keys that ar
   const found = (query) => admin.all(`/api/v1/audit?${query}`);
   t.same([await found('object=report.pdf'), await found('partial=true&object=1%25t')], [[], []]);
   t.match(await found('partial=true&object=report.pdf&action=publish'), [{ actor: name, keyName: 'laptop' }]);
-  t.match(await found(`action=key.revoked&object=${key.id}`), [{ objectName: `${name}'s key laptop` }]);
+  t.match(await found(`action=key.revoked&partial=true&object=${name}`), [{ objectName: `${name}'s key laptop` }]);
 });

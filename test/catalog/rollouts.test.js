@@ -306,3 +306,36 @@ t.test("a stage's first rollout has nothing to go back to, and the refusal says 
   expectSuccess(await admin.delete(`${A('1.0.0')}/stages/prod`));
   t.equal((await status()).stage.rollout, undefined);
 });
+
+t.test(
+  'a rollout that began before its host was known reaches it, and a stopped watcher holds up only a later change',
+  async (t) => {
+    const { R, agent, artifacts, stage, status } = await releases(admin, ['1.0.0', '2.0.0', '3.0.0']);
+    const report = async (host, version, watching = true) =>
+      expectSuccess(
+        await agent.put(`${R}/packages/rollout/host?name=app&stage=prod&host=${host}`, {
+          running: version && { id: artifacts[version].id, version },
+          watching,
+        }),
+      );
+    const target = async (host) =>
+      expectSuccess(await agent.get(`${R}/packages/rollout/target?name=app&stage=prod&host=${host}`)).artifact?.version;
+    await stage('1.0.0', 'percent=1,100');
+    t.equal(await target('a'), undefined);
+    await report('a', null);
+    await eventually('it gets the version', async () => (await target('a')) === '1.0.0');
+    await report('a', '1.0.0');
+    await eventually('the stage serves it', async () => (await status()).stage.serves);
+
+    await report('b', '1.0.0');
+    await report('b', '1.0.0', false);
+    await stage('2.0.0');
+    await report('a', '2.0.0');
+    t.has(await status(), { outcome: 'succeeded', hosts: { current: 1, silent: 1 } });
+    await report('b', '2.0.0');
+    await stage('3.0.0');
+    await report('b', '2.0.0', false);
+    await report('a', '3.0.0');
+    t.has(await status(), { outcome: 'waiting', hosts: { current: 1, silent: 1 } });
+  },
+);

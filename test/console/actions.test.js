@@ -131,6 +131,9 @@ t.test('a preview of retention lists every candidate, and nothing is saved witho
     await fill({ 'The last so many': count }, dialog.getByRole('group', { name: 'Revisions of files' }));
     await button('Preview').click();
   }
+  await preview('0');
+  await see('This must be at least 1', dialog.locator('.field'));
+  await confirm('Cancel');
   await preview('1');
   await see('file, revision 24', dialog);
   t.equal(new Set(await dialog.locator('[data-column=Artifact]').allInnerTexts()).size, 24);
@@ -212,7 +215,12 @@ t.test('an earlier revision is marked in a search, and each deletion is one row'
     'file, revision 3 and 1 before it',
     'file, revision 1',
   ]);
-  await ask('Undelete', {}, { within: row('130 revisions') });
+  await page.getByRole('link', { name: 'docs/' }).click();
+  await ask('Undelete', {}, { within: row('docs/00130') });
+  await put(`${R}/raw/docs/00001`, 'anew');
+  await page.getByRole('link', { name: 'deleted' }).click();
+  await ask('Undelete', {}, { within: row('129 revisions'), stays: true });
+  await confirm('Undelete the others');
   await ask('Undelete', {}, { within: row('revision 3') });
   t.same(
     [(await admin.all(`${R}/assets?prefix=docs/`)).length, (await admin.get(`${R}/raw/file`)).text],

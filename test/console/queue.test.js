@@ -167,6 +167,61 @@ t.test('an upload asks before it replaces other bytes, and again if those have c
   t.same(await stored(), hashesOf({ same: 'old', other: 'new' }));
 });
 
+t.test('a version is replaced only as it was shown, and a name that has come free needs no answer', async (t) => {
+  const { R } = await begin(t, { allowVersionReplace: true }, 'packages');
+  const made = (description) => upack({ name: 'app', version: '1.0.0', description });
+  const publish = async (description) => expectSuccess(await admin.put(`${R}/packages/content`, made(description)));
+  await publish('first');
+  await choose({ 'same.upack': made('first') });
+  await see('1 of 1 done', tray);
+  await choose({ 'mine.upack': made('mine') });
+  await see('This version exists', tray);
+  const theirs = await publish('theirs, which is longer');
+  await button('Replace').click();
+  await see(`a package of ${theirs.size} B`, tray);
+  expectSuccess(await admin.delete(`${R}/artifacts/${theirs.id}`));
+  await button('Replace').click();
+  await see('2 of 2 done', tray);
+  t.equal(sha256((await admin.get(`${R}/packages/content?name=app`)).bytes), sha256(made('mine')));
+});
+
+t.test('of two tabs, the one where the file was dropped last holds the upload', async (t) => {
+  const { R, repository, stored } = await begin(t);
+  expectSuccess(await admin.put(`${R}/raw/file`, 'old'));
+  await choose({ file: 'a draft' });
+  const second = await browser.openTab();
+  await second.signIn(cluster.token);
+  await second.visit('repository', { repository });
+  await second.button('Replace').waitFor();
+  await second.choose({ file: 'the corrected text' });
+  await see(/asking 0 B of 18 B/, tray);
+  await button('Replace').click();
+  await see('1 of 1 done', tray);
+  t.same(await stored(), hashesOf({ file: 'the corrected text' }));
+  await second.page.close();
+  await tray.waitFor({ state: 'detached' });
+});
+
+t.test('labels that stored bytes did not take, and a cancel that came late, are told', async (t) => {
+  const { R } = await begin(t);
+  expectSuccess(await admin.put(`${R}/raw/file?label=old`, 'same'));
+  await ask('Labels and metadata', { Labels: 'new' });
+  await choose({ file: 'same' });
+  await button('Set mine').click();
+  await see('1 of 1 done', tray);
+  t.same((await admin.get(`${R}/asset?path=file`)).body.labels, ['new']);
+
+  await sql.begin(async (sql) => {
+    await sql`select from installation for no key update`;
+    await choose({ late: 'bytes' });
+    await see('sending 5 B of 5 B', tray);
+    await button('Cancel', tray).click();
+    await see('may have been published', tray);
+  });
+  await button('Cancel', tray).click();
+  await see('1 of 1 done', tray);
+});
+
 t.test('a folder is chosen, and gets the metadata that the schema requires', async (t) => {
   const { R } = await begin(t);
   expectSuccess(await admin.put(`${R}/schema`, { schema: { type: 'object', required: ['commit'] } }));

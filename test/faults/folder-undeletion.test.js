@@ -17,7 +17,7 @@ async function folderOf(options) {
   return {
     R,
     remove: async () => expectSuccess(await admin.post(`${R}/assets/delete-async`, { path: 'big/' })),
-    undelete: () => admin.post(`${R}/assets/undelete-async`, { path: 'big/' }),
+    undelete: (more) => admin.post(`${R}/assets/undelete-async`, { path: 'big/', ...more }),
     files: async () =>
       (await admin.all(`${R}/assets?prefix=big/`, 1000)).map(({ path, revision }) => `${path}#${revision}`),
     deletions: async () => (await admin.all(`${R}/deletions`)).map(({ artifacts }) => artifacts),
@@ -71,4 +71,18 @@ t.test('of two files that one deletion took from one path, only one comes back',
   t.same(await files(), []);
   t.has(await ended(expectSuccess(await undelete())), { state: 'failed', error: { reason: 'name_taken' } });
   t.equal((await admin.all(`${R}/asset/history?path=big/00001`)).length, 1);
+});
+
+t.test('with skipTaken the others come back, and a taken path keeps its new file', async (t) => {
+  const { R, remove, undelete, files, deletions } = await folderOf({ files: 4, revisions: 300 });
+  await ended(await remove());
+  for (const name of ['00001', '00003']) expectSuccess(await admin.put(`${R}/raw/big/${name}`, 'anew'));
+  t.has(await ended(expectSuccess(await undelete({ skipTaken: true }))), {
+    state: 'succeeded',
+    progress: { done: 600 },
+  });
+  t.same(
+    [await files(), await deletions()],
+    [['big/00001#301', 'big/00002#300', 'big/00003#301', 'big/00004#300'], [600]],
+  );
 });

@@ -51,8 +51,10 @@ export interface UndeleteFolderTask {
   kind: 'undelete-folder';
   path: string;
   deletionId: string;
+  skipTaken?: boolean | undefined;
   /** The files come back from the highest lineage down. Those above this one are done. */
   lineage: string;
+  isLineageSkipped?: boolean;
   cursor: TreeCursor;
 }
 

@@ -27,18 +27,19 @@ export interface StageOfRepository extends PackageName {
 }
 
 export interface Tally extends Record<HostState, number> {
-  /** Watchers that fell silent around the last change or since, which it may have caused. */
+  /** Watchers that fell silent around the last change, or have stopped since, which it may have caused. */
   lost: number;
 }
 
 /** Each host `h`, with its `state`, the version `wanted` of it, and whether that is the rollout's: `in_rollout`. */
 function selectHosts(sql: Queries, of: StageOfRepository): Fragment {
-  const isLost = sql`h.watching and ${isHeardFrom(sql, sql`coalesce(o.started_at, t.changed_at)`)}`;
+  const changedAt = (): Fragment => sql`coalesce(o.started_at, t.changed_at)`;
+  const isLost = sql`(h.watching and ${isHeardFrom(sql, changedAt())} or h.has_stopped and h.reported_at > ${changedAt()})`;
   return sql`
     select h.*, who.principal, given.in_rollout, want.version as wanted, ${isLost} as is_recent,
       case when h.failed_staging = want.staging then 'failed'
         when h.running_id is not distinct from coalesce(want.id, h.running_id) and (not h.watching or ${isHeardFrom(sql)}) then 'current'
-        when ${isHeardFrom(sql)} then 'pending' else 'silent' end as state
+        when ${isHeardFrom(sql)} and not h.has_stopped then 'pending' else 'silent' end as state
     from (
       select *, (select position from stages where artifact_id = served_id and stage = ${of.stage}) as staging
       from stage_states where package_id = ${packageIdOf(sql, of.repositoryId, of)} and stage = ${of.stage} offset 0

@@ -8,6 +8,7 @@ import { requireGates } from './gates.js';
 import { countHosts, outcomeOf } from './hosts.js';
 import {
   advanceRollout,
+  cutoffFor,
   findRollout,
   haltRollout,
   type RolloutRow,
@@ -25,6 +26,9 @@ async function dueStep(sql: Queries, rollout: RolloutRow): Promise<Step | undefi
   const tally = await countHosts(sql, rollout, 'in rollout');
   const outcome = outcomeOf(tally, rollout.maxFailures);
   if (outcome === 'failed') return { halt: `It failed on ${tally.failed} ${tally.failed === 1 ? 'host' : 'hosts'}.` };
+  // A step that began before its hosts were known would wait for ever, so its share is taken again.
+  const isEmpty = tally.current + tally.pending + tally.lost === 0;
+  if (isEmpty && (await cutoffFor(sql, rollout, rollout.percent)) > rollout.cutoff) return { percent: rollout.percent };
   const percent = rollout.steps.find((step) => step > rollout.percent);
   return outcome === 'succeeded' && percent !== undefined ? { percent } : undefined;
 }

@@ -85,7 +85,7 @@ export async function stagesRollingOut(sql: Queries, artifactId: string): Promis
 }
 
 /** The rank up to which lies this share of the hosts, rounded up. Watchers that are gone count only if there is no other host. */
-async function cutoffFor(sql: Queries, { packageId, stage }: StageName, percent: number): Promise<number> {
+export async function cutoffFor(sql: Queries, { packageId, stage }: StageName, percent: number): Promise<number> {
   const share = sql`percentile_disc(${percent}::float8 / 100 - 1e-9) within group (order by rank)`;
   const { cutoff } = only(
     await sql<{ cutoff: number | null }[]>`

@@ -95,14 +95,14 @@ export async function pageOfDeletions(
   sql: Queries,
   caller: Holder,
   repositoryId: number,
-  before: DeletionCursor | undefined,
-  limit: number,
+  { before, limit, deletionId }: { before: DeletionCursor | undefined; limit: number; deletionId?: string | undefined },
 ): Promise<Page<Deletion>> {
   const visibleFolders = (): Fragment => sql`
     select * from (select *, rtrim(path, '/') as guard_key, 0 as position from deleted_folders) a
-    where a.repository_id = ${repositoryId} and ${permitted(sql, caller, ['list', 'delete'])}`;
+    where ${deletionId === undefined} and a.repository_id = ${repositoryId} and ${permitted(sql, caller, ['list', 'delete'])}`;
   const leadsItsDeletion = sql`
-    not exists (select from (${visibleFolders()}) d where d.id = a.deletion_id and starts_with(a.path, d.path))
+    ${deletionId === undefined ? sql`true` : sql`a.deletion_id = ${deletionId}`}
+    and not exists (select from (${visibleFolders()}) d where d.id = a.deletion_id and starts_with(a.path, d.path))
     and (select true from ${deletedAlong(sql)} where b.revision > a.revision limit 1) is null`;
   const [folders, rows] = await Promise.all([
     sql<{ id: string; path: string; deletedAt: Date; micros: number; artifacts: number }[]>`

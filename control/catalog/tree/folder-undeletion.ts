@@ -11,12 +11,14 @@ import { bringBack, requireNameFree, stepOfDeleted, surveyUndeletion } from './u
 
 const HIGHEST_LINEAGE = 'ffffffff-ffff-ffff-ffff-ffffffffffff';
 
-/** Refuses if the path of one of the revisions `a` holds another file now. */
+/** Whether the path of the revision `a` holds another file now. */
+function isTaken(sql: Queries): PendingQuery<Row[]> {
+  return sql`(a.lineage <> (
+    select lineage from artifacts where id = (select artifact_id from assets s where s.repository_id = a.repository_id and s.path = a.path))) is true`;
+}
+
 async function requirePathsFree(sql: Queries, revisions: PendingQuery<Row[]>): Promise<void> {
-  const taken = await sql<{ id: string }[]>`
-    select id from ${revisions} and lineage <> (
-      select lineage from artifacts where id = (select artifact_id from assets s where s.repository_id = a.repository_id and s.path = a.path))
-    limit 1`;
+  const taken = await sql<{ id: string }[]>`select id from ${revisions} and ${isTaken(sql)} limit 1`;
   const ids = taken.map(({ id }) => id);
   for (const row of await findArtifacts(sql, ids, isDeleted(sql))) await requireNameFree(sql, row);
 }
@@ -25,16 +27,29 @@ async function requirePathsFree(sql: Queries, revisions: PendingQuery<Row[]>): P
 async function nextFiles(sql: Queries, task: UndeleteFolderTask): Promise<{ rows: AssetRow[]; isAll: boolean }> {
   const { rows, isAll } = await stepOfDeleted(
     sql,
-    sql`${deletedWithFolder(sql, task)} and lineage <= ${task.lineage} order by lineage desc, revision desc`,
+    sql`${deletedWithFolder(sql, task)} and lineage ${task.isLineageSkipped ? sql`<` : sql`<=`} ${task.lineage} order by lineage desc, revision desc`,
   );
   const lineages = new Map(rows.map(({ path, lineage }) => [path, lineage]));
   const clash = rows.findLastIndex(({ path, lineage }) => lineages.get(path) !== lineage);
   return { rows: rows.slice(clash + 1), isAll: isAll && clash < 0 };
 }
 
-async function bringBackFiles(tx: Transaction, author: Author, rows: readonly AssetRow[]): Promise<void> {
-  await requirePathsFree(tx.sql, tx.sql`artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[])`);
-  await bringBack(tx, author, rows);
+/** Gives those that have come back. */
+async function bringBackFiles(
+  tx: Transaction,
+  author: Author,
+  { skipTaken }: UndeleteFolderTask,
+  rows: readonly AssetRow[],
+): Promise<AssetRow[]> {
+  const { sql } = tx;
+  const revisions = (): PendingQuery<Row[]> => sql`artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[])`;
+  if (!skipTaken) await requirePathsFree(sql, revisions());
+  const taken = new Set(
+    (await sql<{ id: string }[]>`select id from ${revisions()} and ${isTaken(sql)}`).map(({ id }) => id),
+  );
+  const free = rows.filter(({ id }) => !taken.has(id));
+  await bringBack(tx, author, free);
+  return free;
 }
 
 export async function undeleteSomeOfFolder(
@@ -46,41 +61,48 @@ export async function undeleteSomeOfFolder(
   const { rows } = await nextFiles(tx.sql, task);
   const [last] = rows;
   if (!last) return { artifacts: 0 };
-  await bringBackFiles(tx, author, rows);
+  const back = await bringBackFiles(tx, author, task, rows);
   const { lineage, path, revision } = last;
-  return { artifacts: rows.length, next: { ...task, lineage, cursor: { path, revision } } };
+  return {
+    artifacts: back.length,
+    next: { ...task, lineage, isLineageSkipped: !back.includes(last), cursor: { path, revision } },
+  };
 }
 
 export async function planFolderUndeletion(
   tx: Transaction,
   author: Author,
-  asked: { path: string; deletionId?: string | undefined },
+  asked: { path: string; deletionId?: string | undefined; skipTaken?: boolean | undefined },
 ): Promise<ChangePlan> {
   const { sql } = tx;
-  const [{ repository }, { path }] = [author, asked];
+  const [{ repository }, { path, skipTaken }] = [author, asked];
   requireRightToDelete(author, path);
   const deletionId = await findDeletedFolder(sql, repository.id, asked);
   if (deletionId === undefined) {
     const message = `${repository.name} has no deletion of the folder ${JSON.stringify(path)} that can be undone. See the list of deletions.`;
     throw new SluiceError('artifact_not_found', message);
   }
-  const task = { kind: 'undelete-folder', path, deletionId, lineage: HIGHEST_LINEAGE, cursor: { path } } as const;
+  const task = {
+    kind: 'undelete-folder',
+    path,
+    deletionId,
+    skipTaken,
+    lineage: HIGHEST_LINEAGE,
+    cursor: { path },
+  } as const;
   const about = { author, kind: task.kind, description: `Undelete ${repository.name}/${path}` };
   const running = await findSameJob(sql, author, task);
   if (running) return { ...about, running };
   await requireNoJobOn(sql, repository.id, [path]);
   const { rows, isAll } = await nextFiles(sql, task);
-  if (isAll) {
-    await bringBackFiles(tx, author, rows);
-    return { ...about, done: { artifacts: rows.length } };
-  }
+  if (isAll) return { ...about, done: { artifacts: (await bringBackFiles(tx, author, task, rows)).length } };
   return {
     ...about,
     task,
     survey: (read) =>
       read(async (sql) => {
-        await requirePathsFree(sql, deletedWithFolder(sql, task));
-        return surveyUndeletion(sql, repository.id, deletedWithFolder(sql, task));
+        if (!skipTaken) await requirePathsFree(sql, deletedWithFolder(sql, task));
+        return surveyUndeletion(sql, repository.id, sql`${deletedWithFolder(sql, task)} and not ${isTaken(sql)}`);
       }),
   };
 }

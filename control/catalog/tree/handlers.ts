@@ -90,7 +90,7 @@ export const treeHandlers: Handler[] = [
 
   searchHandler(operations.listDeletions, async (call, sql) => {
     const { repositoryId, before } = await openDeleted(sql, call);
-    return pageOfDeletions(sql, call.caller, repositoryId, before, call.query.limit);
+    return pageOfDeletions(sql, call.caller, repositoryId, { ...call.query, before });
   }),
 
   readHandler(operations.listDeleted, async (call, sql) => {

@@ -1,7 +1,8 @@
 import type { VNode } from 'preact';
-import type { Deletion, Job, Repository } from 'sluice-store';
+import { type Deletion, type Repository, SluiceHttpError } from 'sluice-store';
+import { here, param } from '../place.js';
 import { api, may, mayOn } from '../session.js';
-import { Ask } from '../ui/dialog.js';
+import { Ask, NextStep, type Running } from '../ui/dialog.js';
 import { runJob } from '../ui/jobs.js';
 import { exactNameOf } from '../ui/names.js';
 import { Listing } from '../ui/table.js';
@@ -23,26 +24,41 @@ export function Deleted({ name: repository }: Repository): VNode {
     deletion.kind === 'folder'
       ? may('delete', repository, { kind: 'asset', key: deletion.path.slice(0, -1) })
       : mayOn('delete', deletion.artifact);
-  const undo = (deletion: Deletion): Promise<Job> =>
-    deletion.kind === 'folder'
-      ? api.undeleteFolderAsync({ repository, body: { path: deletion.path, deletionId: deletion.id } })
-      : api.undeleteArtifactAsync({ repository, id: deletion.artifact.id });
+  async function undo(deletion: Deletion, running: Running, skipTaken = false): Promise<unknown> {
+    if (deletion.kind === 'artifact')
+      return runJob(api.undeleteArtifactAsync({ repository, id: deletion.artifact.id }), running);
+    const body = { path: deletion.path, deletionId: deletion.id, skipTaken };
+    return runJob(api.undeleteFolderAsync({ repository, body }), running).catch((error: unknown) => {
+      if (!(error instanceof SluiceHttpError) || error.reason !== 'name_taken') throw error;
+      return new NextStep({
+        label: 'Undelete the others',
+        children: <p>{error.serverMessage} Or leave such files deleted, and bring back the others.</p>,
+        run: (_, again) => undo(deletion, again, true),
+      });
+    });
+  }
+  const deletionId = param('deletion');
   return (
     <Listing
-      load={(page) => api.listDeletions({ repository, ...page })}
-      empty="Nothing has been deleted within the grace period."
+      load={(page) => api.listDeletions({ repository, deletionId, ...page })}
+      empty={
+        deletionId ? 'Nothing of this folder is still deleted.' : 'Nothing has been deleted within the grace period.'
+      }
       columns={{
-        Name: (deletion) => <span class={deletion.kind}>{nameOf(deletion)}</span>,
+        Name: (deletion) =>
+          deletion.kind === 'folder' ? (
+            <a class="folder" href={here({ deletion: deletion.id })}>
+              {deletion.path}
+            </a>
+          ) : (
+            nameOf(deletion)
+          ),
         Holds: contentOf,
         Deleted: ({ deletedAt }) => <When at={deletedAt} />,
         Actions: (deletion) =>
           mayUndo(deletion) && (
-            <Ask
-              label="Undelete"
-              title={`Undelete ${nameOf(deletion)}`}
-              run={(_, running) => runJob(undo(deletion), running)}
-            >
-              <p>Nothing is overwritten. A path that has a later revision keeps that as its current one.</p>
+            <Ask label="Undelete" title={`Undelete ${nameOf(deletion)}`} run={(_, running) => undo(deletion, running)}>
+              <p>Nothing that is there now is overwritten.</p>
             </Ask>
           ),
       }}

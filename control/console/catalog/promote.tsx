@@ -3,7 +3,7 @@ import type { Artifact } from 'sluice-store';
 import { codeOf } from '../../../shared/errors.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { api, loadRepositories, may, mayOn } from '../session.js';
-import { Ask, NextStep } from '../ui/dialog.js';
+import { Ask, NextStep, type Running } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
 import { Field } from '../ui/form.js';
 import { useLoad } from '../ui/loading.js';
@@ -40,13 +40,14 @@ export function Promote({ artifact }: { artifact: Artifact }): VNode | undefined
     );
   }
 
-  async function look(values: FormValues): Promise<VNode | NextStep> {
+  async function look(values: FormValues, { signal }: Running): Promise<VNode | NextStep> {
     const repository = values.text('repository');
     const mayThere = (...actions: Parameters<typeof mayOn>[0][]): boolean =>
       actions.some((action) => mayOn(action, { ...artifact, repository }));
     // The server then refuses other bytes, and says why.
     if (!mayThere('overwrite')) return promote({ repository });
     const there = mayThere('list', 'read', 'promote') ? await namesake(artifact, repository) : undefined;
+    signal.throwIfAborted();
     const body = { repository, replaces: there === null ? null : there?.sha256 };
     const isReplaceable =
       artifact.kind === 'asset' || repositories.some((each) => each.name === repository && each.allowVersionReplace);

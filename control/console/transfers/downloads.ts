@@ -3,9 +3,12 @@ import { api, client, isVisitor } from '../session.js';
 import { fileNameOf, saveAs } from '../ui/names.js';
 import { allViews, isActive, own, type RunOptions, Transfer, type TransferTask } from './queue.js';
 import { canStage, PartialDownload, removeStagedCopies } from './staging.js';
+import { command } from './tabs.js';
 
 /** The browser does not say when it has copied a file out, so the staged one stays this long. */
 const KEEP_SAVED_MS = 3_600_000;
+/** For them to close the files that they are writing. */
+const OTHER_TABS_MS = 1000;
 
 async function tokenFor({ repository, id }: Artifact, options: RunOptions): Promise<string> {
   const transfer = await api.createTransfer({ body: { action: 'download', repository, artifactId: id } }, options);
@@ -52,7 +55,7 @@ function taskOf(artifact: Artifact, staging: PartialDownload | undefined): Trans
 function hold(artifact: Artifact, staging: PartialDownload | undefined, doneBytes = 0): Transfer {
   const shown = { id: artifact.id, name: fileNameOf(artifact), size: Number(artifact.size), doneBytes };
   return new Transfer(
-    { ...shown, direction: 'download', state: 'paused', isUnchecked: !staging, isRestored: true },
+    { ...shown, direction: 'download', state: 'paused', isUnchecked: !staging, startedAt: 0 },
     taskOf(artifact, staging),
   );
 }
@@ -85,12 +88,18 @@ export function downloadEntry({ repository, id }: Artifact, { path, size }: Pack
     discard: () => Promise.resolve().then(() => URL.revokeObjectURL(url)),
   };
   const view = { id: `${id}/${path}`, direction: 'download', name, size: Number(size), doneBytes: 0 } as const;
-  (own.get(view.id) ?? new Transfer({ ...view, state: 'paused' }, task)).resume();
+  (own.get(view.id) ?? new Transfer({ ...view, state: 'paused', startedAt: 0 }, task)).resume();
 }
 
 /** For signing out: whoever uses this browser next could read the staged copies. */
 export async function discardDownloads(): Promise<void> {
-  await Promise.all([...own.values()].filter(({ view }) => view.direction === 'download').map((each) => each.remove()));
+  const downloads = allViews().filter(({ direction }) => direction === 'download');
+  const elsewhere = downloads.filter(({ id }) => !own.has(id));
+  command('remove', elsewhere);
+  await Promise.all([
+    ...downloads.flatMap(({ id }) => own.get(id)?.remove() ?? []),
+    new Promise((resolve) => setTimeout(resolve, elsewhere.length > 0 ? OTHER_TABS_MS : 0)),
+  ]);
   if (canStage) await removeStagedCopies();
 }
 

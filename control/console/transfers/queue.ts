@@ -25,8 +25,8 @@ export interface TransferView {
   verb?: string | undefined;
   /** The browser has fetched it by itself. */
   isUnchecked?: boolean;
-  /** It comes from a journal, and nobody has touched it since. Any tab may hold it. */
-  isRestored?: boolean;
+  /** When the user last started it, or 0 if it comes from a journal. Of two tabs that hold it, the later one keeps it. */
+  startedAt: number;
   upload?: UploadRecord;
 }
 
@@ -134,7 +134,8 @@ export class Transfer {
   }
 
   resume(): void {
-    if (!isActive(this.view)) this.update({ state: 'queued', trouble: undefined, verb: undefined, isRestored: false });
+    if (!isActive(this.view))
+      this.update({ state: 'queued', trouble: undefined, verb: undefined, startedAt: Date.now() });
   }
 
   pause(): void {

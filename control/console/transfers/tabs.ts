@@ -1,5 +1,5 @@
 import { storageName } from '../session.js';
-import { type Command, isActive, noteOtherTabs, own, ownViews, type TransferView } from './queue.js';
+import { type Command, noteOtherTabs, own, ownViews, type TransferView } from './queue.js';
 
 // Each transfer is held by one tab. The tabs of one user show each other's, and pass commands on to the holder.
 
@@ -34,17 +34,13 @@ export function command(command: Command, views: readonly TransferView[]): void 
   carryOut(command, ids);
 }
 
-/** Of two tabs that hold one transfer, the one with the lower claim lets go. */
-function claimOf(view: TransferView): number {
-  if (isActive(view) || view.state === 'done') return 2;
-  return view.isRestored ? 0 : 1;
-}
-
 function hear(tab: string, views: TransferView[]): void {
   others.set(tab, { views, unanswered: 0 });
-  for (const theirs of views) {
-    const mine = own.get(theirs.id)?.view;
-    if (mine && (claimOf(mine) < claimOf(theirs) || (mine.isRestored && tab < TAB))) own.delete(theirs.id);
+  for (const { id, startedAt } of views) {
+    const mine = own.get(id);
+    if (!mine || (startedAt - mine.view.startedAt || TAB.localeCompare(tab)) < 0) continue;
+    mine.pause();
+    own.delete(id);
   }
 }
 

@@ -1,5 +1,13 @@
 import { createSHA256 } from 'hash-wasm';
-import { type PutOptions, SluiceClientError, SluiceHttpError, type Upload } from 'sluice-store';
+import {
+  type Artifact,
+  type Published,
+  type PutOptions,
+  SluiceClientError,
+  SluiceHttpError,
+  type Upload,
+} from 'sluice-store';
+import { z } from 'zod';
 import { codeOf } from '../../../shared/errors.js';
 import { contentTag } from '../../../shared/etags.js';
 import { formatBytes } from '../../../shared/sizes.js';
@@ -11,6 +19,9 @@ import { Question, type RunOptions, type TransferTask } from './queue.js';
 import { deleteRecord, type UploadRecord, writeRecords } from './upload-journal.js';
 
 type Condition = Pick<PutOptions, 'ifMatch' | 'ifAbsent'>;
+
+/** What the server says of a version that has failed a condition. */
+const Conflict = z.object({ current: z.object({ group: z.string(), name: z.string(), version: z.string() }) });
 
 /** One part at a time, so that an upload takes one of the browser's connections. */
 const ONE_CONNECTION = { concurrency: 1 };
@@ -50,6 +61,10 @@ async function requireReadable(file: File | undefined): Promise<File> {
 export class UploadTask implements TransferTask {
   #agreed: Condition | undefined;
   #startsOver = false;
+  /** All of a single PUT has gone out, and no answer has come. */
+  #isInDoubt = false;
+  /** What is left to do once the file is published. */
+  #finish: (() => Promise<unknown>) | undefined;
 
   /** `onRecord` gets the record whenever it changes. */
   constructor(
@@ -59,29 +74,52 @@ export class UploadTask implements TransferTask {
   ) {}
 
   async run(options: RunOptions): Promise<void> {
-    const file = await requireReadable(this.file);
-    try {
-      await this.#send(file, options);
-    } catch (error) {
-      if (error instanceof SluiceClientError && ['file_changed', 'size_mismatch'].includes(error.code))
-        throw this.#otherFile(await requireReadable(file));
-      if (!(error instanceof SluiceHttpError) || error.status !== 412) throw error;
-      await this.#dropSession();
-      await this.#agreeOnReplacing(file, options);
-      return this.run(options);
+    if (!this.#finish) {
+      const isResumed = this.record.sessionId !== undefined;
+      const published = await this.#publish(await requireReadable(this.file), options);
+      this.#finish = () => (published.created && !isResumed ? Promise.resolve() : this.#compareProperties(published));
+      this.record = { ...this.record, sessionId: undefined };
+      await deleteRecord(this.record.id);
+      noteChangeSoon();
     }
-    await deleteRecord(this.record.id);
-    this.record = { ...this.record, sessionId: undefined };
-    noteChangeSoon();
+    await this.#finish();
   }
 
   async discard(): Promise<void> {
-    const isPublished = await this.#dropSession();
+    const [isPublished, isInDoubt] = [await this.#dropSession(), this.#isInDoubt];
+    this.#isInDoubt = false;
     await deleteRecord(this.record.id);
-    if (isPublished) throw new Error('It was published before it could be cancelled.');
+    if (!isPublished && !isInDoubt) return;
+    noteChangeSoon();
+    throw new Error(
+      isPublished
+        ? 'It was published before it could be cancelled.'
+        : 'All its bytes had been sent, so it may have been published. Look at the list.',
+    );
   }
 
-  async #send(file: File, options: RunOptions): Promise<unknown> {
+  async #publish(file: File, options: RunOptions): Promise<Published> {
+    const onProgress: RunOptions['onProgress'] = (progress) => {
+      this.#isInDoubt ||= this.record.sessionId === undefined && progress.pendingBytes === file.size;
+      options.onProgress?.(progress);
+    };
+    try {
+      const published = await this.#send(file, { ...options, onProgress });
+      this.#isInDoubt = false;
+      return published;
+    } catch (error) {
+      if (error instanceof SluiceClientError && ['file_changed', 'size_mismatch'].includes(error.code))
+        throw this.#otherFile(await requireReadable(file));
+      if (!(error instanceof SluiceHttpError)) throw error;
+      this.#isInDoubt &&= error.status >= 500;
+      if (error.status !== 412) throw error;
+      await this.#dropSession();
+      await this.#agreeOnReplacing(file, await this.#holderOfName(error), options);
+      return this.#publish(file, options);
+    }
+  }
+
+  async #send(file: File, options: RunOptions): Promise<Published> {
     if (this.#startsOver) await this.#dropSession();
     else if (file.name !== this.record.fileName) throw this.#otherFile(file);
     this.#startsOver = false;
@@ -103,24 +141,46 @@ export class UploadTask implements TransferTask {
     return may('overwrite', repository) && (await api.getRepository({ repository })).allowVersionReplace;
   }
 
-  /** The same bytes need no question. They are still sent, since that repairs a damaged copy. */
-  async #agreeOnReplacing(file: File, options: RunOptions): Promise<void> {
+  /** Gives nothing if the name is free, or the user may not see what has it. */
+  async #holderOfName({ details }: SluiceHttpError): Promise<Artifact | undefined> {
     const { repository, path } = this.record;
-    const there =
+    const version = Conflict.safeParse(details).data?.current;
+    const finding =
       path === undefined
-        ? undefined
-        : await api.getAsset({ repository, path }).catch(ignoring('not_found', 'forbidden'));
+        ? version && api.resolvePackage({ repository, ...version })
+        : api.getAsset({ repository, path });
+    return finding?.catch(ignoring('not_found', 'forbidden'));
+  }
+
+  /** The same bytes need no question. They are still sent, since that repairs a damaged copy. */
+  async #agreeOnReplacing(file: File, there: Artifact | undefined, options: RunOptions): Promise<void> {
+    const isGone = !there && this.#agreed?.ifMatch !== undefined;
     const condition = there ? { ifMatch: contentTag(there.sha256) } : {};
-    const agree = (): void => void (this.#agreed = condition);
-    if (there && Number(there.size) === file.size && there.sha256 === (await sha256Of(file, options))) {
-      agree();
-      return;
-    }
+    const isSame = there && Number(there.size) === file.size && there.sha256 === (await sha256Of(file, options));
+    this.#agreed = isSame ? condition : undefined;
+    if (isSame || isGone) return;
+    const what = there ? ` of ${formatBytes(there.size)} from ${formatTime(there.createdAt)}` : '';
     const message =
-      path === undefined
-        ? 'This version exists. Replacing it deletes the one that is there.'
-        : `This path holds a file${there ? ` of ${formatBytes(there.size)} from ${formatTime(there.createdAt)}` : ''}. Replacing it keeps that as an earlier revision.`;
-    throw new Question(message, 'Replace', agree);
+      this.record.path === undefined
+        ? `This version exists, as a package${what}. Replacing it deletes that one.`
+        : `This path holds a file${what}. Replacing it keeps that as an earlier revision.`;
+    throw new Question(message, 'Replace', () => (this.#agreed = condition));
+  }
+
+  /** Bytes that were there already keep their labels and metadata, and a session keeps those that it began with. */
+  async #compareProperties({ repository, id }: Pick<Artifact, 'repository' | 'id'>): Promise<void> {
+    const { labels, metadata } = this.record;
+    if (!labels || !metadata) return;
+    const held = await api.getProperties({ repository, id }).catch(ignoring('not_found', 'forbidden'));
+    if (held && JSON.stringify([held.labels, held.metadata]) === JSON.stringify([[...new Set(labels)], metadata]))
+      return;
+    const message = `It is stored, but it ${held ? 'has' : 'may have'} other labels and metadata than you gave.`;
+    const set = (): Promise<unknown> =>
+      api.updateProperties({ repository, id, body: { labels, metadata } }, { ifMatch: held?.version }).finally(() => {
+        this.#finish = () => this.#compareProperties({ repository, id });
+        noteChangeSoon();
+      });
+    throw new Question(message, 'Set mine', () => (this.#finish = set));
   }
 
   #otherFile({ name }: File): Question {

@@ -26,7 +26,7 @@ function shownOf(upload: UploadRecord): Pick<TransferView, 'name' | 'size' | 'up
 function hold(record: UploadRecord, file: File | undefined, doneBytes = 0): void {
   const state = file ? 'queued' : 'missing';
   const transfer: Transfer = new Transfer(
-    { id: record.id, direction: 'upload', ...shownOf(record), state, doneBytes, isRestored: !file },
+    { id: record.id, direction: 'upload', ...shownOf(record), state, doneBytes, startedAt: file ? Date.now() : 0 },
     new UploadTask(record, file, (changed) => transfer.update(shownOf(changed))),
   );
 }
@@ -69,6 +69,6 @@ export async function restoreUploads(): Promise<void> {
   for (const record of left) {
     const doneBytes = await sentBytes(record);
     const transfer = own.get(record.id);
-    if (transfer?.view.isRestored) transfer.update({ doneBytes });
+    if (transfer?.view.state === 'missing') transfer.update({ doneBytes });
   }
 }

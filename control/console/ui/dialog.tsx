@@ -132,7 +132,7 @@ function Dialog({ first, fields }: Asked): VNode {
           look={danger ? 'danger' : undefined}
           onSubmit={submit}
           onCancel={cancel}
-          whenStale={question === first && <TheirEdit before={children} now={fields} />}
+          whenStale={<TheirEdit before={first.children} now={fields} />}
         >
           {children}
           {progress && <p role="status">{progress}</p>}

@@ -11,25 +11,24 @@ const Problems = createContext<ReadonlyMap<string, string>>(new Map());
 
 const Refusal = z.object({ problems: z.array(z.object({ field: z.string(), message: z.string() })) });
 
-/** A problem within a list or within JSON belongs to the field that holds all of it. */
-function describeProblem(path: string, message: string): [field: string, text: string] {
-  const [, field = path, rest = ''] = /^(\w+)(.*)$/s.exec(path) ?? [];
-  return [field, /^(\[\d+])?$/.test(rest) ? `This ${message}.` : `${path} ${message}.`];
+/** A field is named as the API names it, but for the objects around it. A problem within its list or its JSON is its own too. */
+function placeProblem(fields: string[], path: string, message: string): [field: string | undefined, text: string] {
+  const whole = fields.find((name) => `.${path.replace(/\[\d+]$/, '')}`.endsWith(`.${name}`));
+  const outer = fields.find((name) => name === /^\w+/.exec(path)?.[0]);
+  return whole && (whole === outer || !outer) ? [whole, `This ${message}.`] : [outer, `${path} ${message}.`];
 }
 
 /** Empty unless each problem belongs to a field of this form, so that none goes unseen. */
 function problemsOf(error: unknown, form: HTMLFormElement): Map<string, string> {
-  const listed =
-    error instanceof SluiceHttpError || error instanceof SluiceError
-      ? Refusal.safeParse(error.details).data?.problems
-      : undefined;
-  const problems = new Map(
+  const fields = [...form.querySelectorAll<HTMLInputElement>('.field [name]')].map(({ name }) => name);
+  const isRefusal = error instanceof SluiceHttpError || error instanceof SluiceError;
+  const listed = Refusal.safeParse(isRefusal && error.details).data?.problems ?? [];
+  const found =
     error instanceof FieldError
-      ? [[error.field, error.message]]
-      : listed?.map(({ field, message }) => describeProblem(field, message)),
-  );
-  const fields = [...form.querySelectorAll('.field [name]')].map((field) => field.getAttribute('name'));
-  return [...problems.keys()].every((name) => fields.includes(name)) ? problems : new Map<string, string>();
+      ? [[error.field, error.message] as const]
+      : listed.map(({ field, message }) => placeProblem(fields, field, message));
+  const placed = found.flatMap(([field, text]) => (field && fields.includes(field) ? [[field, text] as const] : []));
+  return new Map(placed.length === found.length ? placed : []);
 }
 
 interface FieldProps {

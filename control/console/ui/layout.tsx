@@ -53,7 +53,10 @@ export function Tabs({ name, options, current }: { name: string; options: readon
   return (
     <nav class="tabs" aria-label={name}>
       {options.map((option) => (
-        <a href={here({ [name]: option, prefix: undefined })} aria-current={option === current ? 'page' : undefined}>
+        <a
+          href={here({ [name]: option, prefix: undefined, deletion: undefined })}
+          aria-current={option === current ? 'page' : undefined}
+        >
           {option}
         </a>
       ))}

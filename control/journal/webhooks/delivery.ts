@@ -46,7 +46,7 @@ export async function deliver(
   };
 
   const attempt = new AbortController();
-  const stop = (): void => attempt.abort(new Error(`No answer came in ${timeoutMs / 1000} s.`));
+  const stop = (): void => attempt.abort(new Error(`It waited for ${timeoutMs / 1000} s.`));
   const timer = setTimeout(stop, timeoutMs);
   signal.addEventListener('abort', stop);
   try {
@@ -63,7 +63,8 @@ export async function deliver(
     await answer.body.dump();
     return failureIn(answer);
   } catch (error) {
-    return { message: messageOf(error instanceof AggregateError ? error.errors[0] : error).slice(0, 500) };
+    const cause = messageOf(error instanceof AggregateError ? error.errors[0] : error).slice(0, 500);
+    return { message: `The server got no answer from the receiver. ${cause}` };
   } finally {
     clearTimeout(timer);
     signal.removeEventListener('abort', stop);
