@@ -1,11 +1,11 @@
 import type { PendingQuery, Row } from 'postgres';
 import { SluiceError } from '../../../shared/errors.js';
 import type { Queries, Transaction } from '../../platform/index.js';
-import { type AssetRow, findArtifacts } from '../artifacts.js';
+import type { AssetRow } from '../artifacts.js';
 import { findSameJob, requireNoJobOn, type StepOutcome, type UndeleteFolderTask } from '../bulk/jobs.js';
 import type { ChangePlan } from '../bulk/requests.js';
 import type { Author } from '../repositories.js';
-import { deletedWithFolder, findDeletedFolder, isDeleted } from './deleted.js';
+import { deletedWithFolder, findDeleted, findDeletedFolder } from './deleted.js';
 import { requireRightToDelete } from './subtree.js';
 import { bringBack, requireNameFree, stepOfDeleted, surveyUndeletion } from './undeletion.js';
 
@@ -20,14 +20,14 @@ function isTaken(sql: Queries): PendingQuery<Row[]> {
 async function requirePathsFree(sql: Queries, revisions: PendingQuery<Row[]>): Promise<void> {
   const taken = await sql<{ id: string }[]>`select id from ${revisions} and ${isTaken(sql)} limit 1`;
   const ids = taken.map(({ id }) => id);
-  for (const row of await findArtifacts(sql, ids, isDeleted(sql))) await requireNameFree(sql, row);
+  for (const row of await findDeleted(sql, ids)) await requireNameFree(sql, row);
 }
 
 /** A repeated deletion may have taken two files of one path. The second is left to the next step, which finds its path taken. */
 async function nextFiles(sql: Queries, task: UndeleteFolderTask): Promise<{ rows: AssetRow[]; isAll: boolean }> {
   const { rows, isAll } = await stepOfDeleted(
     sql,
-    sql`${deletedWithFolder(sql, task)} and lineage ${task.isLineageSkipped ? sql`<` : sql`<=`} ${task.lineage} order by lineage desc, revision desc`,
+    sql`${deletedWithFolder(sql, task, task.isLineageSkipped ? sql`lineage < ${task.lineage}` : sql`lineage <= ${task.lineage}`)} order by lineage desc, revision desc`,
   );
   const lineages = new Map(rows.map(({ path, lineage }) => [path, lineage]));
   const clash = rows.findLastIndex(({ path, lineage }) => lineages.get(path) !== lineage);

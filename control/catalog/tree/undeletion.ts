@@ -24,7 +24,7 @@ import { unstage } from '../releases/stages.js';
 import type { Author } from '../repositories.js';
 import { indexInSteps } from '../search/entries.js';
 import { eventBytes, leadingIds, STEP_ARTIFACTS, STEP_BYTES, stepLimit } from '../steps.js';
-import { isDeleted } from './deleted.js';
+import { findDeleted, isStillDeleted } from './deleted.js';
 import { settlePaths } from './deletion.js';
 import { requireRightToDelete } from './subtree.js';
 
@@ -73,7 +73,7 @@ function deletedTogether(sql: Queries, repositoryId: number, task: UndeleteTask)
   const together =
     task.deletionId === null
       ? sql`(select * from artifacts where repository_id = ${repositoryId} and deleted_at = ${task.deletedAt}::text::timestamptz offset 0) a where`
-      : sql`artifacts a where deletion_id = ${task.deletionId} and deleted_at is not null and`;
+      : sql`artifacts a where deletion_id = ${task.deletionId} and ${isStillDeleted(sql)} and`;
   return sql`${together} lineage = ${task.lineage} and revision < ${task.belowRevision}::bigint`;
 }
 
@@ -90,7 +90,7 @@ export async function stepOfDeleted(
     eventBytes(sql),
   );
   return {
-    rows: await findArtifacts<AssetRow>(sql, ids.reverse(), isDeleted(sql)),
+    rows: await findDeleted<AssetRow>(sql, ids.reverse()),
     isAll: ids.length === found.length,
   };
 }
@@ -157,7 +157,7 @@ export async function planUndeletion(tx: Transaction, author: Author, id: string
   const { sql } = tx;
   const { caller, repository } = author;
   const access = { caller, repository, actions: ['delete'] } as const;
-  const [found] = Id.safeParse(id).success ? await findArtifacts(sql, [id], isDeleted(sql)) : [];
+  const [found] = Id.safeParse(id).success ? await findDeleted(sql, [id]) : [];
   const deleted = found?.repositoryId === repository.id ? found : undefined;
   if (deleted) guard(access, objectOf(deleted), 'artifact with this id');
   const row = deleted ?? (await locateById(sql, access, id));
