@@ -116,7 +116,7 @@ export async function deletedBefore(
   );
 }
 
-/** The other revisions `b` that come back with the artifact `a`. They share its deletion's id, or with none its time. */
+/** The revisions `b` that come back with the artifact `a`, itself included. They share its deletion's id, or with none its time. */
 function deletedAlong(sql: Queries, which = sql`true`): Fragment {
   return sql`(
     select revision from (

@@ -46,14 +46,8 @@ async function sha256Of(file: File, { signal, onProgress }: RunOptions): Promise
 
 /** A browser refuses to read a file that has changed since it was chosen. */
 async function requireReadable(file: File | undefined): Promise<File> {
-  if (
-    file &&
-    (await file
-      .slice(0, 1)
-      .arrayBuffer()
-      .then(Boolean, () => false))
-  )
-    return file;
+  const firstByte = file?.slice(0, 1).arrayBuffer();
+  if (file && (await firstByte?.catch(() => undefined))) return file;
   throw new Error('The file has changed or gone since it was chosen. Choose it again.');
 }
 
