@@ -105,7 +105,8 @@ export const webhookOperations = {
   testWebhook: {
     ...onWebhook,
     path: `${WEBHOOK}/test`,
-    summary: 'Send the receiver a signed event of the type webhook.test now, and say how it answered',
+    summary:
+      'Send the receiver a signed event of the type webhook.test now, and say how it answered. Each call sends one.',
     response: z.object({ delivered: z.boolean(), message: z.string() }),
   },
   retryWebhook: { ...onWebhook, path: `${WEBHOOK}/retry`, summary: 'Try the failing event again now' },

@@ -212,25 +212,15 @@ export function webhookHandlers(allowedTargets: BlockList, agent: Dispatcher): H
       return { ...(await change(tx, call.actor, id, 'webhook.rotated', call.body, columns)), secret };
     }),
 
-    wrappedWriteHandler<Operations['testWebhook'], undefined>(
-      operations.testWebhook,
-      async (call, database, commit) => {
-        await commit(async (tx) => {
-          tx.record({
-            actor: call.actor,
-            type: 'webhook.tested',
-            object: (await openWebhook(tx.sql, call)).id,
-            data: {},
-          });
-          return undefined;
-        });
-        const row = await database.read(call.caller.id, (sql) => openWebhook(sql, call));
-        const event = { type: 'webhook.test', time: new Date().toISOString(), data: { webhookId: row.id } };
-        const options = { timeoutMs: TEST_TIMEOUT_MS, signal: call.signal };
-        const failure = await deliver(agent, row, { messageId: `test_${randomUUID()}`, event }, options);
-        return { delivered: !failure, message: failure?.message ?? 'The receiver took the test event.' };
-      },
-    ),
+    wrappedWriteHandler<Operations['testWebhook'], string>(operations.testWebhook, async (call, database, commit) => {
+      // It changes no row, but is held to the caller's rights and to If-Match as a change is.
+      await commit(async (tx) => (await openWebhook(tx.sql, call)).id);
+      const row = await database.read(call.caller.id, (sql) => openWebhook(sql, call));
+      const event = { type: 'webhook.test', time: new Date().toISOString(), data: { webhookId: row.id } };
+      const options = { timeoutMs: TEST_TIMEOUT_MS, signal: call.signal };
+      const failure = await deliver(agent, row, { messageId: `test_${randomUUID()}`, event }, options);
+      return { delivered: !failure, message: failure?.message ?? 'The receiver took the test event.' };
+    }),
 
     writeHandler(operations.retryWebhook, async (call, tx) => {
       const row = await openWebhook(tx.sql, call);
