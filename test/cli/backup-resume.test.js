@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import postgres from 'postgres';
 import t from 'tap';
-import { isBackupDue } from '#control/upkeep/backups/runs.js';
+import { isBackupDue } from '#control/upkeep/backups/schedule.js';
 import { emptyData, R } from '#test/backups.js';
 import { shell } from '#test/cli.js';
 import { startCluster } from '#test/cluster.js';
