@@ -15,8 +15,16 @@ const { admin, sql } = cluster;
 const browser = await openBrowser(t, cluster.url);
 const { page, faults, button, dialog, fill, see, row, visit, signIn, ask, confirm, tray, choose } = browser;
 const many = (count, size) => Object.fromEntries(Array.from({ length: count }, (_, n) => [`f${n}`, randomBytes(size)]));
-const limit = async (limits) => expectSuccess(await admin.patch('/api/v1/admin/limits', limits));
 await signIn(cluster.token);
+
+/** A gateway takes up a new cap only at its next renewal, and an upload could be over by then. */
+async function limit(limits) {
+  expectSuccess(await admin.patch('/api/v1/admin/limits', limits));
+  if (!limits.uploadBytesPerSecond) return;
+  const [{ id, sequence }] = await sql`select id, sequence from gateways order by seen_at desc limit 1`;
+  const reports = () => sql`select from gateways where id = ${id} and sequence > ${Number(sequence) + 2}`;
+  await eventually('the gateway has reported three more times', async () => (await reports()).length);
+}
 
 /** Opens a new repository, and leaves the tray empty at the end. */
 async function begin(t, settings, tab = 'files') {
