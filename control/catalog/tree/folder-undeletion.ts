@@ -42,12 +42,12 @@ async function bringBackFiles(
   rows: readonly AssetRow[],
 ): Promise<AssetRow[]> {
   const { sql } = tx;
-  const revisions = (): PendingQuery<Row[]> => sql`artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[])`;
-  if (!skipTaken) await requirePathsFree(sql, revisions());
-  const taken = new Set(
-    (await sql<{ id: string }[]>`select id from ${revisions()} and ${isTaken(sql)}`).map(({ id }) => id),
-  );
-  const free = rows.filter(({ id }) => !taken.has(id));
+  const taken = await sql<{ id: string }[]>`
+    select id from artifacts a where id = any(${rows.map(({ id }) => id)}::uuid[]) and ${isTaken(sql)}`;
+  const takenIds = new Set(taken.map(({ id }) => id));
+  const refused = skipTaken ? undefined : rows.find(({ id }) => takenIds.has(id));
+  if (refused) await requireNameFree(sql, refused);
+  const free = rows.filter(({ id }) => !takenIds.has(id));
   await bringBack(tx, author, free);
   return free;
 }

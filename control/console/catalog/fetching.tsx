@@ -6,7 +6,7 @@ import { Ask } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
 import { Field } from '../ui/form.js';
 import { Card } from '../ui/layout.js';
-import { fileNameOf, nameOf } from '../ui/names.js';
+import { fileNameOf, nameOf, sluiceLine } from '../ui/names.js';
 import { Copyable, When } from '../ui/values.js';
 
 const WAIT_SECONDS = 10;
@@ -25,7 +25,7 @@ export function FetchingCard({ artifact }: { artifact: Artifact }): VNode {
   const sluice =
     artifact.kind === 'asset'
       ? `sluice get ${shellWord(`${repository}/${artifact.path}`)} --revision ${artifact.revision}`
-      : `sluice fetch ${repository} ${nameOf(artifact).startsWith('-') ? '-- ' : ''}${shellWord(nameOf(artifact))}`;
+      : sluiceLine(['fetch', repository], nameOf(artifact));
 
   async function issue(values: FormValues): Promise<VNode> {
     const body = {

@@ -1,14 +1,14 @@
 import type { VNode } from 'preact';
 import type { Artifact } from 'sluice-store';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { shellWord } from '../../../shared/shell.js';
 import { link } from '../place.js';
 import { Serving } from '../releases/board.js';
 import { StageActions } from '../releases/stage-actions.js';
-import { HistoryCard, operands, packageOfAddress } from '../releases/stage.js';
+import { HistoryCard, packageOfAddress } from '../releases/stage.js';
 import { api, client, isVisitor } from '../session.js';
 import { Card, Page } from '../ui/layout.js';
 import { collect, Loaded, useLoad } from '../ui/loading.js';
+import { sluiceLine } from '../ui/names.js';
 import { Table } from '../ui/table.js';
 import { Copyable } from '../ui/values.js';
 import { ArtifactList } from './artifact-list.js';
@@ -23,8 +23,7 @@ export function PackagePage(): VNode {
     ...(latest.error === undefined && latest.data?.id === id ? ['latest'] : []),
     ...(stages.data ?? []).flatMap(({ stage, serves }) => (serves?.id === id ? `on ${stage}` : [])),
   ];
-  const fetchLine = (...flags: string[]): string =>
-    ['sluice', 'fetch', ...flags, ...operands(repository, formatIdentity(named))].map(shellWord).join(' ');
+  const fetchLine = (...flags: string[]): string => sluiceLine(['fetch', ...flags], repository, formatIdentity(named));
   return (
     <Page title={formatIdentity(named)} trail={[[repository, link('repository', { repository, tab: 'packages' })]]}>
       <Card title="Stages">

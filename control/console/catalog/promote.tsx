@@ -1,25 +1,21 @@
 import type { VNode } from 'preact';
 import type { Artifact } from 'sluice-store';
-import { codeOf } from '../../../shared/errors.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { api, loadRepositories, may, mayOn } from '../session.js';
 import { Ask, NextStep, type Running } from '../ui/dialog.js';
 import type { FormValues } from '../ui/form-values.js';
 import { Field } from '../ui/form.js';
-import { useLoad } from '../ui/loading.js';
+import { ignoring, useLoad } from '../ui/loading.js';
 import { ArtifactLink, nameOf } from '../ui/names.js';
 import { When } from '../ui/values.js';
 
 /** What has the artifact's name in another repository. */
-function namesake(artifact: Artifact, repository: string): Promise<Artifact | null> {
+async function namesake(artifact: Artifact, repository: string): Promise<Artifact | null> {
   const finding =
     artifact.kind === 'asset'
       ? api.getAsset({ repository, path: artifact.path })
       : api.resolvePackage({ repository, group: artifact.group, name: artifact.name, version: artifact.version });
-  return finding.catch((error: unknown) => {
-    if (codeOf(error) === 'not_found') return null;
-    throw error;
-  });
+  return (await finding.catch(ignoring('not_found'))) ?? null;
 }
 
 export function Promote({ artifact }: { artifact: Artifact }): VNode | undefined {

@@ -2,11 +2,11 @@ import type { VNode } from 'preact';
 import type { RolloutStatus } from 'sluice-store';
 import { HostState } from '../../../shared/api/rollouts.js';
 import { formatIdentity } from '../../../shared/packages/identity.js';
-import { shellWord } from '../../../shared/shell.js';
 import { here, link, param } from '../place.js';
 import { api } from '../session.js';
 import { Card, Facts, Page } from '../ui/layout.js';
 import { Loaded, useLoad } from '../ui/loading.js';
+import { sluiceLine } from '../ui/names.js';
 import { Listing } from '../ui/table.js';
 import { Copyable, State, Tags, When } from '../ui/values.js';
 import { StageActions } from './stage-actions.js';
@@ -21,11 +21,6 @@ interface Named {
 
 export function packageOfAddress(): Named {
   return { repository: param('repository') ?? '', group: param('group') ?? '', name: param('name') ?? '' };
-}
-
-/** For a command line, on which a name that begins with a hyphen would be a flag. */
-export function operands(...names: string[]): string[] {
-  return names.some((name) => name.startsWith('-')) ? ['--', ...names] : names;
 }
 
 /** Of all the package's stages, or of one. */
@@ -120,7 +115,6 @@ export function StagePage(): VNode {
   const { repository, name, stage } = of;
   const identity = formatIdentity(named);
   const status = useLoad(() => api.getRollout(of), { everyMs: EVERY_MS });
-  const line = (...words: string[]): string => ['sluice', ...words].map(shellWord).join(' ');
   return (
     <Page
       title={`${identity} on ${stage}`}
@@ -137,17 +131,16 @@ export function StagePage(): VNode {
             <Card title="Commands">
               <Copyable
                 label="line for an agent"
-                text={line(
-                  'install',
-                  '--stage',
-                  stage,
-                  '--to',
-                  `/opt/${name}`,
-                  '--watch',
-                  ...operands(repository, identity),
+                text={sluiceLine(
+                  ['install', '--stage', stage, '--to', `/opt/${name}`, '--watch'],
+                  repository,
+                  identity,
                 )}
               />
-              <Copyable label="line for CI" text={line('rollout', `${repository}:${identity}`, stage, '--wait')} />
+              <Copyable
+                label="line for CI"
+                text={sluiceLine(['rollout', `${repository}:${identity}`, stage, '--wait'])}
+              />
             </Card>
             <HistoryCard of={of} everyMs={EVERY_MS} />
           </>

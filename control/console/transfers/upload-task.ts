@@ -8,12 +8,12 @@ import {
   type Upload,
 } from 'sluice-store';
 import { z } from 'zod';
-import { codeOf } from '../../../shared/errors.js';
 import { contentTag } from '../../../shared/etags.js';
 import { formatBytes } from '../../../shared/sizes.js';
 import { hasEndedInVain } from '../../../shared/upload-rules.js';
 import { api, client, may } from '../session.js';
 import { noteChangeSoon } from '../store.js';
+import { ignoring } from '../ui/loading.js';
 import { formatTime } from '../ui/values.js';
 import { Question, type RunOptions, type TransferTask } from './queue.js';
 import { deleteRecord, type UploadRecord, writeRecords } from './upload-journal.js';
@@ -25,13 +25,6 @@ const Conflict = z.object({ current: z.object({ group: z.string(), name: z.strin
 
 /** One part at a time, so that an upload takes one of the browser's connections. */
 const ONE_CONNECTION = { concurrency: 1 };
-
-function ignoring(...codes: string[]): (error: unknown) => undefined {
-  return (error) => {
-    if (codes.includes(codeOf(error) ?? '')) return undefined;
-    throw error;
-  };
-}
 
 async function sha256Of(file: File, { signal, onProgress }: RunOptions): Promise<string> {
   const hash = await createSHA256();

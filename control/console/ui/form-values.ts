@@ -78,10 +78,10 @@ export class FormValues {
     return this.parsed(name, JsonObject);
   }
 
-  /** JSON that must meet a schema. An empty field stands for `empty`. */
-  parsed<Schema extends z.ZodType>(name: string, schema: Schema, empty = '{}'): z.output<Schema> {
+  /** JSON that must meet a schema. An empty field stands for an empty object. */
+  parsed<Schema extends z.ZodType>(name: string, schema: Schema): z.output<Schema> {
     try {
-      return parseInput(schema, JSON.parse(this.text(name) || empty), 'value');
+      return parseInput(schema, JSON.parse(this.text(name) || '{}'), 'value');
     } catch (error) {
       throw new FieldError(
         name,

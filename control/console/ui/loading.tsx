@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { SluiceHttpError } from 'sluice-store';
-import { messageOf } from '../../../shared/errors.js';
+import { codeOf, messageOf } from '../../../shared/errors.js';
 import { askToSignIn, isVisitor, leaveIfSignedOut, needsSignIn } from '../session.js';
 import { changes, noteChange } from '../store.js';
 
@@ -104,4 +104,12 @@ export async function collect<Item>(items: AsyncIterable<Item>): Promise<Item[]>
   const all: Item[] = [];
   for await (const item of items) all.push(item);
   return all;
+}
+
+/** For `catch`: an error with one of these codes gives nothing. */
+export function ignoring(...codes: string[]): (error: unknown) => undefined {
+  return (error) => {
+    if (codes.includes(codeOf(error) ?? '')) return undefined;
+    throw error;
+  };
 }

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import type { Artifact } from 'sluice-store';
 import { formatIdentity } from '../../../shared/packages/identity.js';
+import { shellWord } from '../../../shared/shell.js';
 import { link } from '../place.js';
 import type { Trail } from './layout.js';
 
@@ -42,4 +43,10 @@ export function folderTrail(repository: string, path: string): Trail {
 /** Has the browser save what a URL holds. */
 export function saveAs(href: string, fileName: string): void {
   Object.assign(document.createElement('a'), { href, download: fileName }).click();
+}
+
+/** A command to paste. A name that begins with a hyphen would be taken for a flag, so it follows `--`. */
+export function sluiceLine(words: string[], ...names: string[]): string {
+  const end = names.some((name) => name.startsWith('-')) ? ['--'] : [];
+  return ['sluice', ...words, ...end, ...names].map(shellWord).join(' ');
 }
