@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import postgres, { type Sql } from 'postgres';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
 import { trustingOnly } from '../../shared/node/tls.js';
@@ -5,6 +6,8 @@ import { openSession } from './session.js';
 
 export const WAIT_SECONDS = 10;
 const INT8 = 20;
+const RECONNECT_MS = 100;
+const RELISTEN_SECONDS = 0.5;
 
 /** One of the URL's hosts. */
 export interface Host {
@@ -52,16 +55,22 @@ export function connect(address: DatabaseAddress, { purpose, max, host, settings
     idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
     ...settings,
   };
-  function open(options: object, ...rest: unknown[]): Promise<unknown> {
+  // During its own backoff the driver answers with the last failure, also when the database is back. So we pause here.
+  let pause: Promise<unknown> | undefined;
+  async function open(options: object, ...rest: unknown[]): Promise<unknown> {
+    await pause;
     const identity = typeof ssl === 'object' && { ssl: { ...ssl, ...address.identity?.pair } };
-    return openSession(allSettings, { ...options, ...identity }, ...rest);
+    return openSession(allSettings, { ...options, ...identity }, ...rest).catch((error: unknown) => {
+      pause ??= sleep(RECONNECT_MS).then(() => (pause = undefined));
+      throw error;
+    });
   }
   return postgres(address.url, {
     ...(host ?? { target_session_attrs: 'primary' }),
     ...{ ssl, open },
     max,
     connect_timeout: 3,
-    backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 0.5),
+    backoff: () => (pause ? 0 : RELISTEN_SECONDS),
     queue_timeout: WAIT_SECONDS,
     // It would cancel a commit that waits for its standby, and the driver would report that as a success.
     query_timeout: 0,
