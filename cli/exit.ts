@@ -2,7 +2,6 @@ import { getSystemErrorMap } from 'node:util';
 import { SluiceClientError, SluiceHttpError, SluiceIntegrityError, SluiceNetworkError } from '../sdk/errors.js';
 import { isTemporary } from '../sdk/retry-rules.js';
 import { codeOf, messageOf, SluiceError } from '../shared/errors.js';
-import { SettingsError } from '../shared/node/variables.js';
 
 export const EXIT = {
   done: 0,
@@ -64,7 +63,6 @@ export function usageError(message: string): CliError {
 export function exitCodeOf(error: unknown): number {
   if (isTemporary(error)) return EXIT.temporary;
   if (error instanceof SluiceIntegrityError) return EXIT.integrity;
-  if (error instanceof SettingsError) return EXIT.usage;
   if (error instanceof SluiceHttpError) {
     if (error.reason === 'blob_damaged') return EXIT.integrity;
     if (error.status === 401 || error.status === 403) return EXIT.notAuthorised;
@@ -106,7 +104,7 @@ function commandMessage({ reason, message }: SluiceHttpError): string {
 }
 
 export function failureOf(error: unknown): ErrorReport {
-  const code = error instanceof SettingsError ? 'invalid_input' : (codeOf(error) ?? 'error');
+  const code = codeOf(error) ?? 'error';
   const message = systemMessage(error) ?? messageOf(error);
   if (error instanceof SluiceHttpError) {
     return {

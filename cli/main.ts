@@ -11,20 +11,22 @@ function printError(error: unknown, json: boolean): void {
   printNote(json ? JSON.stringify(failure) : `sluice: ${failure.message}${request}`);
 }
 
+async function main(args: string[]): Promise<void> {
+  const program = await createProgram(args);
+  await program.parseAsync(args, { from: 'user' }).catch((error: unknown) => {
+    if (error instanceof CommanderError) {
+      process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
+    } else {
+      // A reader such as `head` closes the pipe on purpose.
+      if (codeOf(error) !== 'EPIPE') printError(error, program.opts().json === true);
+      process.exitCode = exitCodeOf(error);
+    }
+  });
+}
+
 boundGarbage();
 
 // A failed write of a result is reported to its callback.
 process.stdout.on('error', () => undefined);
 
-const args = process.argv.slice(2);
-const program = createProgram(args);
-
-program.parseAsync(args, { from: 'user' }).catch((error: unknown) => {
-  if (error instanceof CommanderError) {
-    process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
-  } else {
-    // A reader such as `head` closes the pipe on purpose.
-    if (codeOf(error) !== 'EPIPE') printError(error, program.opts().json === true);
-    process.exitCode = exitCodeOf(error);
-  }
-});
+void main(process.argv.slice(2));

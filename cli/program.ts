@@ -1,54 +1,6 @@
 import { Command } from 'commander';
 import { VERSION } from '../shared/version.js';
-import { addAuditCommand } from './commands/audit.js';
-import { addBackupCommands } from './commands/backup.js';
-import { addBenchCommand } from './commands/bench.js';
-import { addBuildClientCommand } from './commands/build-client.js';
-import { addClassCommands } from './commands/class.js';
-import { addCollectionCommands } from './commands/collection.js';
-import { addCompletionCommands } from './commands/completion.js';
-import { addDoctorCommand } from './commands/doctor.js';
-import { addEventsCommand } from './commands/events.js';
-import { addExplainCommand } from './commands/explain.js';
-import { addGetCommand } from './commands/get.js';
-import { addGrantCommands } from './commands/grant.js';
-import { addGroupCommands } from './commands/group.js';
-import { addInstallCommand, addUnpackCommand } from './commands/install.js';
-import { addIssuerCommands } from './commands/issuer.js';
-import { addJobCommands } from './commands/job.js';
-import { addKeyCommands } from './commands/key.js';
-import { addLimitsCommands } from './commands/limits.js';
-import { addLoginCommands } from './commands/login.js';
-import { addLsCommand } from './commands/ls.js';
-import { addMigrationCommands } from './commands/migration.js';
-import { addMonitorCommands } from './commands/monitor.js';
-import { addMoveStoreCommand } from './commands/move-store.js';
-import { addPackCommand } from './commands/pack.js';
-import { addFetchCommand, addPublishCommand } from './commands/packages.js';
-import { addPasswdCommand } from './commands/passwd.js';
-import { addPrincipalCommands } from './commands/principal.js';
-import { addPropertyCommands } from './commands/properties.js';
-import { addPutCommand } from './commands/put.js';
-import { addRefCommands } from './commands/ref.js';
-import { addReleaseCommands } from './commands/releases.js';
-import { addRepoCommands } from './commands/repo.js';
-import { addSearchCommands } from './commands/search.js';
-import { addRetentionCommands } from './commands/retention.js';
-import { addAcceptRollbackCommand, addKeptCommands } from './commands/rollback.js';
-import { addRolloutCommand } from './commands/rollout.js';
-import { addServerCommands } from './commands/server.js';
-import { addServiceCommands } from './commands/service.js';
-import { addSigningKeyCommands } from './commands/signing-key.js';
-import { addSiteCommands } from './commands/site.js';
-import { addSsoCommands } from './commands/sso.js';
-import { addStageCommands } from './commands/stage.js';
-import { addTokenCommands } from './commands/token.js';
-import { addTransferCommands } from './commands/transfer.js';
-import { addShowCommand } from './commands/show.js';
-import { addTreeCommands } from './commands/tree.js';
-import { addUpkeepCommands } from './commands/upkeep.js';
-import { addUploadCommands } from './commands/upload.js';
-import { addWebhookCommands } from './commands/webhook.js';
+import { COMMAND_SETS, type CommandSet } from './commands/index.js';
 import { examples } from './help.js';
 
 const ABOUT_CONNECTING = `
@@ -67,7 +19,17 @@ function addConnectionFlags(command: Command): void {
     .option('--profile <name>', 'a profile that "sluice login" saved, in place of the variables');
 }
 
-export function createProgram(args: string[]): Command {
+/** The program's own help, completion and the advice on a mistyped name need every command. */
+function setsFor(args: string[]): CommandSet[] {
+  const first = args.find((arg) => !['--json', '-y', '--yes'].includes(arg)) ?? '';
+  if (first === '--version' || first === '-V') return [];
+  const all = Object.values(COMMAND_SETS).flat();
+  const named = all.find(({ names }) => names.includes(first));
+  return named ? [named] : all;
+}
+
+/** With the commands that this command line needs. */
+export async function createProgram(args: string[]): Promise<Command> {
   const program = new Command('sluice')
     .description('A self-hosted store for UPack packages and ordinary files')
     .option('--json', 'print the result as JSON')
@@ -81,66 +43,14 @@ export function createProgram(args: string[]): Command {
   // The program's flags are taken from anywhere on the line, and "pack" has a --version of its own.
   if (args.every((arg) => arg.startsWith('-'))) program.version(VERSION);
 
-  program.commandsGroup('Files and packages:');
-  [
-    addPutCommand,
-    addGetCommand,
-    addLsCommand,
-    addPublishCommand,
-    addFetchCommand,
-    addInstallCommand,
-    addUploadCommands,
-  ].forEach((add) => add(program));
-  addTreeCommands(program);
-  program.commandsGroup('Catalog and releases:');
-  [
-    addShowCommand,
-    addSearchCommands,
-    addPropertyCommands,
-    addReleaseCommands,
-    addStageCommands,
-    addRolloutCommand,
-    addCollectionCommands,
-    addRefCommands,
-  ].forEach((add) => add(program));
-  program.commandsGroup('Administration:');
-  [addRepoCommands, addLimitsCommands, addJobCommands, addDoctorCommand].forEach((add) => add(program));
-  program.commandsGroup('People and rights:');
-  [
-    addPrincipalCommands,
-    addGroupCommands,
-    addGrantCommands,
-    addExplainCommand,
-    addKeyCommands,
-    addPasswdCommand,
-    addSsoCommands,
-    addIssuerCommands,
-  ].forEach((add) => add(program));
-  program.commandsGroup('Transfers and traffic:');
-  [
-    addTokenCommands,
-    addTransferCommands,
-    addMonitorCommands,
-    addSiteCommands,
-    addClassCommands,
-    addSigningKeyCommands,
-  ].forEach((add) => add(program));
-  program.commandsGroup('Upkeep and history:');
-  [addUpkeepCommands, addRetentionCommands, addEventsCommand, addWebhookCommands, addAuditCommand].forEach((add) =>
-    add(program),
-  );
-  addKeptCommands(program);
-  addMigrationCommands(program.commandsGroup('Moving in and out:'));
-  program.commands.forEach(addConnectionFlags);
-  addPackCommand(program.commandsGroup('Files and packages:'));
-  addUnpackCommand(program);
-  addServerCommands(program.commandsGroup('Servers:'));
-  addServiceCommands(program, addConnectionFlags);
-  addBackupCommands(program, addConnectionFlags);
-  addMoveStoreCommand(program);
-  addAcceptRollbackCommand(program);
-  addBenchCommand(program);
-  addBuildClientCommand(program);
-  [addLoginCommands, addCompletionCommands].forEach((add) => add(program.commandsGroup('Setting up:')));
+  const needed = setsFor(args);
+  for (const [heading, sets] of Object.entries(COMMAND_SETS)) {
+    program.commandsGroup(heading);
+    for (const { connects, load } of sets.filter((set) => needed.includes(set))) {
+      const before = program.commands.length;
+      (await load())(program, addConnectionFlags);
+      if (connects) program.commands.slice(before).forEach(addConnectionFlags);
+    }
+  }
   return program;
 }

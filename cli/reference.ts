@@ -55,8 +55,8 @@ function commandEntry(command: Command): string[] {
   return [...(flags ? [`${item}\\`, `  ${flags}`] : [item]), ...subcommands.map((line) => `  ${line}`)];
 }
 
-function commandsPage(): string[] {
-  const groups = groupBy(visibleSubcommands(createProgram([])), (command) => command.helpGroup().replace(/:$/, ''));
+function commandsPage(program: Command): string[] {
+  const groups = groupBy(visibleSubcommands(program), (command) => command.helpGroup().replace(/:$/, ''));
   return [
     '# Commands',
     notice('cli/program.ts'),
@@ -90,5 +90,5 @@ function errorsPage(): string[] {
 }
 
 const folder = process.argv[2] ?? fileURLToPath(new URL('../../docs/reference', import.meta.url));
-await writeFile(join(folder, 'commands.md'), `${commandsPage().join('\n\n')}\n`);
+await writeFile(join(folder, 'commands.md'), `${commandsPage(await createProgram([])).join('\n\n')}\n`);
 await writeFile(join(folder, 'errors.md'), `${errorsPage().join('\n\n')}\n`);

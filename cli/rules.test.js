@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { parseExpiry, parseLocation, parsePackageSpec, parseQuota } from '#cli/arguments.js';
 import { complete } from '#cli/commands/completion.js';
+import { COMMAND_SETS } from '#cli/commands/index.js';
 import { localNameProblem } from '#cli/files/local-names.js';
 import { parsePattern, pathMatcher } from '#cli/files/patterns.js';
 import { formatDeclaredStage, parseDeclaredStages } from '#cli/gates.js';
@@ -143,8 +144,20 @@ t.test('the progress line gives share, speed and time left', async (t) => {
   t.equal(progressLine({ ...progress, totalBytes: undefined }, undefined, 80), 'Receiving  1.0 GiB');
 });
 
+t.test('a command that is loaded alone is the same as among all the others', async (t) => {
+  const helpOf = (command) => [command.helpInformation(), ...command.commands.map(helpOf)];
+  const visible = (program) => program.commands.filter((command) => command.name() !== '__complete');
+  const all = visible(await createProgram(['help']));
+  for (const { names } of Object.values(COMMAND_SETS).flat()) {
+    const alone = visible(await createProgram(['--json', names.at(-1), '--help']));
+    t.same(alone.map(helpOf), all.filter((command) => names.includes(command.name())).map(helpOf), names.join(' '));
+    t.equal(alone.length, names.length);
+  }
+  t.same((await createProgram(['--version'])).commands, []);
+});
+
 t.test('completion follows the command tree, and leaves files to the shell', async (t) => {
-  const program = createProgram([]);
+  const program = await createProgram([]);
   const offered = (line) => complete(program, line.split(' ')).map(([word]) => word);
   t.same(offered('pu'), ['put', 'publish']);
   t.same(offered('help --json rep'), ['repo']);

@@ -3,7 +3,7 @@
 // download. Their number is fixed at first use, which loading an ES module is. So this one file is CommonJS.
 process.env.UV_THREADPOOL_SIZE ??= '16';
 
-/** The commands that need the server's code. All others run from the client's bundle, which starts in a third of the time. */
+/** The commands that need the server's code. All others run from the client's bundle, which starts sooner. */
 const NEEDS_SERVER =
   /^(serve|init|recover-admin|control|gateway|backup|move-store|accept-rollback|bench|build-client)$/;
 

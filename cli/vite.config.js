@@ -1,5 +1,5 @@
 // Bundles the command into one script, with its libraries and without the server's code.
-import { appendFileSync, readFileSync, rmSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { defineConfig } from 'vite';
 import { TEMPLATES } from '../dist/cli/service/templates.js';
@@ -25,6 +25,31 @@ const STAND_INS = [
   [/\/dist\/cli\/service\/templates\.js$/, `export const TEMPLATES = ${JSON.stringify(TEMPLATES)};`],
 ];
 
+/**
+ * Each chunk stays text until it is required, since parsing them all takes longer than Node's own start. An install
+ * waits for many syncs at once, and so needs more threads. The script travels alone, so it carries its libraries' licences.
+ */
+function oneScript({ 'licences.txt': licences, ...chunks }) {
+  const sources = Object.values(chunks).map(({ fileName, code }) => JSON.stringify([`./${fileName}`, code]));
+  return `#!/usr/bin/env node
+process.env.UV_THREADPOOL_SIZE ??= '16';
+const sources = new Map([\n${sources.join(',\n')}\n]);
+const modules = new Map();
+function load(filename) {
+  if (!sources.has(filename)) return require(filename);
+  if (!modules.has(filename)) {
+    const module = { exports: {} };
+    modules.set(filename, module);
+    const run = require('node:vm').compileFunction(sources.get(filename), ['require', 'module', 'exports'], { filename });
+    run(load, module, module.exports);
+  }
+  return modules.get(filename).exports;
+}
+load('./main.cjs');
+${licences.source.replace(/^/gm, '// ')}
+`;
+}
+
 export default defineConfig({
   root,
   logLevel: 'warn',
@@ -36,15 +61,10 @@ export default defineConfig({
       load: (id) => STAND_INS.find(([path]) => path.test(id.slice(root.length)))?.[1],
     },
     {
-      name: 'licences',
-      // The script travels alone, so it carries its libraries' licences.
-      closeBundle() {
-        const licences = join(root, 'dist/client/licences.txt');
-        appendFileSync(
-          join(root, 'dist/client/sluice.cjs'),
-          `\n${readFileSync(licences, 'utf8').replace(/^/gm, '// ')}\n`,
-        );
-        rmSync(licences);
+      name: 'one-script',
+      writeBundle(_, files) {
+        writeFileSync(join(root, 'dist/client/sluice.cjs'), oneScript(files));
+        Object.keys(files).forEach((name) => rmSync(join(root, 'dist/client', name)));
       },
     },
   ],
@@ -59,11 +79,10 @@ export default defineConfig({
     rolldownOptions: {
       output: {
         format: 'cjs',
-        entryFileNames: 'sluice.cjs',
-        codeSplitting: false,
+        entryFileNames: 'main.cjs',
+        chunkFileNames: '[name]-[hash].cjs',
+        dynamicImportInCjs: false,
         charset: 'ascii',
-        // An install waits for many syncs at once.
-        postBanner: "#!/usr/bin/env node\nprocess.env.UV_THREADPOOL_SIZE ??= '16';",
       },
     },
   },

@@ -78,11 +78,11 @@ async function memory(
   };
 }
 
-function start(directory: string, work: string, env: Record<string, string>): Result {
+function start(directory: string, work: string, env: Record<string, string>, words = ['--version']): Result {
   const commands = [
     [process.execPath, '-e', '0'],
-    [process.execPath, SLUICE, '--version'],
-    [join(directory, 'sluice.exe'), '--version'],
+    [process.execPath, SLUICE, ...words],
+    [join(directory, 'sluice.exe'), ...words],
   ];
   const times = commands.map((): number[] => []);
   for (let round = 0; round < STARTS; round++) {
@@ -105,7 +105,9 @@ function start(directory: string, work: string, env: Record<string, string>): Re
 /** The client's speed and memory. */
 export function installing(): Promise<Section> {
   return withWorkspace(async ({ directory, log, adopt }) => {
-    const run = scriptFor(adopt(await startInstance(join(directory, 'sluice'), log)), directory);
+    const instance = adopt(await startInstance(join(directory, 'sluice'), log));
+    const run = scriptFor(instance, directory);
+    const server = { SLUICE_BASE_URL: instance.url, SLUICE_TOKEN: instance.token };
     const content = join(directory, 'content');
     await run('sluice build-client sluice.exe');
     function manyFiles(isChanged: boolean): void {
@@ -121,6 +123,7 @@ export function installing(): Promise<Section> {
     for (const measure of [
       () => start(directory, 'A start', {}),
       () => start(directory, 'A start with `NODE_EXTRA_CA_CERTS`', { NODE_EXTRA_CA_CERTS: CERTIFICATES }),
+      () => ({ ...start(directory, 'A whole `sluice ls`', server, ['ls']), target: 'none', met: true }),
       () => firstInstall(run, directory),
       () => memory(run, '200,000 entries', 'many', manyFiles),
       () => memory(run, '5 GiB', 'large', largeFile),

@@ -10,6 +10,7 @@ export type Environment = Record<string, string | undefined>;
 /** A setting is missing or wrong. The message names it. */
 export class SettingsError extends Error {
   override readonly name = 'SettingsError';
+  readonly code = 'invalid_input';
 }
 
 /** A variable whose text `read` turns into a value, or throws over. */

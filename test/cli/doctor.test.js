@@ -106,10 +106,11 @@ t.test('every command that a remedy names exists', async (t) => {
     .map((file) => readFileSync(file, 'utf8'))
     .join();
   const commands = text.match(/(?<="sluice )[a-z -]+(?=")/g);
+  const program = await createProgram([]);
   const find = (parent, word) => parent?.commands.find((command) => command.name() === word);
   t.ok(commands.length > 10);
   t.same(
-    commands.filter((words) => !words.split(' ').reduce(find, createProgram([]))),
+    commands.filter((words) => !words.split(' ').reduce(find, program)),
     [],
   );
 });
