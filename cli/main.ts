@@ -13,6 +13,8 @@ function printError(error: unknown, json: boolean): void {
 
 async function main(args: string[]): Promise<void> {
   const program = await createProgram(args);
+  // Once a flag of V8 has changed, Node compiles each of its own modules anew. So this comes after the loading.
+  boundGarbage();
   await program.parseAsync(args, { from: 'user' }).catch((error: unknown) => {
     if (error instanceof CommanderError) {
       process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
@@ -23,8 +25,6 @@ async function main(args: string[]): Promise<void> {
     }
   });
 }
-
-boundGarbage();
 
 // A failed write of a result is reported to its callback.
 process.stdout.on('error', () => undefined);

@@ -21,8 +21,8 @@ function addConnectionFlags(command: Command): void {
 
 /** The program's own help, completion and the advice on a mistyped name need every command. */
 function setsFor(args: string[]): CommandSet[] {
+  if (args.join() === '--version') return [];
   const first = args.find((arg) => !['--json', '-y', '--yes'].includes(arg)) ?? '';
-  if (first === '--version' || first === '-V') return [];
   const all = Object.values(COMMAND_SETS).flat();
   const named = all.find(({ names }) => names.includes(first));
   return named ? [named] : all;

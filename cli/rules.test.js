@@ -154,6 +154,7 @@ t.test('a command that is loaded alone is the same as among all the others', asy
     t.equal(alone.length, names.length);
   }
   t.same((await createProgram(['--version'])).commands, []);
+  t.equal(visible(await createProgram(['--version', 'ls', '--help'])).length, all.length);
 });
 
 t.test('completion follows the command tree, and leaves files to the shell', async (t) => {

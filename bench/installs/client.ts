@@ -78,7 +78,10 @@ async function memory(
   };
 }
 
-function start(directory: string, work: string, env: Record<string, string>, words = ['--version']): Result {
+/** A command that calls the server is more than a start, and so has no target. */
+function start(directory: string, line: string, env: Record<string, string> = {}): Result {
+  const words = line.split(' ');
+  const most = env.SLUICE_BASE_URL ? undefined : MOST.startRatio;
   const commands = [
     [process.execPath, '-e', '0'],
     [process.execPath, SLUICE, ...words],
@@ -95,10 +98,10 @@ function start(directory: string, work: string, env: Record<string, string>, wor
   const [bare = NaN, script = NaN, executable = NaN] = times.map(median);
   const shown = (ms: number): string => `${Math.round(ms)} ms (${(ms / bare).toFixed(1)} times)`;
   return {
-    work,
+    work: `\`sluice ${line}\`${env.NODE_EXTRA_CA_CERTS ? ' with `NODE_EXTRA_CA_CERTS`' : ''}`,
     measured: `Node ${Math.round(bare)} ms, the script ${shown(script)}, the executable ${shown(executable)}`,
-    target: `at most ${MOST.startRatio} times`,
-    met: Math.max(script, executable) / bare <= MOST.startRatio,
+    target: most ? `at most ${most} times` : 'none',
+    met: Math.max(script, executable) / bare <= (most ?? Infinity),
   };
 }
 
@@ -107,7 +110,6 @@ export function installing(): Promise<Section> {
   return withWorkspace(async ({ directory, log, adopt }) => {
     const instance = adopt(await startInstance(join(directory, 'sluice'), log));
     const run = scriptFor(instance, directory);
-    const server = { SLUICE_BASE_URL: instance.url, SLUICE_TOKEN: instance.token };
     const content = join(directory, 'content');
     await run('sluice build-client sluice.exe');
     function manyFiles(isChanged: boolean): void {
@@ -121,9 +123,10 @@ export function installing(): Promise<Section> {
       writeFile(join(content, 'log'), logText(LARGE_MIB, isChanged ? [100] : []));
     const results: Result[] = [];
     for (const measure of [
-      () => start(directory, 'A start', {}),
-      () => start(directory, 'A start with `NODE_EXTRA_CA_CERTS`', { NODE_EXTRA_CA_CERTS: CERTIFICATES }),
-      () => ({ ...start(directory, 'A whole `sluice ls`', server, ['ls']), target: 'none', met: true }),
+      () => start(directory, '--version'),
+      () => start(directory, 'install --help'),
+      () => start(directory, 'install --help', { NODE_EXTRA_CA_CERTS: CERTIFICATES }),
+      () => start(directory, 'ls', { SLUICE_BASE_URL: instance.url, SLUICE_TOKEN: instance.token }),
       () => firstInstall(run, directory),
       () => memory(run, '200,000 entries', 'many', manyFiles),
       () => memory(run, '5 GiB', 'large', largeFile),

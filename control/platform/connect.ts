@@ -7,7 +7,8 @@ import { openSession } from './session.js';
 export const WAIT_SECONDS = 10;
 const INT8 = 20;
 const RECONNECT_MS = 100;
-const RELISTEN_SECONDS = 0.5;
+/** After a failure on an open connection, such as a refused `listen`. */
+const RETRY_SECONDS = 0.5;
 
 /** One of the URL's hosts. */
 export interface Host {
@@ -70,7 +71,7 @@ export function connect(address: DatabaseAddress, { purpose, max, host, settings
     ...{ ssl, open },
     max,
     connect_timeout: 3,
-    backoff: () => (pause ? 0 : RELISTEN_SECONDS),
+    backoff: () => (pause ? 0 : RETRY_SECONDS),
     queue_timeout: WAIT_SECONDS,
     // It would cancel a commit that waits for its standby, and the driver would report that as a success.
     query_timeout: 0,
