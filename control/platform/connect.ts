@@ -16,14 +16,19 @@ export interface Host {
   port: number;
 }
 
-export interface PoolOptions {
+export interface PoolListeners {
+  onClose?: () => void;
+  /** Someone has cancelled a commit's wait for its standby. PostgreSQL only warns of that, and then reports success. */
+  onUnreplicatedCommit?: () => void;
+}
+
+export interface PoolOptions extends PoolListeners {
   /** Shows in `pg_stat_activity`. */
   purpose: string;
   max: number;
   /** With none, the first of the URL's hosts that is a primary. */
   host?: Host | undefined;
   settings?: Record<string, string | number>;
-  onClose?: () => void;
 }
 
 /** Reads the URL as the driver does, with libpq's variables. A pool connects only when it is first used. */
@@ -47,11 +52,15 @@ function tlsOf({ url, ca }: DatabaseAddress): object | 'prefer' | false {
   return !isDisabled && !path && 'prefer';
 }
 
-export function connect(address: DatabaseAddress, { purpose, max, host, settings, onClose }: PoolOptions): Sql {
+export function connect(
+  address: DatabaseAddress,
+  { purpose, max, host, settings, onClose, onUnreplicatedCommit }: PoolOptions,
+): Sql {
   const ssl = tlsOf(address);
   const allSettings = {
     lock_timeout: WAIT_SECONDS * 1000,
     jit: 'off',
+    client_min_messages: 'warning',
     // A frozen control must not keep the other replicas from writing.
     idle_in_transaction_session_timeout: WAIT_SECONDS * 1000,
     ...settings,
@@ -73,9 +82,11 @@ export function connect(address: DatabaseAddress, { purpose, max, host, settings
     connect_timeout: 3,
     backoff: () => (pause ? 0 : RETRY_SECONDS),
     queue_timeout: WAIT_SECONDS,
-    // It would cancel a commit that waits for its standby, and the driver would report that as a success.
+    // It would cancel a commit that waits for its standby.
     query_timeout: 0,
-    onnotice: () => undefined,
+    onnotice: ({ routine }) => {
+      if (routine === 'SyncRepWaitForLSN') onUnreplicatedCommit?.();
+    },
     onclose: onClose,
     transform: { column: { from: postgres.toCamel } },
     // Sizes are checked to be safe integers on their way in, and ids stay far below 2^53.

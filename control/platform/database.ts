@@ -5,7 +5,7 @@ import { FairQueue } from '../../shared/node/fair-queue.js';
 import type { Logger } from '../../shared/node/log.js';
 import type { DatabaseAddress } from '../../shared/node/settings.js';
 import { SettingsError } from '../../shared/node/variables.js';
-import { connect, type Host, WAIT_SECONDS } from './connect.js';
+import { connect, type Host, type PoolListeners, WAIT_SECONDS } from './connect.js';
 import { explain } from './errors.js';
 import { databaseBehind, RollbackGuard } from './marks.js';
 import { latestMigration, outdatedBy } from './migrate.js';
@@ -38,9 +38,9 @@ type Pools = Record<
   Sql
 >;
 
-function openPools(address: DatabaseAddress, host: Host | undefined, onClose: () => void): Pools {
+function openPools(address: DatabaseAddress, host: Host | undefined, listeners: PoolListeners): Pools {
   const pool = (purpose: keyof Pools, max: number, settings: Record<string, string | number> = {}): Sql =>
-    connect(address, { purpose, max, host, settings, onClose });
+    connect(address, { purpose, max, host, settings, ...listeners });
   return {
     reads: pool('reads', 4),
     requests: pool('requests', 6),
@@ -86,8 +86,12 @@ export class Database {
   #pools: Pools;
   #watch: PrimaryWatch | undefined;
   #standby: StandbyReader<Database> | undefined;
-  /** Tells each running write that its commit may never end. */
+  /** Tells each running write that its commit may never reach a standby. */
   readonly #writing = new Set<(error: SluiceError) => void>();
+  readonly #listeners: PoolListeners = {
+    onClose: () => this.guard.doubt(),
+    onUnreplicatedCommit: () => this.#giveUpWrites(),
+  };
 
   constructor(
     private readonly address: DatabaseAddress,
@@ -99,7 +103,7 @@ export class Database {
     /** By default, whichever is the primary. */
     host?: Host,
   ) {
-    this.#pools = openPools(address, host, () => this.guard.doubt());
+    this.#pools = openPools(address, host, this.#listeners);
   }
 
   /** For short queries whose cost no caller decides: authentication, the gateways' calls and background work. */
@@ -155,7 +159,7 @@ export class Database {
         reconnect: (host) => {
           void end(this.#pools, 0);
           this.guard.doubt();
-          this.#pools = openPools(this.address, host, () => this.guard.doubt());
+          this.#pools = openPools(this.address, host, this.#listeners);
           listen();
         },
         // A statement that was prepared before a table gained a column fails once.
@@ -163,7 +167,7 @@ export class Database {
         looked: ({ breakingMigration }) => {
           if (breakingMigration > known) this.#outdating.abort(outdatedBy(breakingMigration));
         },
-        standbyLost: () => this.#writing.forEach((giveUp) => giveUp(outcomeUnknown())),
+        standbyLost: () => this.#giveUpWrites(),
       },
       log,
     );
@@ -218,8 +222,8 @@ export class Database {
    * checks the caller, runs `work`, and records what that has changed. Everyone waits meanwhile, so `work` must be
    * bounded: prepare before it, and split what is large into steps.
    *
-   * Nothing may cancel it: the driver would report a commit that no standby has as a success. When the standby goes,
-   * only the caller's wait ends.
+   * Sluice never cancels it, since others would then see a commit that no standby has. When the standby goes, or an
+   * admin cancels the wait for it, the caller hears that the outcome is unknown.
    */
   async change<Result>(
     operation: string,
@@ -260,6 +264,10 @@ export class Database {
       this.#writing.add(reject);
       void committing.then(resolve, reject).finally(() => this.#writing.delete(reject));
     });
+  }
+
+  #giveUpWrites(): void {
+    for (const giveUp of this.#writing) giveUp(outcomeUnknown());
   }
 
   #requireStandby(): void {

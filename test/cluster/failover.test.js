@@ -66,15 +66,19 @@ t.test('with no standby nothing is acknowledged, later writes do not begin, and 
 });
 
 t.test('control follows a promotion, and every acknowledged write is there', async (t) => {
+  await primary.sql`alter role sluice set client_min_messages = error`;
   await standby.stop();
   // A commit whose wait is cancelled shows on the primary, although no standby has it. It must not become a mark.
   const other = new Database({ url });
-  const unreplicated = other.change('test', ({ sql }) => sql`insert into repositories (name) values ('unreplicated')`);
+  const unreplicated = other
+    .change('test', ({ sql }) => sql`insert into repositories (name) values ('unreplicated')`)
+    .catch((error) => error.reason);
   await eventually('it shows', async () => {
     await primary.sql`select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'SyncRep'`;
     return (await primary.sql`select from repositories where name = 'unreplicated'`).length;
   });
-  await unreplicated.then(() => other.close());
+  t.equal(await unreplicated, 'database_unavailable', 'it is not acknowledged, also with warnings turned off');
+  await other.close();
   await eventually('control misses its standby', async () => /state="attached"\} 0/.test(await metrics()));
   await (await cluster.addGateway()).stop();
 
@@ -86,6 +90,8 @@ t.test('control follows a promotion, and every acknowledged write is there', asy
   await primary.stop();
   await standby.start();
   await standby.sql`select pg_promote()`;
+  // It may have stopped while it was leased. That lease would hold writes up for 45 s.
+  await standby.sql`update standby_leases set expires_at = now()`;
   await eventually('writes are taken again', async () => (await admin.put(`${RAW}/promoted`, 'promoted')).status < 300);
   for (const name of ['early', 'late', 'promoted']) t.equal((await admin.get(`${RAW}/${name}`)).text, name);
   t.equal((await admin.get('/api/v1/repositories/unreplicated')).status, 404);
