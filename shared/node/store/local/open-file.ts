@@ -56,6 +56,12 @@ export class OpenFile {
 
   /** Fills all of `target`. */
   async read(target: Uint8Array, position: number, isRecent = false): Promise<void> {
+    if ((await this.readUpToEnd(target, position, isRecent)) < target.length)
+      throw damaged('a file in the store was cut short');
+  }
+
+  /** Gives the number of bytes read. */
+  async readUpToEnd(target: Uint8Array, position: number, isRecent = false): Promise<number> {
     for (let done = 0; done < target.length;) {
       const where = [target, done, target.length - done, position + done] as const;
       let count: number;
@@ -65,9 +71,10 @@ export class OpenFile {
       } catch (error) {
         throw explainStoreError(error);
       }
-      if (count === 0) throw damaged('a file in the store was cut short');
+      if (count === 0) return done;
       done += count;
     }
+    return target.length;
   }
 
   async version(): Promise<string | undefined> {

@@ -83,8 +83,8 @@ export class LocalStore implements Store {
     if (!file) return Buffer.alloc(0);
     try {
       const bytes = Buffer.alloc(Math.max(0, Math.min(most, file.size - start)));
-      await file.read(bytes, start);
-      return bytes;
+      // It may be replaced by a shorter one meanwhile, which says nothing of the blob.
+      return bytes.subarray(0, await file.readUpToEnd(bytes, start));
     } finally {
       await file.close();
     }
